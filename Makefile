@@ -1,0 +1,35 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+# DVC looks its stages' commands up on PATH.
+export PATH := $(BIN):$(PATH)
+
+.PHONY: repro test lint deps install
+
+repro: install
+	"$(BIN)/dvc" repro
+	@echo
+	@cat reports/iris/summary.txt reports/face/summary.txt
+	@echo "To browse the runs: . $(VENV)/bin/activate && biorestore ui"
+
+test: install
+	"$(BIN)/pytest"
+
+lint: install
+	"$(BIN)/ruff" check .
+	"$(BIN)/ruff" format --check .
+	"$(BIN)/mypy"
+	"$(BIN)/lint-imports" --no-cache
+
+# Rewrites each stage's modules in dvc.yaml from what it imports.
+deps: install
+	"$(BIN)/python" -m tests.stage_imports
+
+install: $(VENV)/installed
+	@mkdir -p data/captures data/morphable
+
+$(VENV)/installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("biorestore needs Python 3.11: name it, as in make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+	"$(BIN)/python" -m pip install --constraint constraints.txt --editable '.[dev]'
+	touch $@

@@ -1,0 +1,132 @@
+"""Parses, calls and prints. A command imports its code only when it runs, so help is instant."""
+
+import json
+import os
+import sys
+from collections import defaultdict
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from pipeline.errors import UserError
+
+if TYPE_CHECKING:
+    from pipeline.recipe import Change
+
+FILES_PER_REASON = 20
+app = typer.Typer(
+    help="Trains and evaluates restorers for irises and faces. `dvc repro` runs the pipeline.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+
+class Branch(StrEnum):
+    iris = "iris"
+    face = "face"
+
+
+class Profile(StrEnum):
+    demo = "demo"
+    cpu = "cpu"
+    gpu = "gpu"
+    paper = "paper"
+
+
+@app.command()
+def use(profile: Profile) -> None:
+    """Write a recipe into params.yaml. The choice of data stays."""
+    from pipeline.recipe import read_profile, update_params
+
+    changes = update_params(read_profile(profile))
+    _print_changes(changes)
+    print(f"params.yaml {'now' if changes else 'already'} holds the {profile} recipe.")
+
+
+@app.command()
+def add(
+    branch: Branch,
+    paths: Annotated[list[Path], typer.Argument(help="Folders, zips, or lists that go with them.")],
+) -> None:
+    """Copy data sets under data/raw/, track them with DVC, and point the branch at them."""
+    from pipeline import datasets
+
+    _print_changes(datasets.add(branch, paths))
+    print(f"Added. `biorestore inspect {branch} data/raw/{branch}` says how the data is read.")
+
+
+@app.command()
+def inspect(
+    branch: Branch,
+    path: Annotated[Path, typer.Argument(help="A folder or a zip.")],
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print JSON, with every file left out.")
+    ] = False,
+) -> None:
+    """Say how a data set is read, before hours are spent on it."""
+    from pipeline import datasets
+
+    found = datasets.inspect(branch, path)
+    if as_json:
+        print(json.dumps(found, indent=2))
+        return
+    for name in ("layout", "images", "people", *(["eyes"] if branch == Branch.iris else [])):
+        print(f"{name + ':':8}{found[name]}")
+    print("splits: " + ", ".join(f"{split} {count}" for split, count in found["splits"].items()))
+    by_reason = defaultdict(list)
+    for item in found["left_out"]:
+        by_reason[item["reason"]].append(item["file"])
+    for reason, files in by_reason.items():
+        print(f"{len(files)} left out: {reason}", *files[:FILES_PER_REASON], sep="\n  ")
+        if len(files) > FILES_PER_REASON:
+            print(f"  and {len(files) - FILES_PER_REASON} more, which --json lists")
+
+
+@app.command()
+def stage(name: Annotated[str, typer.Argument(help="Such as iris_crop or face_train@4.")]) -> None:
+    """Run one stage, as `dvc repro` does."""
+    from pipeline.runner import run_stage
+
+    run_stage(name)
+
+
+@app.command()
+def sync() -> None:
+    """Publish to MLflow the finished runs that it lacks."""
+    from pipeline import tracking
+    from pipeline.recipe import read_params
+
+    read_params()
+    for name in tracking.sync():
+        print(f"Published {name}")
+    print("MLflow has every finished run.")
+
+
+@app.command()
+def ui(port: Annotated[int, typer.Option(min=1, max=65535)] = 5000) -> None:
+    """Publish what MLflow lacks, then serve it on this machine only."""
+    from pipeline import tracking
+
+    sync()
+    if tracking.remote_uri().startswith("http"):
+        print("The runs are on the server in MLFLOW_TRACKING_URI: open that address.")
+        return
+    print(f"MLflow is starting at http://127.0.0.1:{port}. Ctrl-C stops it.", flush=True)
+    command = tracking.server_command(port)
+    os.execv(command[0], command)
+
+
+def _print_changes(changes: "list[Change]") -> None:
+    for change in changes:
+        old, new = (json.dumps(value).strip('"') for value in (change.old, change.new))
+        print(f"{change.key}: {old} -> {new}")
+
+
+def main() -> None:
+    try:
+        app(prog_name="biorestore")
+    except UserError as error:
+        sys.exit(f"Error: {error}")

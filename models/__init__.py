@@ -1,0 +1,1 @@
+"""Networks, losses and the 3D face. Tensors in, tensors out."""

@@ -1,0 +1,124 @@
+"""SAM3D (Hu and others, 2020), as Table 2 of its supplement lists it."""
+
+import math
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Literal
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from models.face.mesh.coefficients import Coefficients
+
+PRIOR_CHANNELS, CONDITION_CHANNELS, REDUCTION = 7, 32, 16
+
+
+@dataclass(frozen=True)
+class SAM3DConfig:
+    """The authors' network has the `nearest` upsampler and no `residual`."""
+
+    scale: int
+    width: int
+    condition_width: int
+    spatial_blocks: int
+    channel_blocks: int
+    upsampler: Literal["nearest", "shuffle"]
+    residual: bool
+
+
+def assemble_prior(face: Coefficients, rendered: Tensor) -> Tensor:
+    """Four planes of coefficients and the rendered face, all in 0..1, at the render's size."""
+    return torch.cat([face.as_planes(rendered.shape[-1]), (rendered + 1) / 2], dim=1)
+
+
+def _conv(inputs: int, outputs: int) -> nn.Conv2d:
+    return nn.Conv2d(inputs, outputs, 3, padding=1)
+
+
+def _pointwise(*widths: int) -> nn.Sequential:
+    layers: list[nn.Module] = [nn.Conv2d(widths[0], widths[1], 1)]
+    for inputs, outputs in pairwise(widths[1:]):
+        layers += [nn.ReLU(), nn.Conv2d(inputs, outputs, 1)]
+    return nn.Sequential(*layers)
+
+
+class SpatialFeatureTransform(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.scale = _pointwise(CONDITION_CHANNELS, CONDITION_CHANNELS, width)
+        self.shift = _pointwise(CONDITION_CHANNELS, CONDITION_CHANNELS, width)
+
+    def forward(self, x: Tensor, condition: Tensor) -> Tensor:
+        x = x * (1 + self.scale(condition)) + self.shift(condition)
+        return x
+
+
+class SpatialAttentionBlock(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.transforms = nn.ModuleList(SpatialFeatureTransform(width) for _ in range(2))
+        self.convs = nn.ModuleList(_conv(width, width) for _ in range(2))
+
+    def forward(self, x: Tensor, condition: Tensor) -> Tensor:
+        hidden = F.relu(self.convs[0](self.transforms[0](x, condition)))
+        x = x + self.convs[1](self.transforms[1](hidden, condition))
+        return x
+
+
+class ChannelAttentionBlock(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.body = nn.Sequential(_conv(width, width), nn.ReLU(), _conv(width, width))
+        self.attention = _pointwise(width, width // REDUCTION, width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        body = self.body(x)
+        x = x + body * self.attention(body.mean((2, 3), keepdim=True)).sigmoid()
+        return x
+
+
+class SAM3D(nn.Module):
+    """A face (batch, 3, n, n) in -1..1 and its prior (batch, 7, n, n) to the enlarged face."""
+
+    def __init__(self, config: SAM3DConfig) -> None:
+        super().__init__()
+        self.config = config
+        width = config.width
+        self.condition = _pointwise(
+            PRIOR_CHANNELS, *[config.condition_width] * 3, CONDITION_CHANNELS
+        )
+        self.stem = _conv(3, width)
+        self.spatial = nn.ModuleList(
+            SpatialAttentionBlock(width) for _ in range(config.spatial_blocks)
+        )
+        self.last_transform = SpatialFeatureTransform(width)
+        self.channel = nn.Sequential(
+            *(ChannelAttentionBlock(width) for _ in range(config.channel_blocks)),
+            _conv(width, width),
+        )
+        if config.upsampler == "shuffle":
+            last = _conv(width, 3 * config.scale**2)
+            self.upsampler = nn.Sequential(last, nn.PixelShuffle(config.scale))
+        else:
+            last = _conv(width, 3)
+            self.upsampler = nn.Sequential()
+            for _ in range(round(math.log2(config.scale))):
+                self.upsampler += nn.Sequential(
+                    nn.Upsample(scale_factor=2), _conv(width, width), nn.ReLU()
+                )
+            self.upsampler += nn.Sequential(_conv(width, width), nn.ReLU(), last)
+        if config.residual:
+            for parameter in last.parameters():
+                nn.init.zeros_(parameter)
+
+    def forward(self, small: Tensor, prior: Tensor) -> Tensor:
+        condition = self.condition(prior)
+        x = first = self.stem(small)
+        for block in self.spatial:
+            x = block(x, condition)
+        x = first + self.channel(self.last_transform(x, condition))
+        large: Tensor = self.upsampler(x).float()
+        if self.config.residual:
+            return large + F.interpolate(small, scale_factor=self.config.scale, mode="bicubic")
+        return large

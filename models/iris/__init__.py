@@ -1,0 +1,1 @@
+"""Gformer, its StyleGAN2 prior, and their losses."""

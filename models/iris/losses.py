@@ -1,0 +1,97 @@
+"""The objectives of StyleGAN2 and of Gformer."""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from models.iris.stylegan2 import Generator
+
+_IMAGENET_MEAN, _IMAGENET_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+_BLOCK_WEIGHTS = (0.1, 0.1, 1.0, 1.0, 1.0)
+
+
+def generator_loss(fake_logits: Tensor) -> Tensor:
+    """The non-saturating logistic loss: Eq. 8 of Gformer."""
+    return F.softplus(-fake_logits).mean()
+
+
+def discriminator_loss(real_logits: Tensor, fake_logits: Tensor) -> Tensor:
+    return F.softplus(-real_logits).mean() + F.softplus(fake_logits).mean()
+
+
+def r1_penalty(discriminator: nn.Module, real: Tensor) -> Tensor:
+    """Half the squared length of the discriminator's gradient at real images."""
+    real = real.detach().requires_grad_()
+    (gradient,) = torch.autograd.grad(discriminator(real).sum(), real, create_graph=True)
+    return gradient.square().sum((1, 2, 3)).mean() / 2
+
+
+class PathLengthPenalty(nn.Module):
+    """Eq. 4 of StyleGAN2: a step in W should move the image by the same length everywhere."""
+
+    mean_length: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("mean_length", torch.zeros(()))
+
+    def forward(self, generator: Generator, latents: Tensor) -> Tensor:
+        images = generator(latents)
+        direction = torch.randn_like(images) / images.shape[-1]
+        (gradient,) = torch.autograd.grad((images * direction).sum(), latents, create_graph=True)
+        lengths = gradient.square().sum(dim=2).mean(dim=1).sqrt()
+        self.mean_length.lerp_(lengths.detach().mean(), 0.01)
+        return (lengths - self.mean_length.clone()).square().mean()
+
+
+def pyramid_loss(pyramid: Sequence[Tensor], clean: Tensor) -> Tensor:
+    """Eq. 9 of Gformer, summed over the levels."""
+    losses = [F.l1_loss(level, F.adaptive_avg_pool2d(clean, level.shape[-1])) for level in pyramid]
+    return torch.stack(losses).sum()
+
+
+class PerceptualLoss(nn.Module):
+    """Eq. 7 of Gformer and the Gram style loss, at each VGG block's last convolution, before ReLU.
+
+    `vgg` is the convolutional part of VGG-16 or VGG-19, with its five poolings.
+    """
+
+    def __init__(self, vgg: nn.Sequential) -> None:
+        super().__init__()
+        poolings = [index for index, layer in enumerate(vgg) if isinstance(layer, nn.MaxPool2d)]
+        self.taps = [index - 2 for index in poolings]
+        # A ReLU that works in place would overwrite the features taken just before it.
+        layers = [nn.ReLU() if isinstance(layer, nn.ReLU) else layer for layer in vgg]
+        self.layers = nn.ModuleList(layers[: self.taps[-1] + 1]).requires_grad_(False)
+
+    def forward(self, restored: Tensor, clean: Tensor) -> tuple[Tensor, Tensor]:
+        """The perceptual loss and the style loss."""
+        perceptual = style = restored.new_zeros(())
+        pairs = zip(_BLOCK_WEIGHTS, self.features(restored), self.features(clean), strict=True)
+        for weight, ours, theirs in pairs:
+            perceptual = perceptual + weight * F.l1_loss(ours, theirs)
+            style = style + weight * F.l1_loss(_gram(ours), _gram(theirs))
+        return perceptual, style
+
+    def features(self, images: Tensor) -> list[Tensor]:
+        x, taken = as_imagenet(images), []
+        for index, layer in enumerate(self.layers):
+            x = layer(x)
+            if index in self.taps:
+                taken.append(x)
+        return taken
+
+
+def as_imagenet(images: Tensor) -> Tensor:
+    """Grey or RGB in -1..1 to what a network trained on ImageNet takes."""
+    mean, deviation = (
+        images.new_tensor(values).view(3, 1, 1) for values in (_IMAGENET_MEAN, _IMAGENET_DEVIATION)
+    )
+    return ((images + 1) / 2 - mean) / deviation
+
+
+def _gram(features: Tensor) -> Tensor:
+    flat = features.flatten(2)
+    return (flat @ flat.mT).float() / flat[0].numel()

@@ -1,0 +1,174 @@
+"""StyleGAN2 (Karras and others, 2020): Gformer's prior, and the discriminator of both."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from models.iris.layers import SQRT2, Conv, Linear, ModulatedConv, activate, enlarge
+
+_DETAIL_GAIN = 0.05
+
+
+@dataclass(frozen=True)
+class StyleGAN2Config:
+    """`widths` are the channels at 4, 8, 16... px.
+
+    A pixel of the last level holds a square of `patch` x `patch` image pixels, so that a small
+    network never works at the image's own size. The authors' network has a patch of 1.
+    """
+
+    widths: Sequence[int]
+    latent_size: int
+    mapping_layers: int
+    channels: int
+    patch: int
+
+    @property
+    def image_size(self) -> int:
+        return (2 << len(self.widths)) * self.patch
+
+    @property
+    def packed_channels(self) -> int:
+        return self.channels * self.patch**2
+
+    @property
+    def latent_count(self) -> int:
+        return 2 * len(self.widths)
+
+
+@dataclass(frozen=True)
+class Modulation:
+    """A channel-split spatial feature transform: Eq. 5 of Gformer."""
+
+    scale: Tensor
+    shift: Tensor
+
+    def __call__(self, x: Tensor) -> Tensor:
+        kept, changed = x.split([x.shape[1] - self.scale.shape[1], self.scale.shape[1]], dim=1)
+        return torch.cat([kept, changed * self.scale + self.shift], dim=1)
+
+
+class StyledLayer(nn.Module):
+    fixed_noise: Tensor
+
+    def __init__(
+        self, inputs: int, outputs: int, latent_size: int, size: int, double: bool
+    ) -> None:
+        super().__init__()
+        self.conv = ModulatedConv(inputs, outputs, 3, latent_size, double=double)
+        self.bias = nn.Parameter(torch.zeros(outputs, 1, 1))
+        self.noise_strength = nn.Parameter(torch.zeros(()))
+        self.register_buffer("fixed_noise", torch.randn(1, 1, size, size))
+
+    def forward(self, x: Tensor, latent: Tensor) -> Tensor:
+        x = self.conv(x, latent)
+        # Outside training the noise is fixed, so that one image always restores the same way.
+        noise = torch.randn_like(x[:, :1]) if self.training else self.fixed_noise
+        return activate(x + (noise * self.noise_strength).to(x.dtype) + self.bias.to(x.dtype))
+
+
+class ToImage(nn.Module):
+    def __init__(self, inputs: int, outputs: int, latent_size: int) -> None:
+        super().__init__()
+        self.conv = ModulatedConv(inputs, outputs, 1, latent_size, demodulate=False)
+        self.bias = nn.Parameter(torch.zeros(outputs, 1, 1))
+
+    def forward(self, x: Tensor, latent: Tensor) -> Tensor:
+        image: Tensor = self.conv(x, latent).float() + self.bias
+        return image
+
+
+class Generator(nn.Module):
+    """W+ latents (batch, latent_count, latent_size) to images (batch, channels, size, size)."""
+
+    def __init__(self, config: StyleGAN2Config) -> None:
+        super().__init__()
+        self.config = config
+        latent, first = config.latent_size, config.widths[0]
+        self.mapping = nn.ModuleList(
+            Linear(latent, latent, lr_scale=0.01) for _ in range(config.mapping_layers)
+        )
+        self.constant = nn.Parameter(torch.randn(1, first, 4, 4))
+        self.layers = nn.ModuleList([StyledLayer(first, first, latent, 4, double=False)])
+        for level, (inputs, outputs) in enumerate(pairwise(config.widths)):
+            self.layers.append(StyledLayer(inputs, outputs, latent, 8 << level, double=True))
+            self.layers.append(StyledLayer(outputs, outputs, latent, 8 << level, double=False))
+        self.to_images = nn.ModuleList(
+            ToImage(width, config.channels, latent) for width in config.widths
+        )
+        if config.patch > 1:
+            self.to_detail = ToImage(config.widths[-1], config.packed_channels, latent)
+
+    def map(self, noise: Tensor) -> Tensor:
+        """Z (batch, latent_size) to W+, the same latent at every layer."""
+        latent = noise * torch.rsqrt(noise.square().mean(dim=1, keepdim=True) + 1e-8)
+        for layer in self.mapping:
+            latent = activate(layer(latent))
+        return latent.float()[:, None].repeat(1, self.config.latent_count, 1)
+
+    def features(self, latents: Tensor, modulations: Sequence[Modulation] = ()) -> list[Tensor]:
+        """Each level's output. `modulations` act on the levels from 8 px up."""
+        x = self.constant.expand(len(latents), -1, -1, -1)
+        levels = [self.layers[0](x.contiguous(memory_format=torch.channels_last), latents[:, 0])]
+        for level in range(1, len(self.config.widths)):
+            x = self.layers[2 * level - 1](levels[-1], latents[:, 2 * level - 1])
+            if modulations:
+                x = modulations[level - 1](x)
+            levels.append(self.layers[2 * level](x, latents[:, 2 * level]))
+        return levels
+
+    def forward(self, latents: Tensor, modulations: Sequence[Modulation] = ()) -> Tensor:
+        levels = self.features(latents, modulations)
+        image = self.to_images[0](levels[0], latents[:, 1])
+        for level in range(1, len(levels)):
+            image = enlarge(image) + self.to_images[level](levels[level], latents[:, 2 * level + 1])
+        if (patch := self.config.patch) == 1:
+            return image
+        # Detail is a faint addition to a smooth enlargement, or the patches would show as a grid.
+        detail = F.pixel_shuffle(self.to_detail(levels[-1], latents[:, -1]), patch)
+        return F.interpolate(image, scale_factor=patch, mode="bilinear") + _DETAIL_GAIN * detail
+
+
+class DownBlock(nn.Module):
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.first = Conv(inputs, inputs, 3)
+        self.second = Conv(inputs, outputs, 3, halve=True)
+        self.skip = Conv(inputs, outputs, 1, halve=True)
+
+    def forward(self, x: Tensor) -> Tensor:
+        joined: Tensor = activate(self.second(activate(self.first(x)))) + self.skip(x)
+        return joined / SQRT2
+
+
+class Discriminator(nn.Module):
+    """Images to logits (batch,), higher for the ones it takes for real."""
+
+    def __init__(self, config: StyleGAN2Config) -> None:
+        super().__init__()
+        widths, last = config.widths[::-1], config.widths[0]
+        self.patch = config.patch
+        self.from_image = Conv(config.packed_channels, widths[0], 1)
+        self.blocks = nn.Sequential(*(DownBlock(*pair) for pair in pairwise(widths)))
+        self.final = Conv(last + 1, last, 3)
+        self.hidden = Linear(16 * last, last)
+        self.logit = Linear(last, 1)
+
+    def forward(self, images: Tensor) -> Tensor:
+        x = F.pixel_unshuffle(images, self.patch).contiguous(memory_format=torch.channels_last)
+        x = self.blocks(activate(self.from_image(x)))
+        x = activate(self.final(torch.cat([x, _minibatch_deviation(x)], dim=1)))
+        logits: Tensor = self.logit(activate(self.hidden(x.flatten(1))))
+        return logits.float().squeeze(1)
+
+
+def _minibatch_deviation(x: Tensor) -> Tensor:
+    """One channel that tells how much groups of up to four samples differ."""
+    group = next(size for size in (4, 3, 2, 1) if len(x) % size == 0)
+    variance = x.float().unflatten(0, (group, -1)).var(dim=0, correction=0)
+    deviation = (variance + 1e-8).sqrt().mean((1, 2, 3), keepdim=True)
+    return deviation.repeat(group, 1, *x.shape[2:]).to(x.dtype)

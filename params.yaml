@@ -1,0 +1,124 @@
+# The recipe, one section a stage. `biorestore use demo|cpu|gpu|paper` rewrites the values, and
+# `dvc exp run -S iris_train.lr=1e-4` tries one. Batch sizes are global.
+
+sample_iris:
+  seed: 0
+  people: 60
+  captures: 5                 # of each eye
+
+iris_crop:
+  source: data/sample/iris    # a folder of any number of sets; `biorestore add` sets it
+  allow_sample: true          # false refuses the built-in data
+  val_fraction: 0.15          # of people, by a hash of their id
+  test_fraction: 0.25
+  max_rejected: 0.3           # stop if a larger share of the images is unusable
+  size: 256                   # of a crop, in pixels
+  window_radii: 2.3           # a crop's side, in iris radii
+  min_radius: 50              # of the iris, in pixels of the frame
+  min_visible: 0.35           # share of the iris that lids and lashes leave
+  min_sharpness: 0.35         # fine over coarse texture; about 0.8 in focus, 0.2 badly blurred
+
+iris_prior:
+  seed: 0
+  steps: 500
+  batch_size: 4
+  lr: 0.005
+  widths: [64, 64, 64, 32, 32] # channels at 4, 8, 16... px; the last level draws squares of pixels
+  latent_size: 64
+  mapping_layers: 2
+  channels: 1                 # 3 repeats the grey, as the authors do
+  mixing: 0.9                 # chance of style mixing
+  r1: 10                      # weight of the R1 penalty
+  path_length: 2              # weight of the path length penalty
+  average_kimg: 0.2           # half-life of the weight average, in thousands of images
+  augment_kimg: 20            # how fast augmentation may go from none to all
+  kid_images: 64              # 0 skips KID and its ResNet-18 download
+
+iris_train:
+  seed: 0
+  steps: 1800
+  batch_size: 2
+  lr: 0.001
+  widths: [32, 32, 64, 64, 32] # of encoder and up path, level for level with iris_prior.widths
+  heads: [1, 2]               # one Transformer level each, from the largest
+  residual: true              # correct the input; false redraws it, as the authors do
+  degradation: paper          # paper, or capture: with defocus, noise and JPEG too
+  shift: 0.03                 # largest random shift of a crop, as a share of its side
+  schedule: cosine            # or constant
+  momentum: 0.9               # Adam's first beta
+  clip: 1                     # largest length of the gradient; 0 for no limit
+  average_decay: 0.99         # of the weight average, a step
+  l1: 1                       # weights of the losses; 0 turns one off
+  pyramid: 0.01
+  pyramid_steps: 200          # the pyramid loss ends here
+  perceptual: 0
+  style: 0
+  vgg: vgg16.tv_in1k          # for those two; or vgg19.tv_in1k
+  adversarial: 0
+  r1: 10
+
+iris_adapt:                   # runs only if data/captures holds captures; losses as iris_train
+  seed: 0
+  steps: 300
+  batch_size: 2
+  lr: 0.0003
+  capture_share: 0.5          # of each batch; the rest is base data
+
+iris_evaluate:
+  split: test                 # use val while you choose a recipe
+  degradation: paper          # of the probes
+  lpips_images: 32            # how many LPIPS sees; 0 skips it and its VGG-16 download
+  resamples: 1000             # of people, for the intervals
+
+sample_face:
+  seed: 0
+  people: 400
+  captures: 2                 # of each person
+
+face_align:
+  source: data/sample/face    # a folder of any number of sets; `biorestore add` sets it
+  allow_sample: true
+  val_fraction: 0.1           # for photographs; CelebA brings its own partition
+  test_fraction: 0.1
+  max_rejected: 0.3
+  min_side: 128               # of a face's window, in pixels of the photograph
+
+face_morphable:
+  model: builtin              # builtin, ict or basel
+  folder: data/morphable      # BFM_model_front.mat, or ICT's FaceXModel (else it is downloaded)
+  texture_faces: 2000         # ict: training faces that its texture basis is learned from
+
+face_regressor:
+  seed: 0
+  steps: 1200
+  batch_size: 16
+  lr: 0.001
+  backbone: resnet18.a1_in1k  # a timm model
+  pretrained: true            # false starts from random weights
+  input_size: 64              # the small face is enlarged to this
+  render_size: 64             # of the training render
+  jitter: 0.05                # largest random shift and zoom, as a share of the side
+  photometric: 1.92           # weights of the losses
+  landmarks: 0.0016
+  coefficients: 0.0003
+
+face_priors:
+  render_size: 64             # drawn at this size, then reduced to the small image's
+
+face_train:
+  seed: 0
+  steps: 1200
+  batch_size: 8
+  lr: 0.002
+  schedule: cosine            # or halving: five equal parts, each at half the last rate
+  width: 32
+  condition_width: 32         # of the four convolutions that read the prior
+  spatial_blocks: 2
+  channel_blocks: 2
+  upsampler: shuffle          # or nearest, the authors'
+  residual: true              # add the output to the bicubic enlargement
+
+face_evaluate:
+  split: test
+  lpips_images: 32
+  resamples: 1000

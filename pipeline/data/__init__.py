@@ -1,0 +1,1 @@
+"""Images, source files, manifests, shards and splits."""

@@ -1,0 +1,90 @@
+"""The manifest: a Parquet row for every source file, kept or not."""
+
+import json
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Self
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pipeline.errors import UserError
+
+FORMAT_VERSION = 1
+FILE_NAME = "manifest.parquet"
+_TEXT = ("source", "layout", "key", "sha256", "person", "eye", "split", "status", "reason", "shard")
+_NUMBERS = ("geometry", "quality")
+_SCHEMA = pa.schema(
+    [(name, pa.string()) for name in _TEXT]
+    + [(name, pa.map_(pa.string(), pa.float64())) for name in _NUMBERS]
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    """One source file. It is kept unless it has a `reason`; docs/formats.md has the columns."""
+
+    source: str
+    layout: str = ""
+    key: str = ""
+    sha256: str = ""
+    person: str = ""
+    eye: str = ""
+    split: str = ""
+    reason: str = ""
+    shard: str = ""
+    geometry: dict[str, float] = field(default_factory=dict)
+    quality: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def status(self) -> str:
+        return "rejected" if self.reason else "kept"
+
+    def rejected(self, reason: str) -> Self:
+        return replace(self, reason=reason)
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """`shards` maps a file name to its SHA-256; `is_sample` marks the built-in data."""
+
+    rows: list[Row]
+    shards: dict[str, str] = field(default_factory=dict)
+    is_sample: bool = False
+
+    def kept(self, split: str | None = None) -> list[Row]:
+        return [row for row in self.rows if not row.reason and split in (None, row.split)]
+
+    def left_out(self) -> list[Row]:
+        return [row for row in self.rows if row.reason]
+
+    def reasons(self) -> list[tuple[str, int]]:
+        """Why files were left out, the commonest first."""
+        return Counter(row.reason for row in self.left_out()).most_common()
+
+    def tally(self) -> str:
+        reasons = [f"  {count} left out: {reason}" for reason, count in self.reasons()]
+        return "\n".join([f"Kept {len(self.kept())} of {len(self.rows)} files.", *reasons])
+
+    @property
+    def label(self) -> str:
+        """The data in a few words, for the names of runs."""
+        layouts = " + ".join(sorted({row.layout for row in self.kept()}))
+        return "sample data" if self.is_sample else layouts
+
+    def write(self, folder: Path) -> None:
+        columns = {name: [getattr(row, name) for row in self.rows] for name in _SCHEMA.names}
+        about = {"format": FORMAT_VERSION, "shards": self.shards, "is_sample": self.is_sample}
+        schema = _SCHEMA.with_metadata({"biorestore": json.dumps(about)})
+        pq.write_table(pa.table(columns, schema=schema), folder / FILE_NAME)
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        path = folder / FILE_NAME
+        table = pq.read_table(path)
+        about = json.loads(table.schema.metadata[b"biorestore"])
+        if about["format"] > FORMAT_VERSION:
+            raise UserError(f"{path} was written by a later biorestore: upgrade to read it.")
+        records = table.drop_columns("status").to_pylist(maps_as_pydicts="strict")
+        return cls([Row(**record) for record in records], about["shards"], about["is_sample"])

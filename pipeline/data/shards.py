@@ -1,0 +1,112 @@
+"""WebDataset shards: written byte for byte the same each time, and read by index."""
+
+import hashlib
+import io
+import tarfile
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from webdataset import TarWriter
+
+from pipeline.data.images import Pixels, from_png
+from pipeline.data.manifest import Manifest, Row
+from pipeline.errors import UserError
+
+SAMPLES_PER_SHARD = 1000
+Fields = dict[str, bytes]
+
+
+def write_shards(
+    folder: Path,
+    samples: Iterable[tuple[Row, Fields]],
+    is_sample: bool,
+    group_of: Callable[[Row], str] = lambda row: row.split,
+) -> Manifest:
+    """Streams the kept samples into shards, one group to a shard, and returns the manifest.
+
+    The kept samples of a group must arrive together. The caller writes the manifest, once it has
+    checked it: a folder without one is no result.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    rows: list[Row] = []
+
+    def placed() -> Iterator[tuple[Row, Fields]]:
+        counts: dict[str, int] = defaultdict(int)
+        for row, fields in samples:
+            if row.reason:
+                rows.append(row)
+                continue
+            group = group_of(row)
+            rows.append(replace(row, shard=f"{group}-{counts[group] // SAMPLES_PER_SHARD:05}.tar"))
+            counts[group] += 1
+            yield rows[-1], fields
+
+    hashes = {}
+    for name, members in groupby(placed(), key=lambda sample: sample[0].shard):
+        assert name not in hashes, "a group's samples must arrive together"
+        with (folder / name).open("wb") as file, TarWriter(file, encoder=False, mtime=0) as tar:
+            for row, fields in members:
+                tar.write({"__key__": row.key, **fields})
+        hashes[name] = _sha256(folder / name)
+    return Manifest(sorted(rows, key=lambda row: row.source), hashes, is_sample)
+
+
+def to_npy(array: NDArray[Any]) -> bytes:
+    buffer = io.BytesIO()
+    np.save(buffer, array, allow_pickle=False)
+    return buffer.getvalue()
+
+
+class Shards:
+    """The kept samples of one split, or of all, checked against the manifest.
+
+    Samples are read by index, not streamed, so that a step's batch follows from its number.
+    """
+
+    def __init__(self, folder: Path, split: str | None = None) -> None:
+        self.folder = folder
+        self.manifest = Manifest.read(folder)
+        # Keys are content hashes, so the first few samples are a fair draw.
+        self.rows = sorted(self.manifest.kept(split), key=lambda row: row.key)
+        self._spans: dict[str, tuple[int, int]] = {}
+        for name in {row.shard for row in self.rows}:
+            path = folder / name
+            if not path.exists() or _sha256(path) != self.manifest.shards[name]:
+                raise UserError(
+                    f"{path} is missing or differs from its manifest: "
+                    "restore it with `dvc checkout --force`."
+                )
+            with tarfile.open(path) as tar:
+                self._spans.update({item.name: (item.offset_data, item.size) for item in tar})
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def batches(self, size: int) -> list[range]:
+        """Every index once, in order."""
+        return [range(len(self))[start : start + size] for start in range(0, len(self), size)]
+
+    def read(self, index: int, field: str) -> bytes:
+        row = self.rows[index]
+        offset, size = self._spans[f"{row.key}.{field}"]
+        with (self.folder / row.shard).open("rb") as file:
+            file.seek(offset)
+            return file.read(size)
+
+    def image(self, index: int, field: str = "png") -> Pixels:
+        return from_png(self.read(index, field))
+
+    def array(self, index: int, field: str) -> NDArray[np.float32]:
+        array: NDArray[np.float32] = np.load(io.BytesIO(self.read(index, field)))
+        return array
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,87 @@
+"""The files of a data set, in folders and zips alike."""
+
+import zipfile
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path, PurePosixPath
+
+from pipeline.data.images import UnusableImageError
+from pipeline.errors import UserError
+
+SAMPLE_MARKER = "BIORESTORE_SAMPLE.txt"
+_LITTER = {"__macosx", "thumbs.db", "desktop.ini"}
+_DOCUMENTS = {".txt", ".csv", ".tsv", ".md", ".pdf", ".json", ".doc", ".docx", ".html", ".dvc"}
+
+
+@dataclass(frozen=True, slots=True)
+class SourceFile:
+    """`name` is the path below the root that was searched, in which a zip counts as a folder."""
+
+    name: str
+    location: str
+    member: str | None = None
+
+    @property
+    def path(self) -> PurePosixPath:
+        return PurePosixPath(self.name)
+
+    @property
+    def full_path(self) -> PurePosixPath:
+        """With the root's own folders, which may be part of a layout."""
+        return PurePosixPath(Path(self.location).as_posix(), self.member or "")
+
+    @property
+    def is_document(self) -> bool:
+        return self.path.suffix.lower() in _DOCUMENTS
+
+    def read(self) -> bytes:
+        try:
+            if self.member is None:
+                return Path(self.location).read_bytes()
+            return _open_zip(self.location).read(self.member)
+        except (OSError, zipfile.BadZipFile, zlib.error, RuntimeError) as error:
+            raise UnusableImageError("the file can't be read") from error
+
+
+def find_files(root: Path) -> list[SourceFile]:
+    """Every file at or below `root` by name, less hidden files and system litter."""
+    if not root.exists():
+        raise UserError(f"{root} doesn't exist: name a folder or a zip of images.")
+    root = root.resolve()
+    _open_zip.cache_clear()
+    found = _walk(root, "") if root.is_dir() else _expand(root, root.name)
+    return sorted(found, key=lambda file: file.name)
+
+
+def _walk(folder: Path, prefix: str) -> Iterator[SourceFile]:
+    for path in folder.iterdir():
+        if _is_litter(path.name):
+            continue
+        if path.is_dir():
+            yield from _walk(path, f"{prefix}{path.name}/")
+        else:
+            yield from _expand(path, prefix + path.name)
+
+
+def _expand(path: Path, name: str) -> Iterator[SourceFile]:
+    if path.suffix.lower() != ".zip":
+        yield SourceFile(name, str(path))
+        return
+    try:
+        members = _open_zip(str(path)).namelist()
+    except zipfile.BadZipFile:
+        raise UserError(f"{path} is damaged or not a zip: download or pack it again.") from None
+    for member in members:
+        if not member.endswith("/") and not any(map(_is_litter, member.split("/"))):
+            yield SourceFile(f"{name}/{member}", str(path), member)
+
+
+def _is_litter(name: str) -> bool:
+    return name.startswith(".") or name.lower() in _LITTER
+
+
+@lru_cache(maxsize=16)
+def _open_zip(location: str) -> zipfile.ZipFile:
+    return zipfile.ZipFile(location)

@@ -1,0 +1,152 @@
+"""From a reader's labelled files to rows: each one hashed, checked, de-duplicated and split."""
+
+import hashlib
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from pipeline.data.images import SUFFIXES, UnusableImageError, decode
+from pipeline.data.manifest import Manifest, Row
+from pipeline.data.sources import SAMPLE_MARKER, SourceFile, find_files
+from pipeline.data.splits import SPLITS, split_of
+from pipeline.errors import UserError
+from pipeline.parallel import parallel_map
+from pipeline.params import Preparation
+
+KEY_LENGTH = 20
+DUPLICATE = "duplicate of a file that is kept"
+CONFLICT = "the same file is filed under different identities"
+NOT_AN_IMAGE = "not an image format that biorestore reads"
+NO_FILE = "listed, but there is no such file"
+NOT_A_PHOTOGRAPH = "an unwrapped strip, not a photograph"
+# No picture of a person is lost for these reasons, so they don't count towards `max_rejected`.
+_HARMLESS = {DUPLICATE, NOT_AN_IMAGE, NO_FILE, NOT_A_PHOTOGRAPH}
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """A row and the file behind it, which a row that only a list names doesn't have."""
+
+    row: Row
+    file: SourceFile | None = None
+
+    def read(self) -> bytes:
+        assert self.file is not None
+        return self.file.read()
+
+
+# Labels the images (first argument) with the help of the lists and documents beside them.
+Reader = Callable[[list[SourceFile], list[SourceFile]], list[Entry]]
+
+
+@dataclass(frozen=True)
+class Survey:
+    entries: list[Entry]
+    is_sample: bool
+
+    @property
+    def manifest(self) -> Manifest:
+        return Manifest([entry.row for entry in self.entries], is_sample=self.is_sample)
+
+    def summary(self) -> dict[str, Any]:
+        """What `biorestore inspect` prints."""
+        manifest = self.manifest
+        kept = manifest.kept()
+        splits = Counter(row.split for row in kept)
+        return {
+            "layout": " + ".join(sorted({row.layout for row in kept})),
+            "images": len(kept),
+            "people": len({row.person for row in kept}),
+            "eyes": len({(row.person, row.eye) for row in kept if row.eye}),
+            "splits": {split: splits[split] for split in SPLITS},
+            "left_out": [{"file": row.source, "reason": row.reason} for row in manifest.left_out()],
+        }
+
+
+def survey(root: Path, reader: Reader, params: Preparation) -> Survey:
+    files = find_files(root)
+    images = [file for file in files if file.path.suffix.lower() in SUFFIXES]
+    documents = [file for file in files if file.is_document]
+    entries = list(parallel_map(_hash_and_check, reader(images, documents), "Reading files"))
+    others = set(files) - set(images) - set(documents)
+    entries += [Entry(Row(file.name, reason=NOT_AN_IMAGE), file) for file in others]
+    entries.sort(key=lambda entry: entry.row.source)
+    rows = [_with_split(row, params) for row in _without_duplicates([e.row for e in entries])]
+    return Survey(
+        [replace(entry, row=row) for entry, row in zip(entries, rows, strict=True)],
+        is_sample=any(file.path.name == SAMPLE_MARKER for file in documents),
+    )
+
+
+def survey_source(reader: Reader, params: Preparation) -> Survey:
+    """Surveys a branch's data, and stops at once if it can't be trained on."""
+    found = survey(Path(params.source), reader, params)
+    if found.is_sample and not params.allow_sample:
+        raise UserError(
+            f"{params.source} is the built-in sample data, on which this recipe would be wasted: "
+            f"bring real data with `biorestore add`, or set {params.section}.allow_sample to true."
+        )
+    require_usable(found.manifest, params)
+    return found
+
+
+def require_usable(manifest: Manifest, params: Preparation) -> None:
+    lost = Counter(row.reason for row in manifest.left_out() if row.reason not in _HARMLESS)
+    total = lost.total() + len(manifest.kept())
+    if not total:
+        raise UserError(f"{params.source} holds no images: bring some with `biorestore add`.")
+    if lost.total() > params.max_rejected * total:
+        reason, count = lost.most_common(1)[0]
+        example = next(row.source for row in manifest.rows if row.reason == reason)
+        raise UserError(
+            f"{lost.total()} of the {total} images in {params.source} were left out, {count} of "
+            f"them as {example} was ({reason}): mend the data, or raise "
+            f"{params.section}.max_rejected."
+        )
+    for split in SPLITS:
+        if not manifest.kept(split):
+            raise UserError(
+                f"No one in {params.source} falls in the {split} split: add more people, or "
+                f"change {params.section}.val_fraction and test_fraction."
+            )
+
+
+def _hash_and_check(entry: Entry) -> Entry:
+    if entry.file is None:
+        return entry
+    row = entry.row
+    try:
+        data = entry.read()
+        digest = hashlib.sha256(data).hexdigest()
+        row = replace(row, sha256=digest, key=digest[:KEY_LENGTH])
+        if not row.reason:
+            decode(data, "L")
+    except UnusableImageError as error:
+        row = row.rejected(str(error))
+    return replace(entry, row=row)
+
+
+def _without_duplicates(rows: list[Row]) -> list[Row]:
+    """Keeps the first copy of a file, or none if the copies' labels contradict each other."""
+    identities: dict[str, set[tuple[str, str]]] = defaultdict(set)
+    first: dict[str, Row] = {}
+    for row in rows:
+        if not row.reason:
+            first.setdefault(row.sha256, row)
+            if row.person:
+                identities[row.sha256].add((row.person, row.eye))
+
+    def judged(row: Row) -> Row:
+        if len(identities[row.sha256]) > 1:
+            return row.rejected(CONFLICT)
+        return row if first[row.sha256] is row else row.rejected(DUPLICATE)
+
+    return [row if row.reason else judged(row) for row in rows]
+
+
+def _with_split(row: Row, params: Preparation) -> Row:
+    """A kept image of no known person stands for a person of its own."""
+    person = row.person or ("" if row.reason else row.key)
+    return replace(row, person=person, split=row.split or (person and split_of(person, params)))

@@ -1,0 +1,23 @@
+"""Between 8-bit images and the networks' range of -1..1."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pipeline.data.images import Pixels
+
+
+def to_tensor(image: Pixels) -> Tensor:
+    """Grey or RGB pixels to (channels, height, width)."""
+    return torch.from_numpy(np.atleast_3d(image).astype(np.float32)).permute(2, 0, 1) / 127.5 - 1
+
+
+def to_batch(images: Sequence[Pixels]) -> Tensor:
+    return torch.stack([to_tensor(image) for image in images])
+
+
+def to_images(batch: Tensor) -> list[Pixels]:
+    levels = ((batch.detach().float() + 1) * 127.5).round().clamp(0, 255).byte()
+    return list(levels.permute(0, 2, 3, 1).squeeze(3).contiguous().cpu().numpy())

@@ -1,0 +1,78 @@
+"""A user's data sets: bringing them into the workspace, and saying how they are read."""
+
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from pipeline import paths
+from pipeline.data.survey import Reader, survey
+from pipeline.errors import UserError
+from pipeline.face.params import FaceAlign
+from pipeline.face.readers import read_faces
+from pipeline.graph import open_repository
+from pipeline.iris.params import IrisCrop
+from pipeline.iris.readers import read_irises
+from pipeline.params import Preparation
+from pipeline.recipe import Change, read_params, update_params
+
+BRANCHES: dict[str, tuple[type[Preparation], Reader]] = {
+    "iris": (IrisCrop, read_irises),
+    "face": (FaceAlign, read_faces),
+}
+
+
+def inspect(branch: str, path: Path) -> dict[str, Any]:
+    section, reader = BRANCHES[branch]
+    found = survey(path, reader, section.parse(read_params()))
+    if not found.entries:
+        raise UserError(f"{path} holds no images: name a folder or a zip that does.")
+    return found.summary()
+
+
+def add(branch: str, sources: Sequence[Path]) -> list[Change]:
+    """Copies the sources under data/raw/, tracks them with DVC and points the branch at them."""
+    read_params()
+    folder = paths.RAW / branch
+    targets: dict[Path, Path] = {}
+    for source in sources:
+        resolved = source.resolve()
+        target = folder / resolved.name
+        if not resolved.exists():
+            raise UserError(f"{source} doesn't exist: name a folder or a zip of images.")
+        if resolved.is_relative_to(folder.resolve()):
+            continue  # Already in place, and only to be tracked.
+        if folder.resolve().is_relative_to(resolved):
+            raise UserError(f"{source} holds this workspace: name the data set's own folder.")
+        if target.exists() or target in targets:
+            raise UserError(
+                f"{target} is taken: rename {source}, or delete {target} to replace it."
+            )
+        targets[target] = resolved
+    for target, source in targets.items():
+        _copy_whole(source, target)
+    with open_repository() as repository:
+        repository.add(str(folder))
+    return update_params({BRANCHES[branch][0].section: {"source": folder.as_posix()}})
+
+
+def _copy_whole(source: Path, target: Path) -> None:
+    """Through a hidden name, so that an interrupted copy is never read as a data set."""
+    partial = target.parents[1] / ".partial"
+    shutil.rmtree(partial, ignore_errors=True)
+    # Contents only: a data set's read-only modes would make the copy hard to delete.
+    files = [source] if source.is_file() else _files_below(source)
+    for file in files:
+        copy = partial / file.relative_to(source.parent)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(file, copy)
+    if not files:
+        raise UserError(f"{source} holds no files: name a folder or a zip of images.")
+    target.parent.mkdir(exist_ok=True)
+    (partial / source.name).rename(target)
+    partial.rmdir()
+
+
+def _files_below(folder: Path) -> list[Path]:
+    visible = [path for path in folder.iterdir() if not path.name.startswith(".")]
+    return [file for path in visible for file in (_files_below(path) if path.is_dir() else [path])]

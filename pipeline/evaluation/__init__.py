@@ -1,0 +1,1 @@
+"""Image metrics, verification metrics and the report page."""

@@ -1,0 +1,121 @@
+"""Error rates of verification, from the distances between probes and a gallery."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+
+from pipeline.data.manifest import Row
+from pipeline.evaluation.intervals import Estimate, Resampling, Values
+
+# Distances, from 0 to 1, are counted in steps this fine, so that a resample needs no sorting.
+STEPS = 10_000
+TARGETS = {"tar_at_far_0_001": 0.001, "tar_at_far_0_01": 0.01, "tar_at_far_0_1": 0.1}
+_DRAWS_AT_ONCE = 64
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """Who meets whom, as (probes, gallery) masks. Each eye is a class."""
+
+    probes: Sequence[Row]
+    gallery: Sequence[Row]
+
+    def _equal(self, *columns: str) -> NDArray[np.bool_]:
+        labels = [
+            "/".join(getattr(row, c) for c in columns) for row in (*self.probes, *self.gallery)
+        ]
+        codes = np.unique(labels, return_inverse=True)[1]
+        return np.asarray(codes[: len(self.probes), None] == codes[len(self.probes) :])
+
+    @property
+    def genuine(self) -> NDArray[np.bool_]:
+        """A probe never meets its own source image."""
+        return self._equal("person", "eye") & ~self._equal("key")
+
+    @property
+    def impostor(self) -> NDArray[np.bool_]:
+        return ~self._equal("person", "eye")
+
+
+class Curves:
+    """`tar` and `far` are (draws, STEPS + 1): the shares accepted at each threshold.
+
+    A comparison that failed has the distance 1, which only the last threshold accepts.
+    """
+
+    def __init__(
+        self, distances: NDArray[np.floating], protocol: Protocol, people: Resampling
+    ) -> None:
+        steps = np.rint(distances * STEPS).astype(np.int16)
+        probes, gallery = (
+            people.indices([row.person for row in rows])
+            for rows in (protocol.probes, protocol.gallery)
+        )
+        pairs = (probes[:, None] * people.counts.shape[1] + gallery).astype(np.int32)
+        self.tar, self.far = (
+            _accepted(steps[trials], pairs[trials], people.counts)
+            for trials in (protocol.genuine, protocol.impostor)
+        )
+
+    def metrics(self) -> dict[str, Estimate]:
+        tars = {name: self.tar_at(far) for name, far in TARGETS.items()}
+        return {"eer": self.eer(), "auc": self.auc(), **tars}
+
+    def threshold(self, far: float) -> float:
+        """The largest distance that accepts no more than this share of the impostors."""
+        return (int((self.far[0] <= far).sum()) - 1) / STEPS
+
+    def at_threshold(self, threshold: float) -> tuple[Estimate, Estimate]:
+        """TAR and FAR."""
+        step = max(0, round(threshold * STEPS))
+        return Estimate(self.tar[:, step]), Estimate(self.far[:, step])
+
+    def tar_at(self, far: float) -> Estimate:
+        return Estimate((self.tar * (self.far <= far)).max(axis=1))
+
+    def auc(self) -> Estimate:
+        return Estimate(np.asarray(np.trapezoid(*map(_from_zero, (self.tar, self.far)), axis=1)))
+
+    def eer(self) -> Estimate:
+        """Where false accepts overtake false rejects, between two thresholds."""
+        tar, far = _from_zero(self.tar), _from_zero(self.far)
+        excess = far - (1 - tar)
+        draws, after = np.arange(len(far)), (excess >= 0).argmax(axis=1)
+        share = excess[draws, after] / (excess[draws, after] - excess[draws, after - 1])
+        return Estimate(far[draws, after] - share * (far[draws, after] - far[draws, after - 1]))
+
+
+def _accepted(steps: NDArray[np.int16], pairs: NDArray[np.int32], counts: Values) -> Values:
+    size = counts.shape[1]
+    trials = csr_array((np.ones(len(steps)), (steps, pairs)), shape=(STEPS + 1, size**2))
+    histograms = []
+    for start in range(0, len(counts), _DRAWS_AT_ONCE):
+        drawn = counts[start : start + _DRAWS_AT_ONCE].T
+        weights = drawn[:, None] * drawn[None]
+        # A person drawn twice brings their own trials twice, and never meets their copy.
+        weights[np.arange(size), np.arange(size)] = drawn
+        histograms.append((trials @ weights.reshape(size**2, -1)).T)
+    accepted = np.vstack(histograms).cumsum(axis=1)
+    with np.errstate(invalid="ignore"):
+        return np.asarray(accepted / accepted[:, -1:])
+
+
+def _from_zero(curve: Values) -> Values:
+    return np.pad(curve, ((0, 0), (1, 0)))
+
+
+def far_support(eyes: int, far: float) -> str:
+    """Whether the data can carry a false-accept rate, by the rules of 3 and of 30."""
+    pairs = eyes * (eyes - 1) // 2
+    to_bound, to_estimate = round(3 / far), round(30 / far)
+    start = f"{eyes} eyes give {pairs:,} distinct impostor pairs"
+    if pairs < to_bound:
+        return (
+            f"{start}: too few to support a FAR of {far}, which needs {to_bound:,} to be bounded."
+        )
+    if pairs < to_estimate:
+        return f"{start}: enough to bound a FAR of {far}, but not to estimate it ({to_estimate:,})."
+    return f"{start}: enough to estimate a FAR of {far}."

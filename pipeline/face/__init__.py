@@ -1,0 +1,1 @@
+"""The face branch: its stages, and the domain code that they need."""

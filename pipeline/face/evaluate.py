@@ -1,0 +1,91 @@
+"""Stage `face_evaluate`: SAM3D against bicubic, at both scales."""
+
+import numpy as np
+import torch
+
+from models.face.mesh.coefficients import Coefficients
+from models.face.mesh.morphable import MorphableConfig, MorphableModel
+from models.face.mesh.renderer import render
+from models.face.sam3d import SAM3D, SAM3DConfig
+from pipeline import paths
+from pipeline.data.images import Pixels, resize, tile, to_png
+from pipeline.data.shards import Shards
+from pipeline.data.tensors import to_images
+from pipeline.evaluation.fidelity import Fidelity
+from pipeline.evaluation.intervals import Resampling
+from pipeline.evaluation.report import write_results
+from pipeline.face.params import FACE_SIZE, SCALES, FaceEvaluate
+from pipeline.face.prior_shards import load_example, prior_fields, small_field
+from pipeline.face.report import ScaleResult, build_report, write_plot_data
+from pipeline.progress import track
+from pipeline.stage import Stage
+from pipeline.training.device import Device
+from pipeline.training.weights import load_weights
+
+FOLDER = paths.REPORTS / "face"
+BATCH_SIZE, PICTURED = 32, 8
+
+
+def run(stage: Stage) -> None:
+    params, device = stage.params(FaceEvaluate), Device.best()
+    faces = Shards(paths.FACE_PRIORS, params.split)
+    title = f"{faces.manifest.label} · {params.split} people"
+    journal = stage.begin_run(title, str(device), report=FOLDER.as_posix())
+    results = [_evaluate(faces, scale, params, device) for scale in SCALES]
+    figures = {
+        f"x{r.scale}": {"bicubic": r.bicubic, "sam3d": r.sam3d, "gain": r.gains} for r in results
+    }
+    journal.log(0, write_results(FOLDER, figures))
+    for result in results:
+        rows = [result.pictures[row] for row in ("Bicubic", "3D face", "SAM3D", "Original")]
+        journal.log_picture(f"x{result.scale}", to_png(tile(rows)))
+    write_plot_data(FOLDER, results)
+    build_report(results, faces, params).write(FOLDER)
+
+
+def _evaluate(faces: Shards, scale: int, params: FaceEvaluate, device: Device) -> ScaleResult:
+    network = device.place(load_weights(paths.weights(f"face_train@{scale}"), SAM3D, SAM3DConfig))
+    bicubic, sam3d = Fidelity(params.lpips_images), Fidelity(params.lpips_images)
+    batches = faces.batches(BATCH_SIZE)
+    for indices in track(batches, f"Enlarging {scale}x", len(batches)):
+        images = _enlarged(network, device, faces, indices)
+        bicubic.add(images["Bicubic"], images["Original"])
+        sam3d.add(images["SAM3D"], images["Original"])
+    people = [row.person for row in faces.rows]
+    resampling, shown = Resampling(people, params.resamples), batches[0][:PICTURED]
+    return ScaleResult(
+        scale=scale,
+        bicubic=bicubic.estimates(resampling, people),
+        sam3d=sam3d.estimates(resampling, people),
+        bicubic_psnr=np.array(bicubic.scores["psnr"]),
+        sam3d_psnr=np.array(sam3d.scores["psnr"]),
+        pictures=_inputs(faces, scale, shown) | _enlarged(network, device, faces, shown),
+    )
+
+
+@torch.no_grad()
+def _enlarged(
+    network: SAM3D, device: Device, faces: Shards, indices: range
+) -> dict[str, list[Pixels]]:
+    examples = [load_example(faces, network.config.scale, index) for index in indices]
+    small, prior = (
+        torch.stack([example[name] for example in examples]) for name in ("small", "prior")
+    )
+    with device.autocast():
+        large = network(small.to(device.device), prior.to(device.device))
+    return {
+        "Bicubic": [resize(image, FACE_SIZE) for image in to_images(small)],
+        "SAM3D": to_images(large),
+        "Original": [faces.image(index) for index in indices],
+    }
+
+
+def _inputs(faces: Shards, scale: int, indices: range) -> dict[str, list[Pixels]]:
+    morphable = load_weights(paths.weights("face_morphable"), MorphableModel, MorphableConfig)
+    coefficients, rendered = prior_fields(scale, mirror=False)
+    vectors = torch.from_numpy(np.stack([faces.array(index, coefficients) for index in indices]))
+    return {
+        "Input": [faces.image(index, small_field(scale)) for index in indices],
+        "3D face": to_images(render(morphable, Coefficients.from_vector(vectors), FACE_SIZE).image),
+        "Prior": [faces.image(index, rendered) for index in indices],
+    }

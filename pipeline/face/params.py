@@ -1,0 +1,65 @@
+"""The face branch's sections of params.yaml, which says what each key means."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from pipeline.params import Count, Preparation, Section, Size, Training, Weight
+
+FACE_SIZE = 128
+SCALES = (4, 8)
+
+
+class SampleFace(Section):
+    section = "sample_face"
+    seed: Count
+    people: Annotated[int, Field(ge=10)]
+    captures: Size
+
+
+class FaceAlign(Preparation):
+    section = "face_align"
+    min_side: Count
+
+
+class FaceMorphable(Section):
+    section = "face_morphable"
+    model: Literal["builtin", "ict", "basel"]
+    folder: Annotated[str, Field(min_length=1)]
+    texture_faces: Annotated[int, Field(ge=2)]
+
+
+class FaceRegressor(Training):
+    section = "face_regressor"
+    batch_size: Annotated[int, Field(ge=2)]
+    backbone: str
+    pretrained: bool
+    input_size: Annotated[int, Field(ge=32)]
+    render_size: Annotated[int, Field(ge=16, le=FACE_SIZE)]
+    jitter: Annotated[float, Field(ge=0, le=0.25)]
+    photometric: Weight
+    landmarks: Weight
+    coefficients: Weight
+
+
+class FacePriors(Section):
+    section = "face_priors"
+    render_size: Literal[32, 64, 128]
+
+
+class FaceTrain(Training):
+    section = "face_train"
+    schedule: Literal["halving", "cosine"]
+    width: Annotated[int, Field(ge=16)]
+    condition_width: Size
+    spatial_blocks: Count
+    channel_blocks: Count
+    upsampler: Literal["nearest", "shuffle"]
+    residual: bool
+
+
+class FaceEvaluate(Section):
+    section = "face_evaluate"
+    split: Literal["val", "test"]
+    lpips_images: Count
+    resamples: Annotated[int, Field(ge=40)]

@@ -1,0 +1,119 @@
+"""Stage `face_regressor`: a ResNet from a small face to its coefficients, through the renderer.
+
+The full-size face and its landmarks are targets only. One network serves both scales.
+"""
+
+from collections.abc import Iterator
+from functools import partial
+
+import cv2
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+from models.face.mesh.coefficients import Coefficients
+from models.face.mesh.morphable import MorphableConfig, MorphableModel
+from models.face.mesh.renderer import render
+from models.face.regressor import (
+    Regressor,
+    RegressorConfig,
+    coefficient_loss,
+    landmark_loss,
+    photometric_loss,
+)
+from pipeline import paths
+from pipeline.backbones import load_backbone, require_architecture
+from pipeline.data.images import resize, tile
+from pipeline.data.shards import Shards
+from pipeline.data.tensors import to_images, to_tensor
+from pipeline.face.landmarks import landmarks_of, mirrored
+from pipeline.face.params import FACE_SIZE, SCALES, FaceRegressor
+from pipeline.stage import Stage
+from pipeline.training.batches import Examples
+from pipeline.training.device import Device
+from pipeline.training.loop import train
+from pipeline.training.task import Batch, Losses, Phase, Task, Validation, adam, set_lr, warm_cosine
+from pipeline.training.weights import load_weights, save_weights
+
+VALIDATION_IMAGES, PICTURED = 64, 10
+
+
+def run(stage: Stage) -> None:
+    params = stage.params(FaceRegressor)
+    faces, held_out = (Shards(paths.ALIGNED_FACES, split) for split in ("train", "val"))
+    morphable = load_weights(paths.weights("face_morphable"), MorphableModel, MorphableConfig)
+    require_architecture(params.backbone)
+    torch.manual_seed(params.seed)
+    network = Regressor(RegressorConfig(params.backbone, params.input_size))
+    if params.pretrained:
+        network.backbone.load_state_dict(load_backbone(params.backbone, num_classes=0).state_dict())
+    validation = Examples(len(held_out), partial(_load, held_out, params.input_size, 0))
+    examples = Examples(len(faces), partial(_load, faces, params.input_size, params.jitter))
+    task = RegressorTask(network, morphable, params, validation)
+    train(stage, task, examples, params, "face-regressor", faces.manifest.label)
+    save_weights(paths.weights(stage.name), network, faces.manifest.is_sample)
+
+
+def _load(
+    faces: Shards, input_size: int, jitter: float, index: int, random: np.random.Generator
+) -> Batch:
+    face, landmarks = faces.image(index), landmarks_of(faces.rows[index])
+    if random.random() < 0.5:
+        face, landmarks = np.ascontiguousarray(face[:, ::-1]), mirrored(landmarks, FACE_SIZE)
+    zoom, shift = (
+        1 + random.uniform(-jitter, jitter),
+        random.uniform(-jitter, jitter, 2) * FACE_SIZE,
+    )
+    matrix = np.column_stack([zoom * np.eye(2), shift + (1 - zoom) * (FACE_SIZE - 1) / 2])
+    moved = cv2.warpAffine(face, matrix, face.shape[:2], borderMode=cv2.BORDER_REPLICATE)
+    face, landmarks = (
+        np.asarray(moved, np.uint8),
+        zoom * (landmarks - FACE_SIZE / 2) + FACE_SIZE / 2 + shift,
+    )
+    small = to_tensor(resize(face, FACE_SIZE // int(random.choice(SCALES))))
+    return {
+        # Enlarged here, as the network would, so that both scales share a batch.
+        "small": F.interpolate(small[None], input_size, mode="bicubic")[0],
+        "face": to_tensor(face),
+        "landmarks": torch.from_numpy(landmarks / FACE_SIZE).float(),
+    }
+
+
+class RegressorTask(Task):
+    def __init__(
+        self,
+        network: Regressor,
+        morphable: MorphableModel,
+        params: FaceRegressor,
+        validation: Examples,
+    ) -> None:
+        super().__init__()
+        self.network, self.morphable = network, morphable
+        self.params, self.validation = params, validation
+        self.optimizers = [adam(network.parameters(), params.lr)]
+
+    def phases(self, step: int) -> Iterator[Phase]:
+        set_lr(self.optimizers[0], self.params.lr * warm_cosine(step, self.params.steps))
+        yield Phase(self.optimizers[0], self._losses)
+
+    def _losses(self, batch: Batch) -> Losses:
+        params, face = self.params, self.network(batch["small"])
+        drawn = render(self.morphable, face, params.render_size)
+        target = F.adaptive_avg_pool2d(batch["face"], params.render_size)
+        return {
+            "photometric": params.photometric * photometric_loss(drawn, target),
+            "landmarks": params.landmarks * landmark_loss(drawn, batch["landmarks"]),
+            "coefficients": params.coefficients * coefficient_loss(face),
+        }
+
+    def validate(self, device: Device) -> Validation:
+        batch = self.validation.first(VALIDATION_IMAGES, device.device)
+        face: Coefficients = self.network(batch["small"])
+        drawn = render(self.morphable, face, FACE_SIZE)
+        miss = (drawn.landmarks - batch["landmarks"]).norm(dim=2).mean() * FACE_SIZE
+        metrics = {
+            "val/landmark_error_px": miss.item(),
+            "val/photometric_error": photometric_loss(drawn, batch["face"]).item(),
+        }
+        rows = F.interpolate(batch["small"], FACE_SIZE), drawn.image, batch["face"]
+        return Validation(metrics, tile([to_images(row[:PICTURED]) for row in rows]))

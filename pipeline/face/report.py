@@ -1,0 +1,120 @@
+"""What the face report says."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from pipeline.data.images import Pixels
+from pipeline.data.shards import Shards
+from pipeline.evaluation.intervals import Estimate, Values
+from pipeline.evaluation.report import (
+    AFTER,
+    BEFORE,
+    Chart,
+    Gallery,
+    Report,
+    Section,
+    Table,
+    chart,
+    data_section,
+    new_axes,
+    verdict_on,
+)
+from pipeline.face.params import FaceEvaluate
+
+_COLUMNS = {
+    "psnr": ("PSNR on RGB, dB", 2),
+    "psnr_y": ("PSNR on Y, dB", 2),
+    "ssim": ("SSIM", 4),
+    "lpips": ("LPIPS", 3),
+}
+
+
+@dataclass(frozen=True)
+class ScaleResult:
+    scale: int
+    bicubic: dict[str, Estimate]
+    sam3d: dict[str, Estimate]
+    bicubic_psnr: Values  # Face by face.
+    sam3d_psnr: Values
+    pictures: dict[str, list[Pixels]]
+
+    @property
+    def gains(self) -> dict[str, Estimate]:
+        return {name: self.sam3d[name] - self.bicubic[name] for name in self.sam3d}
+
+
+def build_report(results: list[ScaleResult], faces: Shards, params: FaceEvaluate) -> Report:
+    people = {row.person for row in faces.rows}
+    verdicts = [
+        f"At {result.scale}x, SAM3D is {verdict_on(gain)} bicubic: {gain.text('+.2f')} dB."
+        for result in results
+        for gain in [result.gains["psnr"]]
+    ]
+    lpips = (
+        f" LPIPS, where lower is better, is over the first {min(params.lpips_images, len(faces))}."
+    )
+    method = (
+        "Means over 128 px faces, with no border cut. The paper's PSNR is on RGB; later papers use "
+        f"Y. Brackets hold 95% intervals from {params.resamples:,} resamples of people; the change "
+        "is paired." + (lpips if params.lpips_images else "")
+    )
+    galleries = [
+        Section(
+            f"Before and after, {result.scale}x",
+            [
+                "The first faces by key, not chosen. The 3D face is read from the input alone; "
+                "the prior is that face at the input's size.",
+                Gallery(result.pictures),
+            ],
+        )
+        for result in results
+    ]
+    return Report(
+        title="Face super-resolution",
+        subtitle=f"{faces.manifest.label}, {len(people)} {params.split} people, {len(faces)} faces",
+        verdict=" ".join(verdicts),
+        summary=_table(results, ["psnr", "ssim"]),
+        sections=[
+            Section("Fidelity", [_table(results, list(_COLUMNS)), method]),
+            *galleries,
+            Section("Face by face", [_gains_chart(results)]),
+            data_section(faces.manifest),
+        ],
+        sample_data=faces.manifest.is_sample,
+    )
+
+
+def write_plot_data(folder: Path, results: list[ScaleResult]) -> None:
+    """Percentiles of the gain in PSNR, for `dvc plots`."""
+    lines = [",".join(["percentile", *(f"x{result.scale}" for result in results)])]
+    for percentile in range(0, 101, 2):
+        gains = (np.percentile(r.sam3d_psnr - r.bicubic_psnr, percentile) for r in results)
+        lines.append(",".join(f"{value:.4g}" for value in (percentile, *gains)))
+    (folder / "gains.csv").write_text("\n".join(lines) + "\n")
+
+
+def _table(results: list[ScaleResult], wanted: list[str]) -> Table:
+    names = [name for name in wanted if name in results[0].sam3d]
+    rows = [
+        [f"{result.scale}x {label}", *(metrics[n].text(f"{sign}.{_COLUMNS[n][1]}f") for n in names)]
+        for result in results
+        for label, metrics, sign in (
+            ("bicubic", result.bicubic, ""),
+            ("SAM3D", result.sam3d, ""),
+            ("change", result.gains, "+"),
+        )
+    ]
+    return Table(["Method", *(_COLUMNS[name][0] for name in names)], rows)
+
+
+def _gains_chart(results: list[ScaleResult]) -> Chart:
+    figure, panels = new_axes(len(results))
+    for panel, result in zip(panels, results, strict=True):
+        gains = result.sam3d_psnr - result.bicubic_psnr
+        panel.scatter(result.bicubic_psnr, gains, s=12, color=AFTER, alpha=0.6, linewidths=0)
+        panel.axhline(0, color=BEFORE)
+        panel.set(xlabel="Bicubic's PSNR, dB (lower is harder)", ylabel="SAM3D's gain, dB")
+        panel.set_title(f"{result.scale}x: {(gains > 0).sum()} of {len(gains)} faces improve")
+    return chart(figure, "Each face's gain in PSNR, against how well bicubic does on it")

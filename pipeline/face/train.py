@@ -1,0 +1,83 @@
+"""Stages `face_train@4` and `face_train@8`: SAM3D."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+from models.face.sam3d import SAM3D, SAM3DConfig
+from pipeline import paths
+from pipeline.data.images import resize, tile
+from pipeline.data.shards import Shards
+from pipeline.data.tensors import to_images
+from pipeline.evaluation.psnr import mean_psnr
+from pipeline.face.params import FACE_SIZE, FaceTrain
+from pipeline.face.prior_shards import load_example
+from pipeline.stage import Stage
+from pipeline.training.batches import Examples
+from pipeline.training.device import Device
+from pipeline.training.loop import train
+from pipeline.training.task import Batch, Losses, Phase, Task, Validation, adam, set_lr, warm_cosine
+from pipeline.training.weights import save_weights
+
+RATES = 5  # The authors halve the rate every 20 of 100 epochs.
+VALIDATION_IMAGES, PICTURED = 128, 10
+
+
+def run(stage: Stage) -> None:
+    params, scale = stage.params(FaceTrain), int(stage.variant)
+    priors, held_out = (Shards(paths.FACE_PRIORS, split) for split in ("train", "val"))
+    examples, validation = (
+        Examples(len(shards), partial(_load, shards, scale)) for shards in (priors, held_out)
+    )
+    torch.manual_seed(params.seed)
+    task = SAM3DTask(SAM3D(sam3d_config(params, scale)), params, validation)
+    train(stage, task, examples, params, f"sam3d-x{scale}", priors.manifest.label)
+    save_weights(paths.weights(stage.name), task.network, priors.manifest.is_sample)
+
+
+def sam3d_config(params: FaceTrain, scale: int) -> SAM3DConfig:
+    return SAM3DConfig(
+        scale=scale,
+        width=params.width,
+        condition_width=params.condition_width,
+        spatial_blocks=params.spatial_blocks,
+        channel_blocks=params.channel_blocks,
+        upsampler=params.upsampler,
+        residual=params.residual,
+    )
+
+
+def _load(priors: Shards, scale: int, index: int, random: np.random.Generator) -> Batch:
+    return load_example(priors, scale, index, mirror=random.random() < 0.5)
+
+
+class SAM3DTask(Task):
+    def __init__(self, network: SAM3D, params: FaceTrain, validation: Examples) -> None:
+        super().__init__()
+        self.network, self.params, self.validation = network, params, validation
+        self.optimizers = [adam(network.parameters(), params.lr)]
+
+    def phases(self, step: int) -> Iterator[Phase]:
+        steps = self.params.steps
+        halving = self.params.schedule == "halving"
+        factor = 0.5 ** (RATES * step // steps) if halving else warm_cosine(step, steps)
+        set_lr(self.optimizers[0], self.params.lr * factor)
+        yield Phase(self.optimizers[0], self._losses)
+
+    def _losses(self, batch: Batch) -> Losses:
+        return {"mse": F.mse_loss(self.network(batch["small"], batch["prior"]), batch["face"])}
+
+    def validate(self, device: Device) -> Validation:
+        batch = self.validation.first(VALIDATION_IMAGES, device.device)
+        parts = zip(batch["small"].split(16), batch["prior"].split(16), strict=True)
+        enlarged = to_images(torch.cat([self.network(*part) for part in parts]))
+        bicubic = [resize(small, FACE_SIZE) for small in to_images(batch["small"])]
+        faces = to_images(batch["face"])
+        metrics = {
+            "val/psnr": mean_psnr(enlarged, faces),
+            "val/psnr_of_bicubic": mean_psnr(bicubic, faces),
+        }
+        return Validation(metrics, tile([row[:PICTURED] for row in (bicubic, enlarged, faces)]))

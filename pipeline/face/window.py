@@ -1,0 +1,100 @@
+"""The square of a picture that becomes the aligned face."""
+
+import math
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from pipeline.data.images import Pixels, UnusableImageError, decode, resize, to_png
+from pipeline.data.manifest import Row
+from pipeline.data.survey import Entry
+from pipeline.face import celeba
+from pipeline.face.detect import find_landmarks
+from pipeline.face.landmarks import LANDMARK_COLUMNS, Points, landmarks_of
+from pipeline.face.params import FACE_SIZE, FaceAlign
+
+# In CelebA's window, as shares of its side.
+_EYE_TO_EYE, _EYES_TO_MOUTH, _EYES_FROM_TOP = 0.27, 0.29, 0.515
+
+
+@dataclass(frozen=True)
+class Window:
+    """A square about (x, y), turned clockwise by `angle` radians."""
+
+    x: float
+    y: float
+    side: int
+    angle: float = 0
+
+    def _axes(self) -> Points:
+        cos, sin = math.cos(self.angle), math.sin(self.angle)
+        return np.array([[cos, -sin], [sin, cos]])
+
+    def cut(self, picture: Pixels) -> Pixels:
+        # Cut at the picture's own scale, so that only Pillow's bicubic changes the size.
+        first_pixel = np.array([self.x, self.y]) + self._axes() @ np.full(2, (1 - self.side) / 2)
+        square = cv2.warpAffine(
+            picture,
+            np.column_stack([self._axes(), first_pixel - 0.5]),
+            (self.side, self.side),
+            flags=cv2.WARP_INVERSE_MAP | (cv2.INTER_LANCZOS4 if self.angle else cv2.INTER_NEAREST),
+            borderMode=cv2.BORDER_REPLICATE,
+        )
+        return resize(np.asarray(square, np.uint8), FACE_SIZE)
+
+    def within(self, points: Points) -> Points:
+        """Points of the picture as pixels of the aligned face."""
+        return np.asarray(
+            ((points - [self.x, self.y]) @ self._axes() / self.side + 0.5) * FACE_SIZE
+        )
+
+
+CELEBA_WINDOW = Window(x=89, y=109, side=142)  # The authors' x 18..160 and y 38..180.
+
+
+def window_for(landmarks: Points, height: int, width: int) -> Window:
+    """Frames the face as CelebA does, or as nearly as the photograph's edges allow.
+
+    It never pads: invented pixels are easy to restore, and would flatter every score.
+    """
+    eyes, mouth = landmarks[:2].mean(axis=0), landmarks[3:].mean(axis=0)
+    across, down = landmarks[1] - landmarks[0], mouth - eyes
+    side = round(max(math.hypot(*across) / _EYE_TO_EYE, math.hypot(*down) / _EYES_TO_MOUTH, 1))
+    angle = math.atan2(across[1] - down[0], across[0] + down[1])
+    x, y = eyes + (0.5 - _EYES_FROM_TOP) * side * np.array([-math.sin(angle), math.cos(angle)])
+    reach = side / 2 * (abs(math.cos(angle)) + abs(math.sin(angle)))
+    if reach <= x <= width - reach and reach <= y <= height - reach:
+        return Window(float(x), float(y), side, angle)
+    side = min(side, height, width)
+    left = min(max(round(x - side / 2), 0), width - side)
+    top = min(max(round(y - side / 2), 0), height - side)
+    return Window(left + side / 2, top + side / 2, side)
+
+
+def align_entry(
+    params: FaceAlign, detector: Path | None, entry: Entry
+) -> tuple[Row, dict[str, bytes]]:
+    """One source file to an aligned face, or to the reason why it gives none."""
+    row = entry.row
+    if row.reason:
+        return row, {}
+    try:
+        picture = decode(entry.read(), "RGB")
+        if row.layout == celeba.LAYOUT:
+            if picture.shape[1::-1] != celeba.PICTURE_SIZE:
+                raise UnusableImageError("not 178x218, as CelebA's aligned pictures are")
+            # The lists count whole pixels, whose centres lie half a pixel further on.
+            landmarks, window = landmarks_of(row) + 0.5, CELEBA_WINDOW
+        else:
+            assert detector is not None
+            landmarks = find_landmarks(picture, detector)
+            window = window_for(landmarks, *picture.shape[:2])
+        if window.side < params.min_side:
+            raise UnusableImageError("face too small (face_align.min_side)")
+    except UnusableImageError as error:
+        return row.rejected(str(error)), {}
+    geometry = dict(zip(LANDMARK_COLUMNS, window.within(landmarks).ravel().tolist(), strict=True))
+    geometry |= {f"window_{name}": value for name, value in asdict(window).items()}
+    return replace(row, geometry=geometry), {"png": to_png(window.cut(picture))}

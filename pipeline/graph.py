@@ -1,0 +1,70 @@
+"""Asks DVC, which alone knows the graph, what a stage depends on."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import networkx
+from dvc.exceptions import DvcException
+from dvc.repo import Repo
+
+from pipeline.errors import UserError
+from pipeline.journal import Provenance
+from pipeline.stage import Stage
+
+_CODE = ("models/", "pipeline/")
+
+
+@contextmanager
+def open_repository() -> Iterator[Repo]:
+    try:
+        with Repo() as repository:
+            yield repository
+    except DvcException as error:
+        raise UserError(f"DVC says: {error}") from error
+
+
+def describe(name: str, params: dict[str, Any]) -> Stage:
+    with open_repository() as repository:
+        (stage,) = repository.stage.collect(name)
+        hashes = {}
+        for dependency in stage.deps:
+            if dependency in stage.params:
+                continue
+            if not Path(dependency.fs_path).exists():
+                raise UserError(
+                    f"{name} needs {dependency.def_path}, which doesn't exist: "
+                    f"run `dvc repro {name}`."
+                )
+            hashes[dependency.def_path] = dependency.get_hash().value
+        own = _sections(stage, params)
+        upstream = own.copy()
+        for earlier in networkx.descendants(repository.index.graph, stage):
+            upstream |= _sections(earlier, params)
+        git = _git_state(repository)
+    fingerprint = hashlib.sha256(json.dumps([name, own, hashes], sort_keys=True).encode())
+    data = {path: digest for path, digest in hashes.items() if not path.startswith(_CODE)}
+    provenance = Provenance(
+        dict(sorted(upstream.items())), data, git, os.environ.get("DVC_EXP_NAME", "")
+    )
+    return Stage(name, own, fingerprint.hexdigest()[:32], provenance)
+
+
+def _sections(stage: Any, params: dict[str, Any]) -> dict[str, Any]:
+    return {
+        section: params[section] for dependency in stage.params for section in dependency.params
+    }
+
+
+def _git_state(repository: Repo) -> dict[str, str]:
+    git = repository.scm
+    if git.no_commits:
+        return {}
+    staged, unstaged, _ = git.status(untracked_files="no")
+    changed = [path for paths in staged.values() for path in paths] + unstaged
+    dirty = any(path.startswith(_CODE) for path in changed)
+    return {"commit": git.get_rev(), "dirty": str(dirty).lower()}

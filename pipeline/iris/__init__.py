@@ -1,0 +1,1 @@
+"""The iris branch: its stages, and the domain code that they need."""

@@ -1,0 +1,69 @@
+"""Stage `iris_evaluate`: whether restoration improves recognition."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+import torch
+
+from models.iris.gformer import Gformer, GformerConfig
+from pipeline import paths
+from pipeline.data.images import Pixels, tile, to_png
+from pipeline.data.shards import Shards
+from pipeline.data.tensors import to_images
+from pipeline.evaluation.report import Results, write_results
+from pipeline.iris.charts import write_plot_data
+from pipeline.iris.examples import as_input
+from pipeline.iris.findings import Findings, find
+from pipeline.iris.params import IrisEvaluate
+from pipeline.iris.report import build_report
+from pipeline.iris.trials import ARMS, clean_trials, degradation_of, probe_images, run_trials
+from pipeline.stage import Stage
+from pipeline.training.device import Device
+from pipeline.training.weights import load_weights
+
+FOLDER = paths.REPORTS / "iris"
+BATCH_SIZE, PICTURED = 8, 6
+
+
+def run(stage: Stage) -> None:
+    params, device = stage.params(IrisEvaluate), Device.best()
+    crops = Shards(paths.IRIS_CROPS, params.split)
+    title = f"{crops.manifest.label} · {params.split} people"
+    journal = stage.begin_run(title, str(device), report=FOLDER.as_posix())
+    network = device.place(load_weights(paths.weights("iris_adapt"), Gformer, GformerConfig))
+    restore = partial(restore_crops, network, device)
+
+    trials = run_trials(crops, params.split, params.degradation, restore, params.lpips_images)
+    validation = clean_trials(Shards(paths.IRIS_CROPS, "val"), "val")
+    findings = find(trials, validation, params.degradation, params.resamples)
+
+    blur = np.array([degradation_of(row, params.degradation).blur for row in crops.rows])
+    shown = blur.argsort()[np.linspace(len(blur) // 4, len(blur) - 1, PICTURED).astype(int)]
+    pictures = probe_images(crops, shown.tolist(), params.degradation, restore)
+    captions = [f"blur {blur[index]:.1f} px" for index in shown]
+
+    journal.log(0, write_results(FOLDER, _results(findings)))
+    journal.log_picture("probes", to_png(tile([pictures[arm] for arm in (*ARMS[1:], "clean")])))
+    write_plot_data(FOLDER, findings)
+    build_report(findings, trials, params, pictures, captions).write(FOLDER)
+
+
+@torch.no_grad()
+def restore_crops(network: Gformer, device: Device, crops: Sequence[Pixels]) -> list[Pixels]:
+    batch = torch.stack([as_input(crop, network.config.prior.channels) for crop in crops])
+    with device.autocast():
+        parts = [network(part.to(device.device)) for part in batch.split(BATCH_SIZE)]
+    return to_images(torch.cat(parts).mean(dim=1, keepdim=True))
+
+
+def _results(findings: Findings) -> Results:
+    arms = {
+        arm: {**findings.metrics[arm], "not_located": findings.not_located[arm]} for arm in ARMS
+    }
+    return {
+        **arms,
+        "gain": findings.gains,
+        "threshold": findings.threshold,
+        "unscreened_clean_eer": findings.unscreened_eer,
+    }

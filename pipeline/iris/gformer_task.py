@@ -1,0 +1,121 @@
+"""Gformer's objective, Eq. 10, and its examples: `iris_train` and `iris_adapt` share them."""
+
+import copy
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from models.iris import losses
+from models.iris.gformer import Gformer
+from models.iris.stylegan2 import Discriminator
+from pipeline import paths
+from pipeline.backbones import load_backbone
+from pipeline.data.images import tile
+from pipeline.data.shards import Shards
+from pipeline.data.tensors import to_images
+from pipeline.evaluation.psnr import mean_psnr
+from pipeline.iris.degrade import Degradation
+from pipeline.iris.examples import as_input, mirrored_crop
+from pipeline.iris.params import IrisTrain
+from pipeline.params import Training
+from pipeline.training.batches import Examples
+from pipeline.training.device import Device
+from pipeline.training.task import (
+    Batch,
+    Losses,
+    Phase,
+    Task,
+    Validation,
+    adam,
+    set_lr,
+    update_average,
+    warm_cosine,
+)
+
+R1_EVERY = 16
+VALIDATION_IMAGES, PICTURED = 64, 6
+
+
+def degraded_pairs(crops: Shards, params: IrisTrain, channels: int) -> Examples:
+    return Examples(len(crops), partial(_load_pair, crops, params, channels))
+
+
+def _load_pair(
+    crops: Shards, params: IrisTrain, channels: int, index: int, random: np.random.Generator
+) -> Batch:
+    clean = mirrored_crop(crops, index, random)
+    # An iris found in a blurred frame is never quite in the middle of its crop.
+    size = len(clean)
+    reach = round(params.shift * size)
+    top, left = random.integers(2 * reach + 1, size=2)
+    clean = np.pad(clean, reach, mode="reflect")[top : top + size, left : left + size].copy()
+    degraded = Degradation.draw(params.degradation, random).apply(clean)
+    return {"clean": as_input(clean, channels), "degraded": as_input(degraded, channels)}
+
+
+class GformerTask(Task):
+    """`params` gives the objective; `schedule` gives the steps and the rate."""
+
+    def __init__(self, network: Gformer, params: IrisTrain, schedule: Training) -> None:
+        super().__init__()
+        self.network, self.params, self.schedule = network, params, schedule
+        self.average = copy.deepcopy(network).requires_grad_(False)
+        self.optimizers = [adam(network.parameters(), schedule.lr, (params.momentum, 0.99))]
+        if params.perceptual or params.style:
+            vgg = load_backbone(params.vgg).features
+            assert isinstance(vgg, nn.Sequential)
+            self.perceptual = losses.PerceptualLoss(vgg)
+        if params.adversarial:
+            self.discriminator = Discriminator(network.config.prior)
+            self.optimizers.append(adam(self.discriminator.parameters(), schedule.lr, (0.0, 0.99)))
+        # Always the base data: a site's captures are never pictured.
+        self.validation = degraded_pairs(
+            Shards(paths.IRIS_CROPS, "val"), params, network.config.prior.channels
+        )
+
+    def phases(self, step: int) -> Iterator[Phase]:
+        if self.params.schedule == "cosine":
+            for optimizer in self.optimizers:
+                set_lr(optimizer, self.schedule.lr * warm_cosine(step, self.schedule.steps))
+        restore = partial(self._restore, step < self.params.pyramid_steps)
+        yield Phase(self.optimizers[0], restore, self.params.clip)
+        if self.params.adversarial:
+            yield Phase(self.optimizers[1], partial(self._discriminate, step % R1_EVERY == 0))
+        update_average(self.average, self.network, self.params.average_decay, step)
+
+    def _restore(self, with_pyramid: bool, batch: Batch) -> Losses:
+        params, clean = self.params, batch["clean"]
+        restored = self.network.restore(batch["degraded"])
+        batch["restored"] = restored.image.detach()
+        terms = {"l1": params.l1 * F.l1_loss(restored.image, clean)}
+        if params.pyramid and with_pyramid:
+            terms["pyramid"] = params.pyramid * losses.pyramid_loss(restored.pyramid, clean)
+        if params.perceptual or params.style:
+            perceptual, style = self.perceptual(restored.image, clean)
+            terms |= {"perceptual": params.perceptual * perceptual, "style": params.style * style}
+        if params.adversarial:
+            logits = self.discriminator(restored.image)
+            terms["adversarial"] = params.adversarial * losses.generator_loss(logits)
+        return terms
+
+    def _discriminate(self, with_r1: bool, batch: Batch) -> Losses:
+        real, fake = self.discriminator(batch["clean"]), self.discriminator(batch["restored"])
+        terms = {"discriminator": losses.discriminator_loss(real, fake)}
+        if with_r1 and self.params.r1:
+            penalty = losses.r1_penalty(self.discriminator, batch["clean"])
+            terms["r1"] = penalty * self.params.r1 * R1_EVERY
+        return terms
+
+    def validate(self, device: Device) -> Validation:
+        batch = self.validation.first(VALIDATION_IMAGES, device.device)
+        output = torch.cat([self.average(part) for part in batch["degraded"].split(4)])
+        degraded, restored, clean = map(to_images, (batch["degraded"], output, batch["clean"]))
+        metrics = {
+            "val/psnr": mean_psnr(restored, clean),
+            "val/psnr_of_input": mean_psnr(degraded, clean),
+        }
+        return Validation(metrics, tile([row[:PICTURED] for row in (degraded, restored, clean)]))

@@ -1,0 +1,24 @@
+"""The kernel inception distance, on an ImageNet ResNet-18's features in place of Inception's."""
+
+import torch
+from torch import Tensor, nn
+from torchmetrics.image.kid import poly_mmd
+
+from models.iris.losses import as_imagenet
+from pipeline.backbones import load_backbone
+
+
+class KernelDistance(nn.Module):
+    """Near zero when two sets of images in -1..1 look alike. It compares only with itself."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.backbone = load_backbone("resnet18.a1_in1k", num_classes=0).requires_grad_(False)
+
+    def features(self, images: Tensor) -> Tensor:
+        found: Tensor = self.backbone.eval()(as_imagenet(images.clamp(-1, 1)))
+        return found.float()
+
+    def forward(self, real_features: Tensor, fake_features: Tensor) -> float:
+        with torch.autocast(real_features.device.type, enabled=False):
+            return poly_mmd(real_features, fake_features).item()

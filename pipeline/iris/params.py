@@ -1,0 +1,93 @@
+"""The iris branch's sections of params.yaml, which says what each key means."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from pipeline.errors import UserError
+from pipeline.params import Count, Fraction, Positive, Preparation, Section, Size, Training, Weight
+
+Widths = Annotated[list[Annotated[int, Field(gt=0, multiple_of=4)]], Field(min_length=2)]
+
+
+class SampleIris(Section):
+    section = "sample_iris"
+    seed: Count
+    people: Annotated[int, Field(gt=0, le=999)]
+    captures: Annotated[int, Field(ge=2, le=99)]
+
+
+class IrisCrop(Preparation):
+    section = "iris_crop"
+    size: Literal[64, 128, 256, 512]
+    window_radii: Annotated[float, Field(ge=2, le=4)]
+    min_radius: Weight
+    min_visible: Fraction
+    min_sharpness: Weight
+
+
+class IrisPrior(Training):
+    section = "iris_prior"
+    widths: Widths
+    latent_size: Size
+    mapping_layers: Size
+    channels: Literal[1, 3]
+    mixing: Fraction
+    r1: Weight
+    path_length: Weight
+    average_kimg: Positive
+    augment_kimg: Positive
+    kid_images: Count
+
+
+class IrisTrain(Training):
+    section = "iris_train"
+    widths: Widths
+    heads: Annotated[list[Size], Field(min_length=1)]
+    residual: bool
+    degradation: Literal["paper", "capture"]
+    shift: Annotated[float, Field(ge=0, le=0.25)]
+    schedule: Literal["constant", "cosine"]
+    momentum: Annotated[float, Field(ge=0, lt=1)]
+    clip: Weight
+    average_decay: Fraction
+    l1: Positive
+    pyramid: Weight
+    pyramid_steps: Count
+    perceptual: Weight
+    style: Weight
+    vgg: Literal["vgg16.tv_in1k", "vgg19.tv_in1k"]
+    adversarial: Weight
+    r1: Weight
+
+    @model_validator(mode="after")
+    def _heads_fit_widths(self) -> Self:
+        levels = zip(self.widths[::-1], self.heads, strict=False)
+        if len(self.heads) > len(self.widths) or any(width % heads for width, heads in levels):
+            raise ValueError("each of heads must divide a width, counting from the last of widths")
+        return self
+
+
+class IrisAdapt(Training):
+    section = "iris_adapt"
+    capture_share: Fraction
+
+
+class IrisEvaluate(Section):
+    section = "iris_evaluate"
+    split: Literal["val", "test"]
+    degradation: Literal["paper", "capture"]
+    lpips_images: Count
+    resamples: Annotated[int, Field(ge=40)]
+
+
+def check_together(crop: IrisCrop, prior: IrisPrior, train: IrisTrain) -> None:
+    if 2 << len(prior.widths) > crop.size:
+        raise UserError(
+            f"params.yaml: iris_prior.widths reaches {2 << len(prior.widths)} px, past "
+            "iris_crop.size; give it fewer entries."
+        )
+    if len(train.widths) != len(prior.widths):
+        raise UserError(
+            "params.yaml: iris_train.widths must have as many entries as iris_prior.widths."
+        )

@@ -1,0 +1,83 @@
+"""Whose eye each file shows: CASIA's and IIT Delhi's layouts, a CSV, or person/L|R/file."""
+
+import posixpath
+import re
+
+from pipeline.data.manifest import Row
+from pipeline.data.sources import SourceFile
+from pipeline.data.survey import NO_FILE, NOT_A_PHOTOGRAPH, Entry
+from pipeline.data.tables import read_columns
+from pipeline.errors import UserError
+
+COLUMNS = ("file", "person", "eye")
+UNLABELLED = "no identity: not in person/L|R/file, and in no CSV of file, person, eye"
+_EYES = {"l": "L", "left": "L", "r": "R", "right": "R"}
+_CASIA_SETS = {"1": "Interval", "2": "Lamp", "3": "Twins", "5": "Thousand"}
+_CASIA_NAME = re.compile(r"(S([1235])\d{3})([LR])\d{2}", re.IGNORECASE)
+_TWIN_FOLDER = re.compile(r"([12])[LR]", re.IGNORECASE)
+_IITD_PATH = re.compile(r"(\d{3})/\d{2}_([LR])", re.IGNORECASE)
+
+
+def read_irises(images: list[SourceFile], documents: list[SourceFile]) -> list[Entry]:
+    tables = [file for file in documents if file.path.suffix.lower() in (".csv", ".tsv")]
+    listed, unusable = _read_tables(tables, images)
+    entries = [Entry(listed.pop(file.name, None) or _row_from_path(file), file) for file in images]
+    if entries and not any(entry.row.person for entry in entries):
+        if listed:
+            raise UserError(
+                f"No file that the CSV lists exists, {next(iter(listed))} among them: "
+                "give each path from the CSV's own folder."
+            )
+        way_out = "arrange them as person/L|R/file, or add a CSV with the columns file, person, eye"
+        if unusable:
+            way_out = f"give {unusable[0].name} a header with the columns file, person, eye"
+        raise UserError(f"{images[0].name} and the other irises have no identities: {way_out}.")
+    return entries + [Entry(row.rejected(NO_FILE)) for row in listed.values()]
+
+
+def _row_from_path(file: SourceFile) -> Row:
+    path = file.full_path
+    folder = path.parent.name
+    if folder.lower() == "normalized_images":
+        return Row(file.name, "IIT Delhi", reason=NOT_A_PHOTOGRAPH)
+    if name := _CASIA_NAME.fullmatch(path.stem):
+        # Folder numbers repeat between CASIA's sets, so the person comes from the file's name.
+        person, subset, eye = (group.upper() for group in name.groups())
+        if twin := _TWIN_FOLDER.fullmatch(folder):
+            person = f"{person}-{twin[1]}"
+        return Row(file.name, f"CASIA-Iris-{_CASIA_SETS[subset]}", person=person, eye=eye)
+    if name := _IITD_PATH.fullmatch(f"{folder}/{path.stem}"):
+        return Row(file.name, "IIT Delhi", person=f"IITD{name[1]}", eye=name[2].upper())
+    if folder.lower() in _EYES:
+        owner = path.parent.parent
+        person = owner.stem if owner.suffix.lower() == ".zip" else owner.name
+        return Row(file.name, "person/eye folders", person=person, eye=_EYES[folder.lower()])
+    return Row(file.name, reason=UNLABELLED)
+
+
+def _read_tables(
+    tables: list[SourceFile], images: list[SourceFile]
+) -> tuple[dict[str, Row], list[SourceFile]]:
+    """Rows by file name, and the tables that lack the columns, as Kaggle's index does."""
+    names = {file.name for file in images}
+    # A list made on Windows may spell a name in another case.
+    folded = {name.casefold(): name for name in sorted(names)}
+    listed: dict[str, Row] = {}
+    unusable = []
+    for table in tables:
+        lines = read_columns(table, COLUMNS)
+        if lines is None:
+            unusable.append(table)
+        for line in lines or []:
+            where = f"{table.name}, line {line.number}"
+            file, person, eye = (line.cells[column] for column in COLUMNS)
+            if not (file and person):
+                raise UserError(f"{where}: the file or the person is empty; fill in both.")
+            if eye.lower() not in _EYES:
+                raise UserError(f"{where}: the eye is {eye!r}; write L or R.")
+            name = posixpath.normpath(str(table.path.parent / file.replace("\\", "/")))
+            name = name if name in names else folded.get(name.casefold(), name)
+            row = Row(name, "CSV", person=person, eye=_EYES[eye.lower()])
+            if listed.setdefault(name, row) != row:
+                raise UserError(f"{where}: {file} is already listed as another eye; keep one row.")
+    return listed, unusable

@@ -1,0 +1,129 @@
+"""What the iris report says."""
+
+from pipeline.data.images import Pixels
+from pipeline.evaluation.report import Gallery, Report, Section, Table, data_section, verdict_on
+from pipeline.evaluation.verification import far_support
+from pipeline.iris.charts import det_and_severity, score_distributions
+from pipeline.iris.findings import FAR, SEVERITIES, Findings
+from pipeline.iris.params import IrisEvaluate
+from pipeline.iris.trials import ARMS, Trials
+
+# A metric's heading, its decimals and its factor.
+_COLUMNS = {
+    "eer": ("EER, %", 2, 100),
+    "auc": ("AUC", 4, 1),
+    "tar_at_far_0_001": ("TAR at FAR 0.001, %", 1, 100),
+    "tar_at_far_0_01": ("TAR at FAR 0.01, %", 1, 100),
+    "tar_at_far_0_1": ("TAR at FAR 0.1, %", 1, 100),
+    "tar_at_threshold": ("True accepts, %", 1, 100),
+    "far_at_threshold": ("False accepts, %", 3, 100),
+    "psnr": ("PSNR, dB", 2, 1),
+    "ssim": ("SSIM", 3, 1),
+    "lpips": ("LPIPS", 3, 1),
+}
+
+
+def build_report(
+    findings: Findings,
+    trials: Trials,
+    params: IrisEvaluate,
+    pictures: dict[str, list[Pixels]],
+    captions: list[str],
+) -> Report:
+    rows, manifest = trials.crops.rows, trials.crops.manifest
+    people, eyes = {row.person for row in rows}, {(row.person, row.eye) for row in rows}
+    gain = findings.gains["tar_at_far_0_001"]
+    missed = ", ".join(f"{count} {arm}" for arm, count in findings.not_located.items())
+    screened = len(trials.left_out(screened_too=True)) - len(trials.left_out())
+    mild, severe = SEVERITIES["moderate"]
+    lpips = f" LPIPS is over the first {min(params.lpips_images, len(rows))} probes."
+    recognition = [
+        _table(findings, "eer", "tar_at_far_0_001", "tar_at_far_0_01", "tar_at_far_0_1", "auc"),
+        f"Probes meet a clean gallery, never their own source image, in "
+        f"{findings.genuine_trials:,} genuine and {findings.impostor_trials:,} impostor trials. "
+        f"Brackets hold 95% intervals from {params.resamples:,} resamples of people; the change is "
+        f"paired. {far_support(len(eyes), FAR)}",
+        f"The iris is located anew in each probe, and failing to is a rejection ({missed}). "
+        f"With the {screened} captures that screening left out as rejections too, the clean EER "
+        f"is {findings.unscreened_eer.text('.2f', 100)}%.",
+    ]
+    fixed = [
+        f"A site sets its threshold once, on clean images. This one, {findings.threshold:.4f}, "
+        f"gives a FAR of {FAR} on the validation people. A restorer that invents identities would "
+        "raise the false accepts.",
+        _table(findings, "tar_at_threshold", "far_at_threshold"),
+        score_distributions(findings),
+    ]
+    by_severity = [
+        det_and_severity(findings),
+        _severity_table(findings),
+        f"Blur is the deviation of the combined kernel, in pixels of a 256 px crop: mild is below "
+        f"{mild}, severe above {severe}. A curve with no errors lies outside the DET plot.",
+    ]
+    fidelity = [
+        _table(findings, "psnr", "ssim", "lpips"),
+        "Against the clean crop. PSNR doesn't predict recognition, and is capped at 58.9 dB for an "
+        "untouched image." + (lpips if params.lpips_images else ""),
+    ]
+    return Report(
+        title="Iris restoration",
+        subtitle=f"{manifest.label}, {len(people)} {params.split} people, {len(rows)} probes, "
+        f"{params.degradation} degradation",
+        verdict=f"Restored irises match {verdict_on(gain)} degraded ones: TAR at FAR {FAR} "
+        f"changes by {gain.text('+.1f', 100)} points.",
+        summary=_table(findings, "eer", "tar_at_far_0_001", "psnr"),
+        sections=[
+            Section("Recognition", recognition),
+            Section(
+                "Before and after",
+                [
+                    "Probes at even steps from mild to the worst blur. A restored image holds "
+                    "synthesised detail: it is for matching, never for enrolment.",
+                    Gallery({arm.title(): pictures[arm] for arm in (*ARMS[1:], "clean")}, captions),
+                ],
+            ),
+            Section("Errors, and where they fall", by_severity),
+            Section("At a fixed threshold", fixed),
+            Section("Image fidelity", fidelity),
+            data_section(manifest),
+        ],
+        sample_data=manifest.is_sample,
+    )
+
+
+def _table(findings: Findings, *wanted: str) -> Table:
+    names = [name for name in wanted if name in findings.gains]
+    lines = {arm.title(): findings.metrics[arm] for arm in ARMS} | {"Change": findings.gains}
+    rows = []
+    for label, metrics in lines.items():
+        sign = "+" if label == "Change" else ""
+        cells = [
+            metrics[name].text(f"{sign}.{_COLUMNS[name][1]}f", _COLUMNS[name][2])
+            if name in metrics
+            else ""
+            for name in names
+        ]
+        if any(cells):
+            rows.append([label, *cells])
+    return Table(["Probes", *(_COLUMNS[name][0] for name in names)], rows)
+
+
+def _severity_table(findings: Findings) -> Table:
+    header = [
+        "Blur",
+        "TAR degraded, %",
+        "TAR restored, %",
+        "Change",
+        "PSNR degraded",
+        "PSNR restored",
+    ]
+    rows = [
+        [
+            group.name.title(),
+            *(group.tar[arm].text(".1f", 100) for arm in ARMS[1:]),
+            (group.tar["restored"] - group.tar["degraded"]).text("+.1f", 100),
+            *(f"{group.psnr[arm]:.2f}" for arm in ARMS[1:]),
+        ]
+        for group in findings.severities
+    ]
+    return Table(header, rows)

@@ -1,0 +1,26 @@
+"""Stage `iris_train`: Gformer around the frozen prior, with degradations drawn on the fly."""
+
+import torch
+
+from models.iris.gformer import Gformer, GformerConfig
+from models.iris.stylegan2 import Generator, StyleGAN2Config
+from pipeline import paths
+from pipeline.data.shards import Shards
+from pipeline.iris.gformer_task import GformerTask, degraded_pairs
+from pipeline.iris.params import IrisTrain
+from pipeline.stage import Stage
+from pipeline.training.loop import train
+from pipeline.training.weights import load_weights, save_weights
+
+
+def run(stage: Stage) -> None:
+    params = stage.params(IrisTrain)
+    crops = Shards(paths.IRIS_CROPS, "train")
+    prior = load_weights(paths.weights("iris_prior"), Generator, StyleGAN2Config)
+    torch.manual_seed(params.seed)
+    network = Gformer(GformerConfig(prior.config, params.widths, params.heads, params.residual))
+    network.adopt_prior(prior)
+    task = GformerTask(network, params, schedule=params)
+    examples = degraded_pairs(crops, params, prior.config.channels)
+    train(stage, task, examples, params, "gformer", crops.manifest.label)
+    save_weights(paths.weights(stage.name), task.average, crops.manifest.is_sample)

@@ -1,0 +1,38 @@
+"""Where stages find each other's results, relative to the workspace. dvc.yaml names the same."""
+
+from pathlib import Path
+
+PARAMS = Path("params.yaml")
+
+SAMPLE = Path("data/sample")
+RAW = Path("data/raw")
+CAPTURES = Path("data/captures")
+MORPHABLE_FILES = Path("data/morphable")
+
+IRIS_CROPS = Path("data/prepared/iris")
+CAPTURE_CROPS = Path("data/prepared/captures")
+ALIGNED_FACES = Path("data/prepared/face")
+FACE_PRIORS = Path("data/prepared/priors")
+
+RUNS = Path("runs")
+REPORTS = Path("reports")
+
+# Checkpoints, locks and MLflow's store: what outlives a stage but is no result of it.
+STATE = Path(".biorestore")
+
+
+def slug(stage: str) -> str:
+    """A stage's name as a file name: `face_train@4` becomes `face_train_x4`."""
+    return stage.replace("@", "_x")
+
+
+def weights(stage: str) -> Path:
+    return Path("weights") / f"{slug(stage)}.safetensors"
+
+
+def journal(stage: str) -> Path:
+    return RUNS / slug(stage)
+
+
+def checkpoints(stage: str) -> Path:
+    return STATE / "checkpoints" / slug(stage)

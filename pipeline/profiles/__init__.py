@@ -1,0 +1,1 @@
+"""The recipes that `biorestore use` writes into params.yaml."""

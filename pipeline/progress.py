@@ -1,0 +1,39 @@
+"""Progress: a bar on a terminal, and a line now and then in a log."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from datetime import timedelta
+from typing import TypeVar
+
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress, TextColumn
+
+T = TypeVar("T")
+SECONDS_BETWEEN_LINES = 20
+
+_console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def say(message: str) -> None:
+    _console.print(message)
+
+
+def track(
+    items: Iterable[T], label: str, total: int, status: Callable[[], str] = str
+) -> Iterator[T]:
+    """Yields the items, and shows how many are done beside what `status` returns."""
+    if _console.is_terminal:
+        columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+        with Progress(*columns, TextColumn("{task.fields[status]}"), console=_console) as bar:
+            task = bar.add_task(label, total=total, status="")
+            for item in items:
+                yield item
+                bar.update(task, advance=1, status=status())
+        return
+    started = last_line = time.monotonic()
+    for done, item in enumerate(items, 1):
+        yield item
+        if (now := time.monotonic()) - last_line > SECONDS_BETWEEN_LINES:
+            left = timedelta(seconds=round((now - started) / done * (total - done)))
+            say(f"{label}: {done}/{total}, {left} left  {status()}".rstrip())
+            last_line = now

@@ -1,0 +1,95 @@
+"""params.yaml as a whole: checking it, and editing it with its comments kept."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
+from pipeline import paths
+from pipeline.errors import UserError
+from pipeline.face import params as face
+from pipeline.iris import params as iris
+from pipeline.params import Section, nearest
+
+SECTIONS: tuple[type[Section], ...] = (
+    iris.SampleIris,
+    iris.IrisCrop,
+    iris.IrisPrior,
+    iris.IrisTrain,
+    iris.IrisAdapt,
+    iris.IrisEvaluate,
+    face.SampleFace,
+    face.FaceAlign,
+    face.FaceMorphable,
+    face.FaceRegressor,
+    face.FacePriors,
+    face.FaceTrain,
+    face.FaceEvaluate,
+)
+Values = Mapping[str, Mapping[str, Any]]
+
+
+@dataclass(frozen=True)
+class Change:
+    key: str
+    old: object
+    new: object
+
+
+def read_params() -> dict[str, Any]:
+    """The workspace's params.yaml, with every section checked."""
+    values = _load(YAML(typ="safe", pure=True), paths.PARAMS)
+    check(values)
+    return values
+
+
+def check(values: Mapping[str, Any]) -> None:
+    known = [kind.section for kind in SECTIONS]
+    for name in values:
+        if name not in known:
+            raise UserError(
+                f"params.yaml: unknown section {name}; did you mean {nearest(str(name), known)}?"
+            )
+    for kind in SECTIONS:
+        kind.parse(values)
+    iris.check_together(
+        iris.IrisCrop.parse(values), iris.IrisPrior.parse(values), iris.IrisTrain.parse(values)
+    )
+
+
+def read_profile(name: str) -> Values:
+    return _load(YAML(), Path(__file__).with_name("profiles") / f"{name}.yaml")
+
+
+def update_params(values: Values) -> list[Change]:
+    yaml = YAML()
+    document = _load(yaml, paths.PARAMS)
+    changes = []
+    for section, keys in values.items():
+        present = document.setdefault(section, {})
+        for key, new in keys.items():
+            if key not in present or present[key] != new:
+                changes.append(Change(f"{section}.{key}", present.get(key), new))
+                present[key] = new
+    if changes:
+        yaml.dump(document, paths.PARAMS)
+    return changes
+
+
+def _load(yaml: YAML, path: Path) -> dict[str, Any]:
+    if not path.exists():
+        raise UserError(f"There is no {path} here: run biorestore in the folder that has dvc.yaml.")
+    try:
+        values = yaml.load(path)
+    except MarkedYAMLError as error:
+        raise UserError(
+            f"{path}, line {error.problem_mark.line + 1}: {error.problem}; mend it."
+        ) from None
+    except YAMLError:
+        raise UserError(f"{path} isn't UTF-8 text: save it as UTF-8.") from None
+    if not isinstance(values, dict):
+        raise UserError(f"{path} holds no sections: restore it from git.")
+    return values

@@ -1,0 +1,51 @@
+"""Where and how precisely to compute. This is environment: it makes no stage stale."""
+
+import os
+from dataclasses import dataclass
+from typing import Self, TypeVar
+
+import torch
+from torch import nn
+
+from pipeline.errors import UserError
+
+M = TypeVar("M", bound=nn.Module)
+
+
+@dataclass(frozen=True)
+class Device:
+    device: torch.device
+    bf16: bool
+
+    @classmethod
+    def best(cls) -> Self:
+        """CUDA when present; bf16 only where the hardware has it, since emulation is slow."""
+        precision = os.environ.get("BIORESTORE_PRECISION", "auto")
+        if precision not in ("auto", "fp32"):
+            raise UserError(f"BIORESTORE_PRECISION is {precision!r}: set it to auto or fp32.")
+        if torch.cuda.is_available():
+            torch.backends.cudnn.benchmark = True
+            device, native = "cuda", torch.cuda.is_bf16_supported(including_emulation=False)
+        else:
+            device, native = "cpu", torch.cpu._is_avx512_bf16_supported()
+        return cls(torch.device(device), native and precision == "auto")
+
+    @property
+    def loader_workers(self) -> int:
+        """On a CPU the cores are better spent on the network."""
+        default = 0 if self.device.type == "cpu" else min(8, os.cpu_count() or 1)
+        return int(os.environ.get("BIORESTORE_WORKERS", default))
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16)
+
+    def place(self, module: M) -> M:
+        for layer in module.modules():
+            if isinstance(layer, nn.Conv2d):
+                layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last)
+        return module.to(self.device)
+
+    def __str__(self) -> str:
+        cuda = self.device.type == "cuda"
+        name = torch.cuda.get_device_name() if cuda else f"CPU, {torch.get_num_threads()} threads"
+        return f"{name}, {'bf16' if self.bf16 else 'fp32'}"

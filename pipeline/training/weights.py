@@ -1,0 +1,52 @@
+"""Weights files: safetensors, with the network's configuration and a format version inside."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import load_file, save
+from torch import nn
+
+from pipeline.errors import UserError
+
+FORMAT_VERSION = 1
+C = TypeVar("C")
+M = TypeVar("M", bound=nn.Module)
+
+
+def save_weights(path: Path, network: nn.Module, sample_data: bool) -> None:
+    """The network keeps its configuration, a dataclass, as `config`."""
+    config: Any = network.config
+    about = {
+        "format": FORMAT_VERSION,
+        "network": type(network).__name__,
+        "config": TypeAdapter(type(config)).dump_python(config, mode="json"),
+        "sample_data": sample_data,
+    }
+    tensors = {name: value.cpu().contiguous() for name, value in network.state_dict().items()}
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # One entry: safetensors orders several at random, and equal weights would hash differently.
+    path.write_bytes(save(tensors, {"biorestore": json.dumps(about)}))
+
+
+def load_weights(path: Path, build: Callable[[C], M], config_type: type[C]) -> M:
+    """The network in the file, in evaluation mode on the CPU."""
+    try:
+        with safe_open(path, "pt") as file:
+            about = json.loads((file.metadata() or {})["biorestore"])
+    except (OSError, SafetensorError, KeyError):
+        raise UserError(
+            f"{path} is missing or holds no biorestore weights: run `dvc repro`."
+        ) from None
+    if about["format"] > FORMAT_VERSION:
+        raise UserError(f"{path} was written by a later biorestore: upgrade to read it.")
+    if about["network"] != build.__name__:
+        raise UserError(
+            f"{path} holds a {about['network']}: give the weights of a {build.__name__}."
+        )
+    network = build(TypeAdapter(config_type).validate_python(about["config"]))
+    network.load_state_dict(load_file(path))
+    return network.eval()
