@@ -151,12 +151,13 @@ stages:
       data/prepared/face, weights/face_morphable.safetensors,
       models/face/mesh/coefficients.py, models/face/mesh/morphable.py,
       models/face/mesh/rasteriser.py, models/face/mesh/renderer.py, models/face/regressor.py,
-      pipeline/backbones.py, pipeline/data/images.py, pipeline/data/manifest.py,
-      pipeline/data/shards.py, pipeline/data/tensors.py, pipeline/face/landmarks.py,
-      pipeline/face/params.py, pipeline/face/regressor.py, pipeline/journal.py, pipeline/params.py,
-      pipeline/paths.py, pipeline/seeds.py, pipeline/stage.py, pipeline/training/batches.py,
-      pipeline/training/checkpoint.py, pipeline/training/device.py, pipeline/training/loop.py,
-      pipeline/training/task.py, pipeline/training/weights.py]
+      models/face/texture.py, pipeline/backbones.py, pipeline/data/images.py,
+      pipeline/data/manifest.py, pipeline/data/shards.py, pipeline/data/tensors.py,
+      pipeline/face/landmarks.py, pipeline/face/params.py, pipeline/face/regressor.py,
+      pipeline/journal.py, pipeline/params.py, pipeline/paths.py, pipeline/seeds.py,
+      pipeline/stage.py, pipeline/training/batches.py, pipeline/training/checkpoint.py,
+      pipeline/training/device.py, pipeline/training/loop.py, pipeline/training/task.py,
+      pipeline/training/weights.py]
 
   face_priors:
     cmd: python -m biorestore stage face_priors

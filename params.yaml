@@ -20,7 +20,7 @@ iris_crop:
 
 iris_prior:
   seed: 0
-  steps: 500
+  steps: 300
   batch_size: 4
   lr: 0.005
   widths: [64, 64, 64, 32, 32] # channels at 4, 8, 16... px; the last level draws squares of pixels
@@ -36,7 +36,7 @@ iris_prior:
 
 iris_train:
   seed: 0
-  steps: 1800
+  steps: 1500
   batch_size: 2
   lr: 0.001
   widths: [32, 32, 64, 64, 32] # of encoder and up path, level for level with iris_prior.widths
@@ -90,16 +90,16 @@ face_morphable:
 
 face_regressor:
   seed: 0
-  steps: 1200
-  batch_size: 16
-  lr: 0.001
-  backbone: resnet18.a1_in1k  # a timm model
-  pretrained: true            # false starts from random weights
+  steps: 1000
+  batch_size: 24
+  lr: 0.002
+  backbone: small             # or a pretrained timm model, such as resnet50.a1_in1k
   input_size: 64              # the small face is enlarged to this
   render_size: 64             # of the training render
-  jitter: 0.05                # largest random shift and zoom, as a share of the side
+  rendered_share: 0.25        # of each batch; the rest teach by their landmarks alone
+  jitter: 0.05                # largest random shift, zoom and turn, as a share of the side
   photometric: 1.92           # weights of the losses
-  landmarks: 0.0016
+  landmarks: 0.01
   coefficients: 0.0003
 
 face_priors:
@@ -107,7 +107,7 @@ face_priors:
 
 face_train:
   seed: 0
-  steps: 1200
+  steps: 600
   batch_size: 8
   lr: 0.002
   schedule: cosine            # or halving: five equal parts, each at half the last rate

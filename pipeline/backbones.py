@@ -8,15 +8,10 @@ from torch import nn
 from pipeline.errors import UserError
 
 
-def require_architecture(name: str) -> None:
-    if name not in timm.list_pretrained() and name not in timm.list_models():
-        raise UserError(f"timm has no model {name!r}: name one such as resnet50.a1_in1k.")
-
-
 def load_backbone(name: str, **options: Any) -> nn.Module:
     """`name` is a timm model with its tag, such as `resnet50.a1_in1k`."""
     if name not in timm.list_pretrained():
-        raise UserError(f"timm has no pretrained {name!r}: add a tag, as in resnet50.a1_in1k.")
+        raise UserError(f"timm has no pretrained {name!r}: name one such as resnet50.a1_in1k.")
     try:
         return timm.create_model(name, pretrained=True, **options)
     except Exception as error:  # The hub's client raises many unrelated types.

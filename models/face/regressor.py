@@ -1,44 +1,81 @@
 """A ResNet that reads a face's coefficients from a small image, and its loss."""
 
 from dataclasses import dataclass
+from itertools import pairwise
+from typing import cast
 
 import timm
 import torch
 import torch.nn.functional as F
+from timm.models.resnet import BasicBlock
 from torch import Tensor, nn
 
-from models.face.mesh.coefficients import COUNT, Coefficients
+from models.face.mesh.coefficients import (
+    COUNT,
+    EXPRESSION,
+    IDENTITY,
+    LIGHT,
+    POSE,
+    TEXTURE,
+    Coefficients,
+)
 from models.face.mesh.renderer import Render
 
+SMALL = "small"
+_SMALL_FEATURES = 256
+# How fast each output moves. Unscaled, updates overshoot light and pose, and the many modes of
+# shape bend the face towards its landmarks before the pose can turn it.
+_SPREADS = [0.2] * (IDENTITY + EXPRESSION) + [1.0] * TEXTURE + [0.05] * LIGHT
+_SPREADS += [0.1, 0.3, 0.05, 0.05, 0.05, 0.3]
 _LANDMARK_PIXELS = 224  # Deep3DFaceRecon's weights assume this size.
 
 
 @dataclass(frozen=True)
 class RegressorConfig:
-    backbone: str
+    backbone: str  # A timm model, or `SMALL`.
     input_size: int
 
 
 class Regressor(nn.Module):
     """Faces (batch, 3, any size, the same) in -1..1 to their coefficients."""
 
+    typical: Tensor
+
     def __init__(self, config: RegressorConfig) -> None:
         super().__init__()
         self.config = config
-        self.backbone = timm.create_model(config.backbone, num_classes=0, global_pool="")
-        width = self.backbone.num_features
-        assert isinstance(width, int)
+        if config.backbone == SMALL:
+            self.backbone, width = _small_resnet(), _SMALL_FEATURES
+        else:
+            self.backbone = timm.create_model(config.backbone, num_classes=0)
+            width = cast(int, self.backbone.num_features)
+        # The head gives departures from a typical face, and starts at none.
         self.head = nn.Linear(width, COUNT)
-        # Training starts from the mean face, facing the camera.
         nn.init.zeros_(self.head.weight)
         nn.init.zeros_(self.head.bias)
+        self.register_buffer("typical", torch.zeros(COUNT))
+
+    def start_from(self, pose: Tensor) -> None:
+        """Makes the typical face the mean one in this pose (6,)."""
+        self.typical[-POSE:] = pose
 
     def forward(self, small: Tensor) -> Coefficients:
         enlarged = F.interpolate(small, self.config.input_size, mode="bicubic")
         # Doubling -1..1 gives about the spread that ImageNet's networks expect.
-        features = self.backbone(2 * enlarged).float().mean((2, 3))
+        features = self.backbone(2 * enlarged).float()
         with torch.autocast(small.device.type, enabled=False):
-            return Coefficients.from_vector(self.head(features))
+            departure = self.head(features) * features.new_tensor(_SPREADS)
+        return Coefficients.from_vector(self.typical + departure)
+
+
+def _small_resnet() -> nn.Module:
+    """It keeps a 4x4 grid to the end: a global mean would hide where the face is."""
+    layers: list[nn.Module] = []
+    for inputs, outputs in pairwise((3, 16, 32, 64, 64)):
+        layers += [nn.Conv2d(inputs, outputs, 3, 2, 1, bias=False), nn.BatchNorm2d(outputs)]
+        layers += [nn.ReLU(), BasicBlock(outputs, outputs)] if outputs == 64 else [nn.ReLU()]
+    to_features = nn.Linear(16 * 64, _SMALL_FEATURES, bias=False), nn.BatchNorm1d(_SMALL_FEATURES)
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(4), nn.Flatten(), *to_features)
 
 
 def photometric_loss(render: Render, face: Tensor) -> Tensor:
@@ -47,9 +84,9 @@ def photometric_loss(render: Render, face: Tensor) -> Tensor:
     return (distance * render.skin).sum() / render.skin.sum().clamp(min=1)
 
 
-def landmark_loss(render: Render, landmarks: Tensor) -> Tensor:
+def landmark_loss(found: Tensor, landmarks: Tensor) -> Tensor:
     """The mean squared distance, in pixels of a 224 px image."""
-    return ((render.landmarks - landmarks) * _LANDMARK_PIXELS).square().sum(dim=2).mean()
+    return ((found - landmarks) * _LANDMARK_PIXELS).square().sum(dim=2).mean()
 
 
 def coefficient_loss(face: Coefficients) -> Tensor:

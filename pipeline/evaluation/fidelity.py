@@ -33,7 +33,8 @@ class Fidelity:
             if image.ndim == 3:
                 self.scores["psnr_y"].append(psnr(luma(image), luma(reference)))
             pair = to_batch([image, reference]).to(Device.best().device)
-            ssim = structural_similarity_index_measure(*((pair + 1) / 2).split(1), data_range=1.0)
+            ours, theirs = ((pair + 1) / 2).split(1)
+            ssim = structural_similarity_index_measure(ours, theirs, data_range=1.0)
             assert isinstance(ssim, torch.Tensor)
             self.scores["ssim"].append(ssim.item())
             if self._lpips and len(self.scores["lpips"]) < self._lpips_images:

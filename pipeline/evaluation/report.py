@@ -48,10 +48,13 @@ class Gallery:
     captions: Sequence[str] = ()
 
 
+Block = str | Table | Chart | Gallery
+
+
 @dataclass(frozen=True)
 class Section:
     title: str
-    blocks: Sequence[str | Table | Chart | Gallery]
+    blocks: Sequence[Block]
 
 
 @dataclass(frozen=True)

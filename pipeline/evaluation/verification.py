@@ -77,7 +77,8 @@ class Curves:
         return Estimate((self.tar * (self.far <= far)).max(axis=1))
 
     def auc(self) -> Estimate:
-        return Estimate(np.asarray(np.trapezoid(*map(_from_zero, (self.tar, self.far)), axis=1)))
+        tar, far = _from_zero(self.tar), _from_zero(self.far)
+        return Estimate(np.asarray(np.trapezoid(tar, far, axis=1)))
 
     def eer(self) -> Estimate:
         """Where false accepts overtake false rejects, between two thresholds."""

@@ -16,6 +16,7 @@ _SHA256 = "8f2383e4dd3cfbb4553ea8718107fc0423210dc964f9f4280604804ed2552fa4"
 # YuNet knows faces of about 10 to 300 px: a portrait is found at the first size, and a small face
 # in a large photograph at a later one.
 _SEARCH_SIDES = (256, 640, 1280)
+_MARGIN = 64  # A face that fills the picture gets poor landmarks without one.
 _CONFIDENCE = 0.7
 
 
@@ -29,14 +30,15 @@ def find_landmarks(photograph: Pixels, detector: Path) -> Points:
         scale = side / max(photograph.shape[:2])
         height, width = (max(1, round(length * scale)) for length in photograph.shape[:2])
         resized = cv2.resize(photograph, (width, height), interpolation=cv2.INTER_AREA)
-        if (found := _largest_face(resized, detector)) is None:
+        padded = np.pad(resized, ((_MARGIN, _MARGIN), (_MARGIN, _MARGIN), (0, 0)))
+        if (found := _largest_face(padded, detector)) is None:
             continue
         # YuNet's points are a few pixels off, and differently so in the mirror image.
-        if (other := _largest_face(cv2.flip(resized, 1), detector)) is not None:
-            other = mirrored(other, width)
+        if (other := _largest_face(cv2.flip(padded, 1), detector)) is not None:
+            other = mirrored(other, padded.shape[1])
             if np.abs(other - found).max() < np.ptp(found, axis=0).max() / 2:
                 found = (found + other) / 2
-        return np.asarray(found / scale)
+        return np.asarray((found - _MARGIN) / scale)
     raise UnusableImageError("no face found")
 
 

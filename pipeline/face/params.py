@@ -33,9 +33,9 @@ class FaceRegressor(Training):
     section = "face_regressor"
     batch_size: Annotated[int, Field(ge=2)]
     backbone: str
-    pretrained: bool
     input_size: Annotated[int, Field(ge=32)]
     render_size: Annotated[int, Field(ge=16, le=FACE_SIZE)]
+    rendered_share: Annotated[float, Field(gt=0, le=1)]
     jitter: Annotated[float, Field(ge=0, le=0.25)]
     photometric: Weight
     landmarks: Weight

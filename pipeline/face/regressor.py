@@ -3,6 +3,7 @@
 The full-size face and its landmarks are targets only. One network serves both scales.
 """
 
+import math
 from collections.abc import Iterator
 from functools import partial
 
@@ -13,20 +14,22 @@ import torch.nn.functional as F
 
 from models.face.mesh.coefficients import Coefficients
 from models.face.mesh.morphable import MorphableConfig, MorphableModel
-from models.face.mesh.renderer import render
+from models.face.mesh.renderer import projected_landmarks, render
 from models.face.regressor import (
+    SMALL,
     Regressor,
     RegressorConfig,
     coefficient_loss,
     landmark_loss,
     photometric_loss,
 )
+from models.face.texture import fit_pose
 from pipeline import paths
-from pipeline.backbones import load_backbone, require_architecture
-from pipeline.data.images import resize, tile
+from pipeline.backbones import load_backbone
+from pipeline.data.images import Pixels, resize, tile
 from pipeline.data.shards import Shards
 from pipeline.data.tensors import to_images, to_tensor
-from pipeline.face.landmarks import landmarks_of, mirrored
+from pipeline.face.landmarks import Points, landmarks_of, mirrored
 from pipeline.face.params import FACE_SIZE, SCALES, FaceRegressor
 from pipeline.stage import Stage
 from pipeline.training.batches import Examples
@@ -35,18 +38,20 @@ from pipeline.training.loop import train
 from pipeline.training.task import Batch, Losses, Phase, Task, Validation, adam, set_lr, warm_cosine
 from pipeline.training.weights import load_weights, save_weights
 
-VALIDATION_IMAGES, PICTURED = 64, 10
+POSED, VALIDATION_IMAGES, PICTURED = 256, 64, 10
 
 
 def run(stage: Stage) -> None:
     params = stage.params(FaceRegressor)
     faces, held_out = (Shards(paths.ALIGNED_FACES, split) for split in ("train", "val"))
     morphable = load_weights(paths.weights("face_morphable"), MorphableModel, MorphableConfig)
-    require_architecture(params.backbone)
+    pretrained = None if params.backbone == SMALL else load_backbone(params.backbone, num_classes=0)
     torch.manual_seed(params.seed)
     network = Regressor(RegressorConfig(params.backbone, params.input_size))
-    if params.pretrained:
-        network.backbone.load_state_dict(load_backbone(params.backbone, num_classes=0).state_dict())
+    if pretrained:
+        network.backbone.load_state_dict(pretrained.state_dict())
+    landmarks = np.array([landmarks_of(row) for row in faces.rows[:POSED]], np.float32) / FACE_SIZE
+    network.start_from(fit_pose(morphable, torch.from_numpy(landmarks)).mean(dim=0))
     validation = Examples(len(held_out), partial(_load, held_out, params.input_size, 0))
     examples = Examples(len(faces), partial(_load, faces, params.input_size, params.jitter))
     task = RegressorTask(network, morphable, params, validation)
@@ -60,16 +65,7 @@ def _load(
     face, landmarks = faces.image(index), landmarks_of(faces.rows[index])
     if random.random() < 0.5:
         face, landmarks = np.ascontiguousarray(face[:, ::-1]), mirrored(landmarks, FACE_SIZE)
-    zoom, shift = (
-        1 + random.uniform(-jitter, jitter),
-        random.uniform(-jitter, jitter, 2) * FACE_SIZE,
-    )
-    matrix = np.column_stack([zoom * np.eye(2), shift + (1 - zoom) * (FACE_SIZE - 1) / 2])
-    moved = cv2.warpAffine(face, matrix, face.shape[:2], borderMode=cv2.BORDER_REPLICATE)
-    face, landmarks = (
-        np.asarray(moved, np.uint8),
-        zoom * (landmarks - FACE_SIZE / 2) + FACE_SIZE / 2 + shift,
-    )
+    face, landmarks = _jittered(face, landmarks, random.uniform(-jitter, jitter, 4))
     small = to_tensor(resize(face, FACE_SIZE // int(random.choice(SCALES))))
     return {
         # Enlarged here, as the network would, so that both scales share a batch.
@@ -77,6 +73,18 @@ def _load(
         "face": to_tensor(face),
         "landmarks": torch.from_numpy(landmarks / FACE_SIZE).float(),
     }
+
+
+def _jittered(face: Pixels, landmarks: Points, amounts: Points) -> tuple[Pixels, Points]:
+    """Zooms, turns and shifts by the four `amounts`, each a share of the side."""
+    zoom, turn, *shift = amounts
+    linear = np.array([[1 + zoom, -2 * turn], [2 * turn, 1 + zoom]])
+    middle = np.full(2, FACE_SIZE / 2)
+    target = middle + np.array(shift) * FACE_SIZE
+    # OpenCV counts from the first pixel's centre, and landmarks from its corner.
+    matrix = np.column_stack([linear, target - 0.5 - linear @ (middle - 0.5)])
+    moved = cv2.warpAffine(face, matrix, face.shape[:2], borderMode=cv2.BORDER_REPLICATE)
+    return np.asarray(moved, np.uint8), (landmarks - middle) @ linear.T + target
 
 
 class RegressorTask(Task):
@@ -98,11 +106,14 @@ class RegressorTask(Task):
 
     def _losses(self, batch: Batch) -> Losses:
         params, face = self.params, self.network(batch["small"])
-        drawn = render(self.morphable, face, params.render_size)
-        target = F.adaptive_avg_pool2d(batch["face"], params.render_size)
+        count = math.ceil(params.rendered_share * len(batch["face"]))
+        rendered = Coefficients.from_vector(face.as_vector()[:count])
+        drawn = render(self.morphable, rendered, params.render_size)
+        target = F.adaptive_avg_pool2d(batch["face"][:count], params.render_size)
+        landmarks = projected_landmarks(self.morphable, face)
         return {
             "photometric": params.photometric * photometric_loss(drawn, target),
-            "landmarks": params.landmarks * landmark_loss(drawn, batch["landmarks"]),
+            "landmarks": params.landmarks * landmark_loss(landmarks, batch["landmarks"]),
             "coefficients": params.coefficients * coefficient_loss(face),
         }
 

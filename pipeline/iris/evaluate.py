@@ -58,7 +58,7 @@ def restore_crops(network: Gformer, device: Device, crops: Sequence[Pixels]) -> 
 
 
 def _results(findings: Findings) -> Results:
-    arms = {
+    arms: Results = {
         arm: {**findings.metrics[arm], "not_located": findings.not_located[arm]} for arm in ARMS
     }
     return {

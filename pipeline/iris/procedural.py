@@ -1,15 +1,17 @@
 """Draws near-infrared eyes of no real person: one anatomy an identity, one pose a capture."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import cv2
 import numpy as np
 from numpy.random import Generator
+from numpy.typing import NDArray
 
 from pipeline.data.images import Pixels
-from pipeline.iris.geometry import Circle, Floats, Iris, sample
+from pipeline.iris.geometry import Circle, Iris, sample
 
+Floats = NDArray[np.floating[Any]]
 WIDTH, HEIGHT = 640, 480
 _RINGS, _ANGLES = 96, 720
 _Y, _X = np.indices((HEIGHT, WIDTH), dtype=np.float32)

@@ -21,7 +21,7 @@ _IITD_PATH = re.compile(r"(\d{3})/\d{2}_([LR])", re.IGNORECASE)
 def read_irises(images: list[SourceFile], documents: list[SourceFile]) -> list[Entry]:
     tables = [file for file in documents if file.path.suffix.lower() in (".csv", ".tsv")]
     listed, unusable = _read_tables(tables, images)
-    entries = [Entry(listed.pop(file.name, None) or _row_from_path(file), file) for file in images]
+    entries = [Entry(listed.pop(file.name, _row_from_path(file)), file) for file in images]
     if entries and not any(entry.row.person for entry in entries):
         if listed:
             raise UserError(

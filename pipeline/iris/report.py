@@ -1,7 +1,15 @@
 """What the iris report says."""
 
 from pipeline.data.images import Pixels
-from pipeline.evaluation.report import Gallery, Report, Section, Table, data_section, verdict_on
+from pipeline.evaluation.report import (
+    Block,
+    Gallery,
+    Report,
+    Section,
+    Table,
+    data_section,
+    verdict_on,
+)
 from pipeline.evaluation.verification import far_support
 from pipeline.iris.charts import det_and_severity, score_distributions
 from pipeline.iris.findings import FAR, SEVERITIES, Findings
@@ -37,7 +45,7 @@ def build_report(
     screened = len(trials.left_out(screened_too=True)) - len(trials.left_out())
     mild, severe = SEVERITIES["moderate"]
     lpips = f" LPIPS is over the first {min(params.lpips_images, len(rows))} probes."
-    recognition = [
+    recognition: list[Block] = [
         _table(findings, "eer", "tar_at_far_0_001", "tar_at_far_0_01", "tar_at_far_0_1", "auc"),
         f"Probes meet a clean gallery, never their own source image, in "
         f"{findings.genuine_trials:,} genuine and {findings.impostor_trials:,} impostor trials. "
@@ -47,20 +55,20 @@ def build_report(
         f"With the {screened} captures that screening left out as rejections too, the clean EER "
         f"is {findings.unscreened_eer.text('.2f', 100)}%.",
     ]
-    fixed = [
+    fixed: list[Block] = [
         f"A site sets its threshold once, on clean images. This one, {findings.threshold:.4f}, "
         f"gives a FAR of {FAR} on the validation people. A restorer that invents identities would "
         "raise the false accepts.",
         _table(findings, "tar_at_threshold", "far_at_threshold"),
         score_distributions(findings),
     ]
-    by_severity = [
+    by_severity: list[Block] = [
         det_and_severity(findings),
         _severity_table(findings),
         f"Blur is the deviation of the combined kernel, in pixels of a 256 px crop: mild is below "
         f"{mild}, severe above {severe}. A curve with no errors lies outside the DET plot.",
     ]
-    fidelity = [
+    fidelity: list[Block] = [
         _table(findings, "psnr", "ssim", "lpips"),
         "Against the clean crop. PSNR doesn't predict recognition, and is capped at 58.9 dB for an "
         "untouched image." + (lpips if params.lpips_images else ""),

@@ -33,8 +33,14 @@ def render(model: MorphableModel, face: Coefficients, size: int) -> Render:
         skin = model.skin[None, :, None].expand(len(colour), -1, -1)
         fragments = rasterise(points * size, depth, model.triangles, size)
         drawn = fragments.draw(torch.cat([colour, torch.ones_like(skin), skin], dim=2))
-        masks = drawn[:, 3:].detach()
-        return Render(drawn[:, :3] * 2 - 1, masks[:, :1], masks[:, 1:], model.landmarks(points))
+        masks, landmarks = drawn[:, 3:].detach(), project(model.landmarks(vertices))[0]
+        return Render(drawn[:, :3] * 2 - 1, masks[:, :1], masks[:, 1:], landmarks)
+
+
+def projected_landmarks(model: MorphableModel, face: Coefficients) -> Tensor:
+    """`render(...).landmarks`, without the cost of drawing."""
+    with torch.autocast(face.pose.device.type, enabled=False):
+        return project(posed(model.landmarks(model.shape(face)), face.pose))[0]
 
 
 def posed(shape: Tensor, pose: Tensor) -> Tensor:

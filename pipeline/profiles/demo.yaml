@@ -1,0 +1,93 @@
+# The first run: small networks on the built-in data. params.yaml ships with these values.
+
+iris_crop:
+  allow_sample: true
+  size: 256
+  window_radii: 2.3
+
+iris_prior:
+  steps: 300
+  batch_size: 4
+  lr: 0.005
+  widths: [64, 64, 64, 32, 32]
+  latent_size: 64
+  mapping_layers: 2
+  channels: 1
+  mixing: 0.9
+  r1: 10
+  path_length: 2
+  average_kimg: 0.2
+  augment_kimg: 20
+  kid_images: 64
+
+iris_train:
+  steps: 1500
+  batch_size: 2
+  lr: 0.001
+  widths: [32, 32, 64, 64, 32]
+  heads: [1, 2]
+  residual: true
+  degradation: paper
+  shift: 0.03
+  schedule: cosine
+  momentum: 0.9
+  clip: 1
+  average_decay: 0.99
+  l1: 1
+  pyramid: 0.01
+  pyramid_steps: 200
+  perceptual: 0
+  style: 0
+  vgg: vgg16.tv_in1k
+  adversarial: 0
+  r1: 10
+
+iris_adapt:
+  steps: 300
+  batch_size: 2
+  lr: 0.0003
+  capture_share: 0.5
+
+iris_evaluate:
+  degradation: paper
+  lpips_images: 32
+  resamples: 1000
+
+face_align:
+  allow_sample: true
+
+face_morphable:
+  model: builtin
+  texture_faces: 2000
+
+face_regressor:
+  steps: 1000
+  batch_size: 24
+  lr: 0.002
+  backbone: small
+  input_size: 64
+  render_size: 64
+  rendered_share: 0.25
+  jitter: 0.05
+  photometric: 1.92
+  landmarks: 0.01
+  coefficients: 0.0003
+
+face_priors:
+  render_size: 64
+
+face_train:
+  steps: 600
+  batch_size: 8
+  lr: 0.002
+  schedule: cosine
+  width: 32
+  condition_width: 32
+  spatial_blocks: 2
+  channel_blocks: 2
+  upsampler: shuffle
+  residual: true
+
+face_evaluate:
+  lpips_images: 32
+  resamples: 1000
