@@ -11,6 +11,7 @@ from typing import Any
 import networkx
 from dvc.exceptions import DvcException
 from dvc.repo import Repo
+from dvc.scm import Git
 
 from pipeline.errors import UserError
 from pipeline.journal import Provenance
@@ -62,7 +63,7 @@ def _sections(stage: Any, params: dict[str, Any]) -> dict[str, Any]:
 
 def _git_state(repository: Repo) -> dict[str, str]:
     git = repository.scm
-    if git.no_commits:
+    if not isinstance(git, Git) or git.no_commits:
         return {}
     staged, unstaged, _ = git.status(untracked_files="no")
     changed = [path for paths in staged.values() for path in paths] + unstaged

@@ -27,6 +27,7 @@ _MAX_PUPIL_LIGHTNESS = 0.35  # From the frame's darkest grey, 0, to its brightes
 _PUPIL_PIXELS = 20.0
 _DILATION = (0.16, 0.78)  # Pupil radius over iris radius.
 _MIN_PUPIL_CONTRAST, _MIN_LIMBUS_CONTRAST = 0.04, 0.004
+_MIN_EVIDENCE = 0.05  # Noise reaches 0.04; degraded irises of validation people start at 0.11.
 _ALL_ROUND = np.linspace(0, 2 * np.pi, 48, endpoint=False)
 # Lids hide the limbus above and, less often, below: look to the sides.
 _RIGHT = np.radians(np.linspace(-25, 50, 16))
@@ -113,9 +114,10 @@ def _fit_iris(image: Floats, guess: Circle, roundness: float) -> _Fit | None:
     contrast = (outside - inside) / (outside + inside + 20)
     iris = Iris(pupil, limbus).scaled(1 / scale).moved(left, top)
     faint = contrast < _MIN_PUPIL_CONTRAST or edge < _MIN_LIMBUS_CONTRAST
-    if faint or iris.limbus.radius < _MIN_IRIS_RADIUS:
+    evidence = roundness**2 * contrast * edge**0.5
+    if faint or evidence < _MIN_EVIDENCE or iris.limbus.radius < _MIN_IRIS_RADIUS:
         return None
-    return _Fit(iris, roundness**2 * contrast * edge**0.5)
+    return _Fit(iris, evidence)
 
 
 def _end_of_pupil_edge(image: Floats, pupil: Circle) -> float:

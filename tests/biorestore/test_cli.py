@@ -1,0 +1,87 @@
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from biorestore.cli import main
+from pipeline.recipe import read_params
+from tests.files import write_images
+from tests.recipes import ROOT
+
+
+@pytest.fixture
+def biorestore(monkeypatch, capsys):
+    """Runs a command in a workspace, and returns what it printed."""
+    shutil.copy(ROOT / "params.yaml", ".")
+
+    def run(*arguments, fails=False):
+        monkeypatch.setattr(sys, "argv", ["biorestore", *arguments])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        assert bool(ended.value.code) == fails, ended.value.code
+        return ended.value.code if fails else capsys.readouterr().out
+
+    run("use", "demo")
+    return run
+
+
+def test_help_imports_nothing_heavy():
+    check = (
+        "import sys, biorestore.cli; print({'torch', 'dvc', 'mlflow', 'numpy'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", check], text=True).strip() == "set()"
+
+
+def test_use_prints_changes_and_keeps_comments_and_data(biorestore):
+    params = Path("params.yaml")
+    params.write_text(
+        params.read_text().replace("source: data/sample/iris", "source: data/own/eyes00")
+    )
+    before = params.read_text()
+    assert "face_morphable.model: builtin -> basel" in biorestore("use", "paper")
+    assert read_params()["iris_train"]["steps"] == 91336
+    assert params.read_text().count("#") == before.count("#")
+    biorestore("use", "demo")
+    assert params.read_text().split() == before.split()
+
+
+def test_inspect_counts_and_names_what_is_left_out(biorestore):
+    write_images("set", "ann/L/1.png", "ann/R/1.png", "bo/L/1.png")
+    Path("set/bo/L/2.png").write_text("not a picture")
+    found = json.loads(biorestore("inspect", "iris", "set", "--json"))
+    assert (found["images"], found["people"], found["eyes"]) == (3, 2, 3)
+    assert sum(found["splits"].values()) == 3
+    assert found["left_out"] == [{"file": "bo/L/2.png", "reason": "not a readable image"}]
+    assert "bo/L/2.png" in biorestore("inspect", "iris", "set")
+
+
+def test_add_tracks_folders_and_zips_and_shows_git_only_the_pointer(biorestore):
+    shutil.copy(ROOT / ".gitignore", ".")
+    subprocess.run(["git", "init", "--quiet"], check=True)
+    subprocess.run([sys.executable, "-m", "dvc", "init", "--quiet"], check=True)
+    write_images(".elsewhere", "one/ann/L/1.png", "two/bo/L/1.png")
+    archive = shutil.make_archive(".elsewhere/two", "zip", ".elsewhere/two")
+    biorestore("add", "iris", ".elsewhere/one", archive)
+    assert read_params()["iris_crop"]["source"] == "data/raw/iris"
+    assert json.loads(biorestore("inspect", "iris", "data/raw/iris", "--json"))["people"] == 2
+    seen = subprocess.check_output(["git", "ls-files", "-co", "--exclude-standard", "data"])
+    assert seen.split() == [b"data/raw/iris.dvc"]
+    assert "is taken" in biorestore("add", "iris", ".elsewhere/one", fails=True)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["stage", "iris_trian"], "did you mean iris_train?"),
+        (["inspect", "face", "nowhere"], "nowhere doesn't exist"),
+        (["add", "iris", "nowhere"], "nowhere doesn't exist"),
+        (["add", "iris", "."], "holds this workspace"),
+    ],
+)
+def test_a_mistake_ends_in_one_sentence(biorestore, arguments, words):
+    message = biorestore(*arguments, fails=True)
+    assert words in message
+    assert "\n" not in message

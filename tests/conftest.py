@@ -1,0 +1,26 @@
+import os
+import socket
+
+import pytest
+
+# Before any import of the hub's client: a test that asked for weights would fail.
+os.environ["HF_HUB_OFFLINE"] = "1"
+os.environ["BIORESTORE_PRECISION"] = "fp32"
+os.environ["CUDA_VISIBLE_DEVICES"] = ""
+for name in ("MLFLOW_TRACKING_URI", "DVC_ROOT", "DVC_EXP_NAME"):
+    os.environ.pop(name, None)
+
+
+@pytest.fixture(autouse=True)
+def _own_folders(tmp_path, monkeypatch):
+    """Each test works in an empty folder, with an empty download cache."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("BIORESTORE_CACHE", str(tmp_path / ".cache"))
+
+
+@pytest.fixture
+def dead_address():
+    """A loopback port that this test holds, and on which nothing listens."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{held.getsockname()[1]}"

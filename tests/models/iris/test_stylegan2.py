@@ -1,0 +1,60 @@
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from models.iris.augment import AdaptiveAugment
+from models.iris.layers import ModulatedConv, blur
+from models.iris.losses import PathLengthPenalty, r1_penalty
+from models.iris.stylegan2 import Generator, StyleGAN2Config
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+def test_scaling_activations_equals_modulating_each_samples_weights():
+    layer, x, latents = ModulatedConv(4, 6, 3, 8), torch.randn(2, 4, 5, 5), torch.randn(2, 8)
+    for image, style, ours in zip(x, layer.style(latents), layer(x, latents), strict=True):
+        weight = layer.weight * style[:, None, None]
+        weight = weight / weight.square().sum((1, 2, 3), keepdim=True).sqrt()
+        torch.testing.assert_close(ours, F.conv2d(image, weight, padding=1))
+
+
+def test_blur_is_the_binomial_filter():
+    taps = torch.tensor([1.0, 3, 3, 1]) / 8
+    torch.testing.assert_close(blur(torch.ones(1, 1, 1, 1), 3)[0, 0], taps[:, None] * taps)
+
+
+def test_noise_is_fresh_in_training_and_fixed_outside_it():
+    generator = Generator(StyleGAN2Config([8, 8], 8, 2, channels=1, patch=2))
+    nn.init.ones_(generator.layers[-1].noise_strength)
+    latents = generator.map(torch.randn(1, 8))
+    assert not torch.equal(generator(latents), generator(latents))
+    assert torch.equal(generator.eval()(latents), generator(latents))
+
+
+def test_r1_of_a_linear_critic_is_half_its_squared_weight():
+    critic = nn.Sequential(nn.Flatten(), nn.Linear(16, 1))
+    expected = critic[1].weight.square().sum() / 2
+    torch.testing.assert_close(r1_penalty(critic, torch.randn(3, 1, 4, 4)), expected)
+
+
+def test_path_length_settles_at_a_linear_generators_gain():
+    penalty, latents = PathLengthPenalty(), torch.randn(4, 1, 1024, requires_grad=True)
+    for _ in range(600):
+        value = penalty(lambda latents: 3 * latents.view(-1, 1, 32, 32), latents)
+    assert penalty.mean_length.item() == pytest.approx(3, rel=0.02)
+    assert value < 0.02
+
+
+def test_augmentation_rises_with_overfitting_and_falls_without():
+    augment, images = AdaptiveAugment(ramp_images=100), torch.randn(10, 1, 16, 16)
+    torch.testing.assert_close(augment(images), images)
+    for _ in range(5):
+        augment.adapt(torch.ones(10))
+    assert augment.probability.item() == pytest.approx(0.5)
+    assert (augment(images) - images).abs().mean() > 0.3
+    augment.adapt(torch.tensor([1.0, -1.0] * 5))
+    assert augment.probability < 0.5

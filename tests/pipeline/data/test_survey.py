@@ -1,0 +1,79 @@
+import shutil
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from pipeline.data.sources import SAMPLE_MARKER
+from pipeline.data.splits import split_of
+from pipeline.data.survey import CONFLICT, DUPLICATE, NOT_AN_IMAGE, survey, survey_source
+from pipeline.errors import UserError
+from pipeline.iris.params import IrisCrop
+from pipeline.iris.readers import read_irises
+from tests.files import write_images
+from tests.recipes import recipe
+
+PEOPLE = [f"person{n}/{eye}/1.png" for n in range(20) for eye in "LR"]
+
+
+def params(*layers, **keys):
+    return IrisCrop.parse(recipe(*layers, {"iris_crop": {"source": "set", **keys}}))
+
+
+def rows(root):
+    return survey(Path(root), read_irises, params()).manifest.rows
+
+
+def test_splits_have_their_stated_shares():
+    chosen = params(val_fraction=0.1, test_fraction=0.3)
+    counts = Counter(split_of(f"p{n}", chosen) for n in range(10_000))
+    assert counts == pytest.approx({"train": 6000, "val": 1000, "test": 3000}, abs=150)
+
+
+def test_a_person_keeps_one_split_when_data_is_added():
+    write_images("set", *PEOPLE[:20])
+    before = {(row.person, row.split) for row in rows("set")}
+    write_images("set", *PEOPLE[20:])
+    after = {(row.person, row.split) for row in rows("set")}
+    assert len(after) == 20
+    assert before < after
+
+
+def test_a_zip_with_litter_reads_as_the_clean_folder():
+    write_images("set", *PEOPLE[:4])
+    clean = [(row.key, row.person, row.eye, row.split) for row in rows("set")]
+    write_images("set", "__MACOSX/person0/L/1.png", "person0/L/._1.png")
+    Path("set/person0/Thumbs.db").write_text("litter")
+    archive = shutil.make_archive("packed", "zip", base_dir="set")
+    assert [(row.key, row.person, row.eye, row.split) for row in rows(archive)] == clean
+
+
+def test_copies_are_kept_once_or_if_their_labels_differ_never():
+    write_images("set", "a/L/1.png", "a/R/1.png", "b/L/1.png")
+    shutil.copy("set/a/L/1.png", "set/a/L/2.png")
+    shutil.copy("set/b/L/1.png", "set/a/R/2.png")
+    Path("set/a/L/film.avi").write_text("film")
+    assert {row.source: row.reason for row in rows("set") if row.reason} == {
+        "a/L/2.png": DUPLICATE,
+        "a/L/film.avi": NOT_AN_IMAGE,
+        "a/R/2.png": CONFLICT,
+        "b/L/1.png": CONFLICT,
+    }
+
+
+@pytest.mark.parametrize("profile", ["gpu", "paper"])
+def test_long_recipes_refuse_the_sample_data(profile):
+    write_images("set", *PEOPLE)
+    Path("set", SAMPLE_MARKER).touch()
+    with pytest.raises(UserError, match="built-in sample data"):
+        survey_source(read_irises, params(profile))
+    assert survey_source(read_irises, params(profile, allow_sample=True)).is_sample
+
+
+def test_unusable_data_stops_the_run_and_says_why():
+    write_images("set", *PEOPLE[:2])
+    with pytest.raises(UserError, match="No one in set falls in"):
+        survey_source(read_irises, params())
+    Path("set", PEOPLE[0]).write_text("broken")
+    with pytest.raises(UserError, match=r"1 of the 2 images .*not a readable image"):
+        survey_source(read_irises, params())

@@ -1,0 +1,71 @@
+import numpy as np
+import pytest
+from sklearn.metrics import roc_auc_score, roc_curve
+
+from pipeline.data.manifest import Row
+from pipeline.evaluation.intervals import Resampling
+from pipeline.evaluation.verification import TARGETS, Curves, Protocol, far_support
+
+ROWS = [
+    Row("", key=f"{person}{eye}{n}", person=f"p{person:02}", eye=eye)
+    for person in range(20)
+    for eye in "LR"
+    for n in range(3)
+]
+PROTOCOL = Protocol(ROWS, ROWS)
+PEOPLE = Resampling([row.person for row in ROWS], 200)
+
+
+def distances(seed):
+    noise = np.random.default_rng(seed).normal(0.45, 0.04, PROTOCOL.genuine.shape)
+    return (noise - 0.1 * PROTOCOL.genuine).round(4)
+
+
+def test_each_eye_is_a_class_and_no_probe_meets_itself():
+    assert PROTOCOL.genuine.sum() == 120 * 2
+    assert PROTOCOL.impostor.sum() == 120 * 117
+    assert not (PROTOCOL.genuine | PROTOCOL.impostor).diagonal().any()
+
+
+@pytest.mark.parametrize("draw", [0, 1, 2])
+def test_rates_agree_with_scikit_learn_in_the_sample_and_its_resamples(draw):
+    scores = distances(draw)
+    owner = PEOPLE.indices([row.person for row in ROWS])
+    times = PEOPLE.counts[draw, owner]
+    weights = np.where(owner[:, None] == owner, times, times[:, None] * times)
+    trials = (PROTOCOL.genuine | PROTOCOL.impostor) & (weights > 0)
+    labels, likeness, weights = PROTOCOL.genuine[trials], -scores[trials], weights[trials]
+    far, tar, _ = roc_curve(labels, likeness, sample_weight=weights, drop_intermediate=False)
+    expected = {name: tar[far <= target].max() for name, target in TARGETS.items()}
+    expected["auc"] = roc_auc_score(labels, likeness, sample_weight=weights)
+    expected["eer"] = np.interp(0, far + tar - 1, far)
+    ours = Curves(scores, PROTOCOL, PEOPLE).metrics()
+    assert {name: ours[name].draws[draw] for name in ours} == pytest.approx(expected)
+
+
+def test_a_failed_probe_is_a_rejection():
+    scores = np.where(PROTOCOL.genuine, 0.2, 0.45)
+    scores[:12] = 1
+    assert Curves(scores, PROTOCOL, PEOPLE).tar_at(0.001).value == pytest.approx(0.9)
+
+
+def test_the_threshold_is_the_last_that_keeps_the_rate():
+    scores = distances(0)
+    threshold = Curves(scores, PROTOCOL, PEOPLE).threshold(0.01)
+    impostors = scores[PROTOCOL.impostor]
+    assert (impostors <= threshold).mean() <= 0.01 < (impostors <= threshold + 1.5e-4).mean()
+
+
+def test_people_are_resampled_whole_and_differences_pair():
+    people = [row.person for row in ROWS]
+    values = np.repeat(np.random.default_rng(0).normal(size=20), 6)
+    before, after = PEOPLE.mean(values, people), PEOPLE.mean(values + 0.1, people)
+    assert np.ptp(before.interval) == pytest.approx(3.92 * values.std() / np.sqrt(20), rel=0.2)
+    assert (after - before).interval == pytest.approx((0.1, 0.1))
+
+
+@pytest.mark.parametrize(
+    ("eyes", "words"), [(77, "too few"), (78, "not to estimate"), (246, "enough to estimate")]
+)
+def test_the_report_says_what_the_data_can_carry(eyes, words):
+    assert words in far_support(eyes, 0.001)

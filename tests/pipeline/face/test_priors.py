@@ -1,0 +1,85 @@
+"""The regressor and the priors, on drawn faces whose coefficients are known."""
+
+import io
+from contextlib import chdir
+
+import numpy as np
+import pytest
+import torch
+
+from models.face.mesh.coefficients import Coefficients
+from models.face.mesh.morphable import MorphableConfig, MorphableModel
+from models.face.regressor import Regressor, RegressorConfig
+from pipeline import paths
+from pipeline.data.images import resize
+from pipeline.face import align, morphable, priors, regressor, sample
+from pipeline.face.portraits import draw_portrait
+from pipeline.face.prior_shards import prior_fields
+from pipeline.face.window import CELEBA_WINDOW
+from pipeline.training.weights import load_weights
+from tests.recipes import tiny_stage
+
+TRAINING = {
+    "sample_face": {"people": 500},
+    "face_regressor": {"steps": 700, "batch_size": 24, "rendered_share": 0.1},
+}
+
+
+@pytest.fixture(scope="module")
+def maker(tmp_path_factory):
+    stages = {"sample@face": sample, "face_align": align, "face_morphable": morphable}
+    with chdir(tmp_path_factory.mktemp("faces")):
+        for name, module in (stages | {"face_regressor": regressor}).items():
+            module.run(tiny_stage(name, **TRAINING))
+        return priors.PriorMaker(
+            load_weights(paths.weights("face_regressor"), Regressor, RegressorConfig),
+            load_weights(paths.weights("face_morphable"), MorphableModel, MorphableConfig),
+            render_size=64,
+        )
+
+
+@pytest.fixture(scope="module")
+def strangers():
+    """Faces of people whom the regressor never saw, and their true coefficients."""
+    portraits = [draw_portrait(0, person, 0) for person in range(1001, 1061)]
+    truth = torch.cat([portrait.truth.as_vector() for portrait in portraits])
+    return [CELEBA_WINDOW.cut(p.picture) for p in portraits], Coefficients.from_vector(truth)
+
+
+@pytest.mark.parametrize("size", [32, 16])
+def test_the_regressor_recovers_pose_and_shape(maker, strangers, size):
+    faces, truth = strangers
+    found = Coefficients.from_vector(maker([resize(face, size) for face in faces])[0])
+    _, yaw, roll = (found.pose - truth.pose)[:, :3].abs().mean(dim=0).rad2deg()
+    assert yaw < 2.5  # Guessing the mean pose would miss by 9 degrees, and the roll by 2.4.
+    assert roll < 1
+    shape = maker.morphable.shape(truth)
+    error, of_the_mean = (
+        (guess - shape).norm(dim=2).mean()
+        for guess in (maker.morphable.shape(found), shape.mean(0))
+    )
+    assert error < 0.95 * of_the_mean
+
+
+def test_priors_cannot_depend_on_the_full_size_image(maker, strangers):
+    """Two faces that differ at full size, and reduce to the same small images, share priors."""
+    face = strangers[0][0].clip(40, 215)
+    other = face.copy()
+    # Every row sums to nothing under the reduction's filter, which goes along rows first.
+    pattern = np.array([1, -4, 6, -4, 1])[:, None]
+    for row in range(128):
+        changed = other.copy()
+        changed[row, 60:65] = changed[row, 60:65] + 2 * pattern
+        if all(np.array_equal(resize(changed, size), resize(face, size)) for size in (32, 16)):
+            other = changed
+    assert (other != face).sum() > 300
+    (one,), (two,) = (priors.fields_for([image], maker) for image in (face, other))
+    assert {name for name in one if one[name] != two[name]} == {"png"}
+
+
+def test_a_mirrored_face_has_coefficients_of_its_own(maker, strangers):
+    faces, truth = strangers
+    (fields,) = priors.fields_for([faces[truth.pose[:, 1].argmax()]], maker)
+    plain, mirrored = (np.load(io.BytesIO(fields[prior_fields(4, m)[0]])) for m in (False, True))
+    yaw = -5
+    assert mirrored[yaw] < -0.2 < 0.2 < plain[yaw]

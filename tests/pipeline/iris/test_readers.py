@@ -1,0 +1,73 @@
+from pathlib import Path
+
+import pytest
+
+from pipeline.data.survey import NO_FILE, NOT_A_PHOTOGRAPH, survey
+from pipeline.errors import UserError
+from pipeline.iris.params import IrisCrop
+from pipeline.iris.readers import UNLABELLED, read_irises
+from tests.files import write_images
+from tests.recipes import recipe
+
+LAYOUTS = {
+    "Lamp/001/L/S2001L01.jpg": ("S2001", "L"),
+    "Thousand/Thousand/001/R/S5001R00.jpg": ("S5001", "R"),
+    "Interval/001/L/S1001L01.jpg": ("S1001", "L"),
+    "Twins/00/1L/S3001L02.jpg": ("S3001-1", "L"),
+    "Twins/00/2L/S3001L02.jpg": ("S3001-2", "L"),
+    "IITD/001/06_R.bmp": ("IITD001", "R"),
+    "site/Zoë Li/left/first one.PNG": ("Zoë Li", "L"),
+}
+CSV = "file,person,eye\nin/a.png,Zoë,L\nin/b.png,007,R\n"
+
+
+def labels():
+    rows = survey(Path("set"), read_irises, IrisCrop.parse(recipe())).manifest.rows
+    return {row.source: row.reason or (row.person, row.eye) for row in rows}
+
+
+def labels_under(csv, encoding="utf-8"):
+    write_images("set", "in/a.png", "in/b.png")
+    Path("set/labels.csv").write_text(csv, encoding, newline="")
+    return labels()
+
+
+def test_every_layout_side_by_side():
+    others = {"IITD/Normalized_Images/001_1.bmp": NOT_A_PHOTOGRAPH, "stray.png": UNLABELLED}
+    write_images("set", *LAYOUTS, *others)
+    Path("set/Thousand/index.csv").write_text(",Label,ImagePath\n0,001-R,S5001R00.jpg\n")
+    assert labels() == LAYOUTS | others
+
+
+@pytest.mark.parametrize(
+    "csv",
+    [
+        CSV,
+        "\ufeff" + CSV.replace("\n", "\r\n"),
+        CSV.replace(",", ";"),
+        CSV.replace("/", "\\"),
+        'Site\n\nEye, Person, Camera, File\nleft, "Zoë", 1, IN/A.PNG\n,,,\nr, 007, 2, ./in/b.png',
+    ],
+)
+def test_a_csv_as_people_save_it(csv):
+    assert labels_under(csv) == {"in/a.png": ("Zoë", "L"), "in/b.png": ("007", "R")}
+
+
+def test_rows_without_files_and_files_without_rows_are_listed():
+    found = labels_under(CSV.replace("b.png", "c.png"))
+    assert (found["in/b.png"], found["in/c.png"]) == (UNLABELLED, NO_FILE)
+
+
+@pytest.mark.parametrize(
+    ("csv", "encoding", "message"),
+    [
+        (CSV, "cp1252", "save it as UTF-8"),
+        (CSV + "in/a.png,Bo,L\n", "utf-8", "line 4: in/a.png is already listed"),
+        (CSV.replace(",R", ",both"), "utf-8", "line 3: the eye is 'both'"),
+        (CSV.replace("person", "who"), "utf-8", "give labels.csv a header"),
+        (CSV.replace("in/", "out/"), "utf-8", "No file that the CSV lists exists"),
+    ],
+)
+def test_an_unclear_csv_is_an_error_that_names_the_cause(csv, encoding, message):
+    with pytest.raises(UserError, match=message):
+        labels_under(csv, encoding)

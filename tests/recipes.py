@@ -1,0 +1,35 @@
+"""The shipped recipes, and a tiny one for running real stages in tests."""
+
+from pathlib import Path
+
+from ruamel.yaml import YAML
+
+from pipeline.recipe import read_profile
+from pipeline.stage import Stage
+
+ROOT = Path(__file__).parents[1]
+TINY = {
+    "sample_iris": {"people": 12, "captures": 2},
+    "iris_crop": {"size": 128, "val_fraction": 0.25},
+    "iris_prior": {"steps": 3, "widths": [8, 8, 8], "latent_size": 8, "kid_images": 0},
+    "iris_train": {"steps": 3, "widths": [8, 8, 8]},
+    "iris_adapt": {"steps": 2},
+    "iris_evaluate": {"lpips_images": 0, "resamples": 40},
+    "sample_face": {"people": 20, "captures": 1},
+    "face_regressor": {"steps": 3, "batch_size": 4},
+    "face_train": {"steps": 3, "batch_size": 2, "width": 16},
+    "face_evaluate": {"lpips_images": 0, "resamples": 40},
+}
+
+
+def recipe(*layers):
+    """params.yaml under the demo profile, then each layer: a profile's name, or sections."""
+    values = YAML(typ="safe").load(ROOT / "params.yaml")
+    for layer in ("demo", *layers):
+        for section, keys in (read_profile(layer) if isinstance(layer, str) else layer).items():
+            values[section].update(keys)
+    return values
+
+
+def tiny_stage(name, fingerprint="first", **sections):
+    return Stage(name, recipe(TINY, sections), fingerprint)
