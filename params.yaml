@@ -3,8 +3,8 @@
 
 sample_iris:
   seed: 0
-  people: 60
-  captures: 5                 # of each eye
+  people: 120
+  captures: 4                 # of each eye
 
 iris_crop:
   source: data/sample/iris    # a folder of any number of sets; `biorestore add` sets it
@@ -57,7 +57,7 @@ iris_train:
   adversarial: 0
   r1: 10
 
-iris_adapt:                   # runs only if data/captures holds captures; losses as iris_train
+iris_adapt:                   # runs only if data/captures holds captures
   seed: 0
   steps: 300
   batch_size: 2
@@ -93,7 +93,7 @@ face_regressor:
   steps: 1000
   batch_size: 24
   lr: 0.002
-  backbone: small             # or a pretrained timm model, such as resnet50.a1_in1k
+  backbone: small             # or a pretrained timm ResNet, such as resnet50.a1_in1k
   input_size: 64              # the small face is enlarged to this
   render_size: 64             # of the training render
   rendered_share: 0.25        # of each batch; the rest teach by their landmarks alone

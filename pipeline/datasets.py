@@ -34,6 +34,11 @@ def add(branch: str, sources: Sequence[Path]) -> list[Change]:
     """Copies the sources under data/raw/, tracks them with DVC and points the branch at them."""
     read_params()
     folder = paths.RAW / branch
+    if folder.with_suffix(".dvc").exists() and not folder.exists():
+        raise UserError(
+            f"{folder}.dvc tracks data that isn't here: run `dvc pull` to keep it, or delete that "
+            "file to drop it."
+        )
     targets: dict[Path, Path] = {}
     for source in sources:
         resolved = source.resolve()
@@ -50,7 +55,11 @@ def add(branch: str, sources: Sequence[Path]) -> list[Change]:
             )
         targets[target] = resolved
     for target, source in targets.items():
-        _copy_whole(source, target)
+        try:
+            _copy_whole(source, target)
+        except OSError as error:
+            file = error.filename or source
+            raise UserError(f"Couldn't copy {file} ({error.strerror}): mend that first.") from None
     with open_repository() as repository:
         repository.add(str(folder))
     return update_params({BRANCHES[branch][0].section: {"source": folder.as_posix()}})

@@ -1,8 +1,10 @@
 """Runs one stage: checks the parameters, takes its lock, and keeps and publishes its journal."""
 
+import os
 import shutil
 from contextlib import nullcontext
 from importlib import import_module
+from pathlib import Path
 
 from filelock import FileLock, Timeout
 
@@ -40,9 +42,7 @@ def run_stage(name: str) -> None:
     if name not in MODULES:
         raise UserError(f"There is no stage {name}; did you mean {nearest(name, list(MODULES))}?")
     params = read_params()
-    # DVC needs these folders even when they are empty, and git can't carry an empty folder.
-    for folder in (paths.CAPTURES, paths.MORPHABLE_FILES, paths.STATE / "locks"):
-        folder.mkdir(parents=True, exist_ok=True)
+    _provide_untracked_folders()
     # A stage outlives a `dvc` that was killed, and the next `dvc repro` would start a second.
     lock = FileLock(paths.STATE / "locks" / paths.slug(name), timeout=0)
     try:
@@ -53,6 +53,19 @@ def run_stage(name: str) -> None:
         _run(describe(name, params))
     finally:
         lock.release()
+
+
+def _provide_untracked_folders() -> None:
+    """DVC needs these even when empty, but neither it nor git carries them into a clone.
+
+    Nor into the copy that `dvc exp run --temp` works in, which must see the real workspace's.
+    """
+    for folder in (paths.CAPTURES, paths.MORPHABLE_FILES):
+        real = Path(os.environ.get("DVC_ROOT", ".")).resolve() / folder
+        real.mkdir(parents=True, exist_ok=True)
+        if not folder.exists():
+            folder.parent.mkdir(exist_ok=True)
+            folder.symlink_to(real)
 
 
 def _run(stage: Stage) -> None:

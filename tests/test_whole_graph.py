@@ -99,6 +99,7 @@ def test_dvc_shows_the_documented_metrics(workspace):
     assert iris["clean"]["eer"] < 0.05
     # After three steps a residual network still returns about its input.
     assert iris["restored"]["psnr"] == pytest.approx(iris["degraded"]["psnr"], abs=3)
+    assert 0 not in (iris["gain"]["psnr"], face["x4"]["gain"]["psnr"], face["x8"]["gain"]["psnr"])
     assert face["x4"]["bicubic"]["psnr"] > face["x8"]["bicubic"]["psnr"] + 2
     assert face["x4"]["sam3d"]["ssim"] == pytest.approx(face["x4"]["bicubic"]["ssim"], abs=0.1)
 
@@ -151,15 +152,6 @@ def test_an_edit_makes_only_its_own_stages_stale(workspace, file, old, new, stal
         assert workspace.stale() == stale
 
 
-def test_an_experiment_reruns_what_follows_and_commits_no_data(workspace):
-    arguments = ["exp", "run", "--name", "slower", "-S", "iris_train.lr=1e-4"]
-    assert workspace.stages_run(*arguments) == {"iris_train", "iris_adapt", "iris_evaluate"}
-    assert sum(run.info.run_name.endswith("slower") for run in workspace.runs()) == 2
-    objects = workspace.run("git", "rev-list", "--all", "--objects").splitlines()
-    names = {line.partition(" ")[2] for line in objects} - {"", ".dvc"}
-    assert {name for name in names if not name.startswith(PROJECT)} == {"dvc.lock"}
-
-
 def test_captures_adapt_the_model_and_leave_the_prior_alone(workspace):
     random = np.random.default_rng(0)
     for person in ("Ann", "Bo", "Cy", "Di"):
@@ -174,6 +166,15 @@ def test_captures_adapt_the_model_and_leave_the_prior_alone(workspace):
         for name in ("iris_train", "iris_adapt")
     )
     assert before != after
+
+
+def test_an_experiment_reruns_what_follows_and_commits_no_data(workspace):
+    arguments = ["exp", "run", "--name", "slower", "-S", "iris_train.lr=1e-4"]
+    assert workspace.stages_run(*arguments) == {"iris_train", "iris_adapt", "iris_evaluate"}
+    assert sum(run.info.run_name.endswith("slower") for run in workspace.runs()) == 3
+    objects = workspace.run("git", "rev-list", "--all", "--objects").splitlines()
+    names = {line.partition(" ")[2] for line in objects} - {"", ".dvc"}
+    assert {name for name in names if not name.startswith(PROJECT)} == {"dvc.lock"}
 
 
 def test_sync_rebuilds_a_lost_store_once(workspace):

@@ -32,7 +32,7 @@ _LANDMARK_PIXELS = 224  # Deep3DFaceRecon's weights assume this size.
 
 @dataclass(frozen=True)
 class RegressorConfig:
-    backbone: str  # A timm model, or `SMALL`.
+    backbone: str  # A timm ResNet, or `SMALL`.
     input_size: int
 
 

@@ -59,6 +59,8 @@ def _walk(folder: Path, prefix: str) -> Iterator[SourceFile]:
     for path in folder.iterdir():
         if _is_litter(path.name):
             continue
+        if path.name != path.name.encode(errors="replace").decode():
+            raise UserError(f"The name of {str(path)!a} isn't UTF-8: rename it.")
         if path.is_dir():
             yield from _walk(path, f"{prefix}{path.name}/")
         else:

@@ -18,7 +18,10 @@ from pipeline.params import Preparation
 KEY_LENGTH = 20
 DUPLICATE = "duplicate of a file that is kept"
 CONFLICT = "the same file is filed under different identities"
-NOT_AN_IMAGE = "not an image format that biorestore reads"
+NOT_AN_IMAGE = "not an image"
+UNSUPPORTED = "a picture or archive that biorestore can't read; convert or unpack it"
+_UNSUPPORTED = {".heic", ".heif", ".avif", ".gif", ".jxl", ".dng", ".raw", ".zip", ".7z", ".rar"}
+_UNSUPPORTED |= {".tar", ".tgz", ".gz"}
 NO_FILE = "listed, but there is no such file"
 NOT_A_PHOTOGRAPH = "an unwrapped strip, not a photograph"
 # No picture of a person is lost for these reasons, so they don't count towards `max_rejected`.
@@ -27,10 +30,14 @@ _HARMLESS = {DUPLICATE, NOT_AN_IMAGE, NO_FILE, NOT_A_PHOTOGRAPH}
 
 @dataclass(frozen=True, slots=True)
 class Entry:
-    """A row and the file behind it, which a row that only a list names doesn't have."""
+    """A row and the file behind it, which a row that only a list names doesn't have.
+
+    `named_in` is the folder or list that gave the person's name, unless names are unique by design.
+    """
 
     row: Row
     file: SourceFile | None = None
+    named_in: str = ""
 
     def read(self) -> bytes:
         assert self.file is not None
@@ -71,13 +78,14 @@ def survey(root: Path, reader: Reader, params: Preparation) -> Survey:
     documents = [file for file in files if file.is_document]
     entries = list(parallel_map(_hash_and_check, reader(images, documents), "Reading files"))
     others = set(files) - set(images) - set(documents)
-    entries += [Entry(Row(file.name, reason=NOT_AN_IMAGE), file) for file in others]
+    for file in others:
+        reason = UNSUPPORTED if file.path.suffix.lower() in _UNSUPPORTED else NOT_AN_IMAGE
+        entries.append(Entry(Row(file.name, reason=reason), file))
     entries.sort(key=lambda entry: entry.row.source)
     rows = [_with_split(row, params) for row in _without_duplicates([e.row for e in entries])]
-    return Survey(
-        [replace(entry, row=row) for entry, row in zip(entries, rows, strict=True)],
-        is_sample=any(file.path.name == SAMPLE_MARKER for file in documents),
-    )
+    entries = [replace(entry, row=row) for entry, row in zip(entries, rows, strict=True)]
+    _require_clear_names(entries)
+    return Survey(entries, any(file.path.name == SAMPLE_MARKER for file in documents))
 
 
 def survey_source(reader: Reader, params: Preparation) -> Survey:
@@ -144,6 +152,19 @@ def _without_duplicates(rows: list[Row]) -> list[Row]:
         return row if first[row.sha256] is row else row.rejected(DUPLICATE)
 
     return [row if row.reason else judged(row) for row in rows]
+
+
+def _require_clear_names(entries: list[Entry]) -> None:
+    """Two sets may both count from 001, or show the same people. A guess would corrupt scores."""
+    places: dict[tuple[str, str], str] = {}
+    for entry in entries:
+        if entry.named_in and not entry.row.reason:
+            first = places.setdefault((entry.row.layout, entry.row.person), entry.named_in)
+            if first != entry.named_in:
+                raise UserError(
+                    f"Both {first} and {entry.named_in} name a person {entry.row.person!r}: rename "
+                    "one if they are two people, or else put the files in one folder or one CSV."
+                )
 
 
 def _with_split(row: Row, params: Preparation) -> Row:

@@ -32,7 +32,7 @@ class FaceMorphable(Section):
 class FaceRegressor(Training):
     section = "face_regressor"
     batch_size: Annotated[int, Field(ge=2)]
-    backbone: str
+    backbone: Annotated[str, Field(pattern=r"^(small|resnet.+)$")]
     input_size: Annotated[int, Field(ge=32)]
     render_size: Annotated[int, Field(ge=16, le=FACE_SIZE)]
     rendered_share: Annotated[float, Field(gt=0, le=1)]

@@ -1,6 +1,6 @@
 """Tells CelebA from loose photographs, folder by folder."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from pathlib import PurePosixPath
 
 from pipeline.data.manifest import Row
@@ -9,6 +9,8 @@ from pipeline.data.survey import Entry
 from pipeline.face.celeba import is_celeba, read_celeba
 
 PHOTOGRAPHS = "photographs"
+# So many folders side by side are people, as in LFW, and each stays within one split.
+FOLDERS_OF_PEOPLE = 20
 
 
 def read_faces(images: list[SourceFile], documents: list[SourceFile]) -> list[Entry]:
@@ -16,9 +18,11 @@ def read_faces(images: list[SourceFile], documents: list[SourceFile]) -> list[En
     for file in images:
         folders[file.path.parent].append(file)
     entries = []
-    for files in folders.values():
+    siblings = Counter(folder.parent for folder in folders)
+    for folder, files in folders.items():
         if is_celeba(files):
             entries += read_celeba(files, documents)
         else:
-            entries += [Entry(Row(file.name, PHOTOGRAPHS), file) for file in files]
+            person = folder.name if siblings[folder.parent] >= FOLDERS_OF_PEOPLE else ""
+            entries += [Entry(Row(file.name, PHOTOGRAPHS, person=person), file) for file in files]
     return entries

@@ -46,7 +46,6 @@ class ScaleResult:
 
 
 def build_report(results: list[ScaleResult], faces: Shards, params: FaceEvaluate) -> Report:
-    people = {row.person for row in faces.rows}
     verdicts = [
         f"At {result.scale}x, SAM3D is {verdict_on(gain)} bicubic: {gain.text('+.2f')} dB."
         for result in results
@@ -58,7 +57,8 @@ def build_report(results: list[ScaleResult], faces: Shards, params: FaceEvaluate
     method = (
         "Means over 128 px faces, with no border cut. The paper's PSNR is on RGB; later papers use "
         f"Y. Brackets hold 95% intervals from {params.resamples:,} resamples of people; the change "
-        "is paired." + (lpips if params.lpips_images else "")
+        "is paired. A photograph of no known person counts as a person of its own."
+        + (lpips if params.lpips_images else "")
     )
     galleries = [
         Section(
@@ -73,7 +73,7 @@ def build_report(results: list[ScaleResult], faces: Shards, params: FaceEvaluate
     ]
     return Report(
         title="Face super-resolution",
-        subtitle=f"{faces.manifest.label}, {len(people)} {params.split} people, {len(faces)} faces",
+        subtitle=f"{faces.manifest.label}, {len(faces)} {params.split} faces",
         verdict=" ".join(verdicts),
         summary=_table(results, ["psnr", "ssim"]),
         sections=[

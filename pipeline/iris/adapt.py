@@ -41,6 +41,8 @@ def run(stage: Stage) -> None:
     )
     examples = Examples(base.count, partial(_load_mixed, base, site, params.capture_share))
     torch.manual_seed(params.seed)
+    # The pyramid only starts a training off, and the discriminator isn't kept with the weights.
+    recipe = recipe.model_copy(update={"pyramid": 0, "adversarial": 0})
     task = GformerTask(network, recipe, schedule=params)
     data = f"{crops.manifest.label} + {len(captures)} captures"
     train(stage, task, examples, params, "gformer", data)

@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from dataclasses import replace
 
 from pipeline.data.manifest import Row
 from pipeline.data.sources import SourceFile
@@ -11,6 +12,7 @@ from pipeline.errors import UserError
 
 COLUMNS = ("file", "person", "eye")
 UNLABELLED = "no identity: not in person/L|R/file, and in no CSV of file, person, eye"
+_FOLDERS = "person/eye folders"
 _EYES = {"l": "L", "left": "L", "r": "R", "right": "R"}
 _CASIA_SETS = {"1": "Interval", "2": "Lamp", "3": "Twins", "5": "Thousand"}
 _CASIA_NAME = re.compile(r"(S([1235])\d{3})([LR])\d{2}", re.IGNORECASE)
@@ -21,7 +23,7 @@ _IITD_PATH = re.compile(r"(\d{3})/\d{2}_([LR])", re.IGNORECASE)
 def read_irises(images: list[SourceFile], documents: list[SourceFile]) -> list[Entry]:
     tables = [file for file in documents if file.path.suffix.lower() in (".csv", ".tsv")]
     listed, unusable = _read_tables(tables, images)
-    entries = [Entry(listed.pop(file.name, _row_from_path(file)), file) for file in images]
+    entries = [replace(listed.pop(file.name, _from_path(file)), file=file) for file in images]
     if entries and not any(entry.row.person for entry in entries):
         if listed:
             raise UserError(
@@ -32,7 +34,12 @@ def read_irises(images: list[SourceFile], documents: list[SourceFile]) -> list[E
         if unusable:
             way_out = f"give {unusable[0].name} a header with the columns file, person, eye"
         raise UserError(f"{images[0].name} and the other irises have no identities: {way_out}.")
-    return entries + [Entry(row.rejected(NO_FILE)) for row in listed.values()]
+    return entries + [Entry(entry.row.rejected(NO_FILE)) for entry in listed.values()]
+
+
+def _from_path(file: SourceFile) -> Entry:
+    row = _row_from_path(file)
+    return Entry(row, named_in=str(file.path.parent.parent) if row.layout == _FOLDERS else "")
 
 
 def _row_from_path(file: SourceFile) -> Row:
@@ -51,18 +58,18 @@ def _row_from_path(file: SourceFile) -> Row:
     if folder.lower() in _EYES:
         owner = path.parent.parent
         person = owner.stem if owner.suffix.lower() == ".zip" else owner.name
-        return Row(file.name, "person/eye folders", person=person, eye=_EYES[folder.lower()])
+        return Row(file.name, _FOLDERS, person=person, eye=_EYES[folder.lower()])
     return Row(file.name, reason=UNLABELLED)
 
 
 def _read_tables(
     tables: list[SourceFile], images: list[SourceFile]
-) -> tuple[dict[str, Row], list[SourceFile]]:
-    """Rows by file name, and the tables that lack the columns, as Kaggle's index does."""
+) -> tuple[dict[str, Entry], list[SourceFile]]:
+    """Entries by file name, and the tables that lack the columns, as Kaggle's index does."""
     names = {file.name for file in images}
     # A list made on Windows may spell a name in another case.
     folded = {name.casefold(): name for name in sorted(names)}
-    listed: dict[str, Row] = {}
+    listed: dict[str, Entry] = {}
     unusable = []
     for table in tables:
         lines = read_columns(table, COLUMNS)
@@ -78,6 +85,6 @@ def _read_tables(
             name = posixpath.normpath(str(table.path.parent / file.replace("\\", "/")))
             name = name if name in names else folded.get(name.casefold(), name)
             row = Row(name, "CSV", person=person, eye=_EYES[eye.lower()])
-            if listed.setdefault(name, row) != row:
+            if listed.setdefault(name, Entry(row, named_in=table.name)).row != row:
                 raise UserError(f"{where}: {file} is already listed as another eye; keep one row.")
     return listed, unusable

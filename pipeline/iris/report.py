@@ -52,7 +52,7 @@ def build_report(
         f"Brackets hold 95% intervals from {params.resamples:,} resamples of people; the change is "
         f"paired. {far_support(len(eyes), FAR)}",
         f"The iris is located anew in each probe, and failing to is a rejection ({missed}). "
-        f"With the {screened} captures that screening left out as rejections too, the clean EER "
+        f"Counting what screening left out ({screened}) as rejections too, the clean EER "
         f"is {findings.unscreened_eer.text('.2f', 100)}%.",
     ]
     fixed: list[Block] = [
@@ -77,8 +77,8 @@ def build_report(
         title="Iris restoration",
         subtitle=f"{manifest.label}, {len(people)} {params.split} people, {len(rows)} probes, "
         f"{params.degradation} degradation",
-        verdict=f"Restored irises match {verdict_on(gain)} degraded ones: TAR at FAR {FAR} "
-        f"changes by {gain.text('+.1f', 100)} points.",
+        verdict=f"For matching, restored irises are {verdict_on(gain)} degraded ones: "
+        f"TAR at FAR {FAR} changes by {gain.text('+.1f', 100)} points.",
         summary=_table(findings, "eer", "tar_at_far_0_001", "psnr"),
         sections=[
             Section("Recognition", recognition),

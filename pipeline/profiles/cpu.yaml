@@ -6,7 +6,7 @@ iris_crop:
   window_radii: 2.3
 
 iris_prior:
-  steps: 2500
+  steps: 2000
   batch_size: 4
   lr: 0.005
   widths: [64, 64, 64, 32, 32]
@@ -21,7 +21,7 @@ iris_prior:
   kid_images: 128
 
 iris_train:
-  steps: 9000
+  steps: 6000
   batch_size: 2
   lr: 0.001
   widths: [32, 32, 64, 64, 32]
@@ -77,7 +77,7 @@ face_priors:
   render_size: 64
 
 face_train:
-  steps: 4000
+  steps: 3000
   batch_size: 8
   lr: 0.0015
   schedule: cosine

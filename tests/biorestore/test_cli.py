@@ -70,6 +70,8 @@ def test_add_tracks_folders_and_zips_and_shows_git_only_the_pointer(biorestore):
     seen = subprocess.check_output(["git", "ls-files", "-co", "--exclude-standard", "data"])
     assert seen.split() == [b"data/raw/iris.dvc"]
     assert "is taken" in biorestore("add", "iris", ".elsewhere/one", fails=True)
+    shutil.rmtree("data/raw/iris")
+    assert "dvc pull" in biorestore("add", "iris", archive, fails=True)
 
 
 @pytest.mark.parametrize(

@@ -29,6 +29,14 @@ def test_a_stage_fails_if_its_input_changed_while_it_ran(monkeypatch):
         run_stage("face_priors")
 
 
+def test_an_experiments_copy_sees_the_real_workspaces_captures(monkeypatch, tmp_path):
+    (tmp_path / "real/data/captures/ann").mkdir(parents=True)
+    monkeypatch.setenv("DVC_ROOT", str(tmp_path / "real"))
+    monkeypatch.setattr("pipeline.face.priors.run", lambda stage: None)
+    run_stage("face_priors")
+    assert Path("data/captures/ann").is_dir()
+
+
 def test_a_stage_never_runs_twice_at_once():
     with (
         FileLock(".biorestore/locks/face_priors"),

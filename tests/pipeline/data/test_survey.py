@@ -70,6 +70,14 @@ def test_long_recipes_refuse_the_sample_data(profile):
     assert survey_source(read_irises, params(profile, allow_sample=True)).is_sample
 
 
+def test_pictures_that_cannot_be_read_count_as_lost():
+    write_images("set", *PEOPLE)
+    for n in range(30):
+        Path(f"set/{n}.HEIC").write_text(str(n))
+    with pytest.raises(UserError, match=r"30 of the 70 images.*convert"):
+        survey_source(read_irises, params())
+
+
 def test_unusable_data_stops_the_run_and_says_why():
     write_images("set", *PEOPLE[:2])
     with pytest.raises(UserError, match="No one in set falls in"):

@@ -78,6 +78,11 @@ def test_photographs_beside_celeba_are_each_their_own_person():
     assert len({row.person for row in loose}) == len(loose) == 2
 
 
+def test_many_folders_side_by_side_are_people():
+    write_images("set", *(f"lfw/name{person}/{n}.jpg" for person in range(20) for n in range(3)))
+    assert len({(row.person, row.split) for row in rows()}) == 20
+
+
 def test_rows_without_files_and_files_without_rows_are_listed():
     write_celeba()
     Path("set/img_align_celeba/000003.jpg").rename("set/img_align_celeba/000004.jpg")

@@ -1,3 +1,4 @@
+import shutil
 from pathlib import Path
 
 import pytest
@@ -51,6 +52,15 @@ def test_every_layout_side_by_side():
 )
 def test_a_csv_as_people_save_it(csv):
     assert labels_under(csv) == {"in/a.png": ("Zoë", "L"), "in/b.png": ("007", "R")}
+
+
+def test_one_name_in_two_sets_is_an_error_unless_one_is_a_copy():
+    write_images("set", "north/001/L/1.png")
+    shutil.copytree("set/north", "set/south")
+    assert labels()["north/001/L/1.png"] == ("001", "L")
+    write_images("set", "south/001/L/2.png")
+    with pytest.raises(UserError, match="Both north/001 and south/001 name a person '001'"):
+        labels()
 
 
 def test_rows_without_files_and_files_without_rows_are_listed():

@@ -3,11 +3,13 @@
 import shutil
 from contextlib import chdir
 from importlib import import_module
+from pathlib import Path
 
 import pytest
 import torch
 
 from pipeline import paths
+from pipeline.data.manifest import Manifest
 from pipeline.errors import UserError
 from pipeline.runner import MODULES
 from pipeline.training import loop
@@ -60,6 +62,31 @@ def test_a_resumed_run_equals_an_unbroken_one(name, monkeypatch):
     assert taken == [0, 1, 2, 2]
     assert paths.weights(name).read_bytes() == unbroken
     assert [p.step for p in stage.journal.points() if p.name == "seconds/step"] == [1, 2, 3]
+
+
+@pytest.mark.usefixtures("_workspace")
+@pytest.mark.parametrize("name", TRAINERS)
+def test_a_trainer_learns_from_training_people_and_never_opens_the_test_peoples(name, capsys):
+    for shard in Path("data/prepared").glob("*/test-*.tar"):
+        shard.unlink()
+    run(name, "blind")
+    folder = paths.IRIS_CROPS if name.startswith("iris") else paths.ALIGNED_FACES
+    assert f"on {len(Manifest.read(folder).kept('train'))} images" in capsys.readouterr().err
+
+
+@pytest.mark.usefixtures("_workspace")
+def test_adapting_learns_from_the_captures_by_their_share():
+    def adapted(share, captures):
+        shutil.rmtree(paths.CAPTURES, ignore_errors=True)
+        for person in range(1, 7):
+            shutil.copytree(f"data/sample/iris/00{person}/{captures}", paths.CAPTURES / str(person))
+        run("capture_crop", "any")
+        run("iris_adapt", f"{share}{captures}", iris_adapt={"capture_share": share})
+        return paths.weights("iris_adapt").read_bytes()
+
+    run("iris_train", "base")
+    assert adapted(0, "L") == adapted(0, "R")
+    assert adapted(1, "L") != adapted(1, "R")
 
 
 @pytest.mark.usefixtures("_workspace")
