@@ -114,7 +114,8 @@ def ui(port: Annotated[int, typer.Option(min=1, max=65535)] = 5000) -> None:
     if tracking.remote_uri().startswith("http"):
         print("The runs are on the server in MLFLOW_TRACKING_URI: open that address.")
         return
-    print(f"MLflow is starting at http://127.0.0.1:{port}. Ctrl-C stops it.", flush=True)
+    address = f"http://127.0.0.1:{port}/#/experiments?workflowType=machine_learning"
+    print(f"MLflow is starting at {address} and Ctrl-C stops it.", flush=True)
     command = tracking.server_command(port)
     os.execv(command[0], command)
 

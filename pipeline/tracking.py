@@ -22,6 +22,9 @@ FINGERPRINT = "fingerprint"
 # By default, one call to a server that is down blocks for four minutes.
 os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
 os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "15")
+# Features for language models, which start nine more processes.
+os.environ.setdefault("MLFLOW_SERVER_ENABLE_JOB_EXECUTION", "false")
+os.environ.setdefault("MLFLOW_ENABLE_AI_GATEWAY", "false")
 logging.getLogger("mlflow").setLevel(logging.ERROR)
 
 

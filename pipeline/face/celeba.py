@@ -93,17 +93,18 @@ def _read_list(
 ) -> dict[str, list[float]]:
     """Numbers by picture. The lists come with or without a count and a header, in any spacing."""
     rows: dict[str, list[float]] = {}
-    order = list(range(len(columns)))
+    header = list(columns)
     for number, line in enumerate(read_lines(file), 1):
         cells = re.findall(r"[^\s,;|\"']+", line.lower())
         pictures = [cell for cell in cells if _NUMBERED.fullmatch(cell)]
         if not pictures:
-            named = [cell for cell in cells if cell in columns]
-            if sorted(named) == sorted(columns):
-                order = [named.index(column) for column in columns]
+            header = cells if set(columns) <= set(cells) else header
             continue
+        if len(cells) != len(header):  # The authors' header has no name for the picture.
+            cells.remove(pictures[0])
         try:
-            values = [float(cell) for cell in cells if cell != pictures[0]]
+            named = dict(zip(header, cells, strict=True))
+            values = [float(named[column]) for column in columns]
         except ValueError:
             values = []
         valid = all(math.isfinite(v) and (allowed is None or v in allowed) for v in values)
@@ -112,7 +113,6 @@ def _read_list(
             raise UserError(
                 f"{file.name}, line {number}: write a picture's name and then {wanted}."
             )
-        values = [values[index] for index in order]
         if rows.setdefault(pictures[0][:6], values) != values:
             raise UserError(
                 f"{file.name}, line {number}: {pictures[0]} is listed twice; keep one row."

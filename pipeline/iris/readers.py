@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+import unicodedata
 from dataclasses import replace
 
 from pipeline.data.manifest import Row
@@ -58,8 +59,13 @@ def _row_from_path(file: SourceFile) -> Row:
     if folder.lower() in _EYES:
         owner = path.parent.parent
         person = owner.stem if owner.suffix.lower() == ".zip" else owner.name
-        return Row(file.name, _FOLDERS, person=person, eye=_EYES[folder.lower()])
+        return Row(file.name, _FOLDERS, person=_plain(person), eye=_EYES[folder.lower()])
     return Row(file.name, reason=UNLABELLED)
+
+
+def _plain(name: str) -> str:
+    """Names that look alike are one name: macOS splits accents off, and web pages harden spaces."""
+    return unicodedata.normalize("NFKC", name)
 
 
 def _read_tables(
@@ -68,7 +74,7 @@ def _read_tables(
     """Entries by file name, and the tables that lack the columns, as Kaggle's index does."""
     names = {file.name for file in images}
     # A list made on Windows may spell a name in another case.
-    folded = {name.casefold(): name for name in sorted(names)}
+    folded = {_plain(name).casefold(): name for name in sorted(names)}
     listed: dict[str, Entry] = {}
     unusable = []
     for table in tables:
@@ -83,8 +89,8 @@ def _read_tables(
             if eye.lower() not in _EYES:
                 raise UserError(f"{where}: the eye is {eye!r}; write L or R.")
             name = posixpath.normpath(str(table.path.parent / file.replace("\\", "/")))
-            name = name if name in names else folded.get(name.casefold(), name)
-            row = Row(name, "CSV", person=person, eye=_EYES[eye.lower()])
+            name = name if name in names else folded.get(_plain(name).casefold(), name)
+            row = Row(name, "CSV", person=_plain(person), eye=_EYES[eye.lower()])
             if listed.setdefault(name, Entry(row, named_in=table.name)).row != row:
                 raise UserError(f"{where}: {file} is already listed as another eye; keep one row.")
     return listed, unusable

@@ -90,6 +90,13 @@ def test_rows_without_files_and_files_without_rows_are_listed():
     assert reasons == ["", "", NO_FILE, "no row in list_landmarks_align_celeba.txt"]
 
 
+def test_columns_are_found_by_name():
+    write_celeba(kaggle=True)
+    lines = ["note;Partition;image_id", *(f"9;{2 - n};{name}" for n, name in enumerate(NAMES))]
+    Path("set/list_eval_partition.csv").write_text("\n".join(lines))
+    assert [row.split for row in rows()] == ["test", "val", "train"]
+
+
 def test_a_broken_row_is_named():
     write_celeba()
     Path("set/list_eval_partition.txt").write_text("000001.jpg 0\n000002.jpg 5\n")

@@ -46,6 +46,7 @@ def test_every_layout_side_by_side():
         CSV,
         "\ufeff" + CSV.replace("\n", "\r\n"),
         CSV.replace(",", ";"),
+        CSV.replace("ë", "e\u0308"),
         CSV.replace("/", "\\"),
         'Site\n\nEye, Person, Camera, File\nleft, "Zoë", 1, IN/A.PNG\n,,,\nr, 007, 2, ./in/b.png',
     ],
