@@ -1,6 +1,11 @@
-"""`python -m biorestore`, which prefers the code in the current folder, as DVC's stages must."""
+"""`python -m biorestore`, which DVC calls with whichever Python comes first on PATH."""
 
-from biorestore.cli import main
+import sys
 
 if __name__ == "__main__":
-    main()
+    try:
+        from biorestore.cli import main
+
+        main()
+    except ModuleNotFoundError as error:
+        sys.exit(f"Error: {sys.executable} has no {error.name}: run `. .venv/bin/activate` first.")

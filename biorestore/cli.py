@@ -1,7 +1,6 @@
 """Parses, calls and prints. A command imports its code only when it runs, so help is instant."""
 
 import json
-import os
 import sys
 from collections import defaultdict
 from enum import StrEnum
@@ -114,10 +113,7 @@ def ui(port: Annotated[int, typer.Option(min=1, max=65535)] = 5000) -> None:
     if tracking.remote_uri().startswith("http"):
         print("The runs are on the server in MLFLOW_TRACKING_URI: open that address.")
         return
-    address = f"http://127.0.0.1:{port}/#/experiments?workflowType=machine_learning"
-    print(f"MLflow is starting at {address} and Ctrl-C stops it.", flush=True)
-    command = tracking.server_command(port)
-    os.execv(command[0], command)
+    raise typer.Exit(tracking.serve(port))
 
 
 def _print_changes(changes: "list[Change]") -> None:

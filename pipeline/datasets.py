@@ -2,10 +2,12 @@
 
 import shutil
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from pipeline import paths
+from pipeline.data.sources import find_files, images_and_documents
 from pipeline.data.survey import Reader, survey
 from pipeline.errors import UserError
 from pipeline.face.params import FaceAlign
@@ -54,12 +56,14 @@ def add(branch: str, sources: Sequence[Path]) -> list[Change]:
                 f"{target} is taken: rename {source}, or delete {target} to replace it."
             )
         targets[target] = resolved
-    for target, source in targets.items():
-        try:
+    with ExitStack() as undo:
+        for target, source in targets.items():
             _copy_whole(source, target)
-        except OSError as error:
-            file = error.filename or source
-            raise UserError(f"Couldn't copy {file} ({error.strerror}): mend that first.") from None
+            undo.callback(shutil.rmtree if target.is_dir() else Path.unlink, target)
+        # Labels only: opening every image would take minutes, and is `inspect`'s job.
+        if not BRANCHES[branch][1](*images_and_documents(find_files(folder))):
+            raise UserError(f"{sources[0]} holds no images: name a folder or a zip that does.")
+        undo.pop_all()
     with open_repository() as repository:
         repository.add(str(folder))
     return update_params({BRANCHES[branch][0].section: {"source": folder.as_posix()}})
@@ -70,11 +74,15 @@ def _copy_whole(source: Path, target: Path) -> None:
     partial = target.parents[1] / ".partial"
     shutil.rmtree(partial, ignore_errors=True)
     # Contents only: a data set's read-only modes would make the copy hard to delete.
-    files = [source] if source.is_file() else _files_below(source)
-    for file in files:
-        copy = partial / file.relative_to(source.parent)
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(file, copy)
+    try:
+        files = [source] if source.is_file() else _files_below(source)
+        for file in files:
+            copy = partial / file.relative_to(source.parent)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, copy)
+    except OSError as error:
+        failed = error.filename or source
+        raise UserError(f"Couldn't copy {failed} ({error.strerror}): mend that first.") from None
     if not files:
         raise UserError(f"{source} holds no files: name a folder or a zip of images.")
     target.parent.mkdir(exist_ok=True)

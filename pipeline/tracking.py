@@ -2,6 +2,9 @@
 
 import logging
 import os
+import signal
+import socket
+import subprocess
 import sys
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -17,6 +20,7 @@ from mlflow.exceptions import MlflowException
 from pipeline import paths
 from pipeline.errors import UserError
 from pipeline.journal import Journal, Run
+from pipeline.progress import say
 
 FINGERPRINT = "fingerprint"
 # By default, one call to a server that is down blocks for four minutes.
@@ -36,10 +40,22 @@ def tracking_uri() -> str:
     return remote_uri() or f"sqlite:///{_store() / 'mlflow.db'}"
 
 
-def server_command(port: int) -> list[str]:
+def serve(port: int) -> int:
+    """Serves the workspace's store on loopback until it is told to stop, and returns the status."""
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except OSError as error:
+        cause = os.strerror(error.errno or 0)
+        raise UserError(f"Can't serve on port {port} ({cause}): choose one with --port.") from None
+    address = f"http://127.0.0.1:{port}/#/experiments?workflowType=machine_learning"
+    say(f"MLflow is starting at {address} and Ctrl-C stops it.")
     options = ["--backend-store-uri", tracking_uri(), "--host", "127.0.0.1", "--port", str(port)]
     options += ["--artifacts-destination", str(_store() / "artifacts"), "--workers", "1"]
-    return [sys.executable, "-m", "mlflow", "server", *options]
+    # In a group of its own, or it would get Ctrl-C twice and end in tracebacks.
+    server = subprocess.Popen([sys.executable, "-m", "mlflow", "server", *options], process_group=0)
+    for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(stop, lambda *_: server.terminate())
+    return max(0, server.wait())
 
 
 def sync() -> Iterator[str]:

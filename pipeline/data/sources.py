@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path, PurePosixPath
 
-from pipeline.data.images import UnusableImageError
+from pipeline.data.images import SUFFIXES, UnusableImageError
 from pipeline.errors import UserError
 
 SAMPLE_MARKER = "BIORESTORE_SAMPLE.txt"
@@ -32,10 +32,6 @@ class SourceFile:
         """With the root's own folders, which may be part of a layout."""
         return PurePosixPath(Path(self.location).as_posix(), self.member or "")
 
-    @property
-    def is_document(self) -> bool:
-        return self.path.suffix.lower() in _DOCUMENTS
-
     def read(self) -> bytes:
         try:
             if self.member is None:
@@ -49,10 +45,17 @@ def find_files(root: Path) -> list[SourceFile]:
     """Every file at or below `root` by name, less hidden files and system litter."""
     if not root.exists():
         raise UserError(f"{root} doesn't exist: name a folder or a zip of images.")
+    if root.is_file() and root.suffix.lower() != ".zip":
+        raise UserError(f"{root} is neither a folder nor a zip: name the folder that holds it.")
     root = root.resolve()
     _open_zip.cache_clear()
     found = _walk(root, "") if root.is_dir() else _expand(root, root.name)
     return sorted(found, key=lambda file: file.name)
+
+
+def images_and_documents(files: list[SourceFile]) -> tuple[list[SourceFile], list[SourceFile]]:
+    images = [file for file in files if file.path.suffix.lower() in SUFFIXES]
+    return images, [file for file in files if file.path.suffix.lower() in _DOCUMENTS]
 
 
 def _walk(folder: Path, prefix: str) -> Iterator[SourceFile]:

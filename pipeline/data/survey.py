@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from pipeline.data.images import SUFFIXES, UnusableImageError, decode
+from pipeline.data.images import UnusableImageError, decode
 from pipeline.data.manifest import Manifest, Row
-from pipeline.data.sources import SAMPLE_MARKER, SourceFile, find_files
+from pipeline.data.sources import SAMPLE_MARKER, SourceFile, find_files, images_and_documents
 from pipeline.data.splits import SPLITS, split_of
 from pipeline.errors import UserError
 from pipeline.parallel import parallel_map
@@ -74,8 +74,7 @@ class Survey:
 
 def survey(root: Path, reader: Reader, params: Preparation) -> Survey:
     files = find_files(root)
-    images = [file for file in files if file.path.suffix.lower() in SUFFIXES]
-    documents = [file for file in files if file.is_document]
+    images, documents = images_and_documents(files)
     entries = list(parallel_map(_hash_and_check, reader(images, documents), "Reading files"))
     others = set(files) - set(images) - set(documents)
     for file in others:
@@ -110,7 +109,7 @@ def require_usable(manifest: Manifest, params: Preparation) -> None:
         example = next(row.source for row in manifest.rows if row.reason == reason)
         raise UserError(
             f"{lost.total()} of the {total} images in {params.source} were left out, {count} of "
-            f"them as {example} was ({reason}): mend the data, or raise "
+            f"them as {example} was ({reason}): mend or remove them, or raise "
             f"{params.section}.max_rejected."
         )
     for split in SPLITS:
@@ -159,11 +158,12 @@ def _require_clear_names(entries: list[Entry]) -> None:
     places: dict[tuple[str, str], str] = {}
     for entry in entries:
         if entry.named_in and not entry.row.reason:
-            first = places.setdefault((entry.row.layout, entry.row.person), entry.named_in)
-            if first != entry.named_in:
+            named = f"{entry.row.person!r} of {entry.named_in}"
+            first = places.setdefault((entry.row.layout, entry.row.person.casefold()), named)
+            if first != named:
                 raise UserError(
-                    f"Both {first} and {entry.named_in} name a person {entry.row.person!r}: rename "
-                    "one if they are two people, or else put the files in one folder or one CSV."
+                    f"{first} and {named} may be one person or two: rename one of them, or give "
+                    "both one spelling in one folder or CSV."
                 )
 
 

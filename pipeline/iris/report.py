@@ -50,7 +50,7 @@ def build_report(
         f"Probes meet a clean gallery, never their own source image, in "
         f"{findings.genuine_trials:,} genuine and {findings.impostor_trials:,} impostor trials. "
         f"Brackets hold 95% intervals from {params.resamples:,} resamples of people; the change is "
-        f"paired. {far_support(len(eyes), FAR)}",
+        "paired.",
         f"The iris is located anew in each probe, and failing to is a rejection ({missed}). "
         f"Counting what screening left out ({screened}) as rejections too, the clean EER "
         f"is {findings.unscreened_eer.text('.2f', 100)}%.",
@@ -78,7 +78,8 @@ def build_report(
         subtitle=f"{manifest.label}, {len(people)} {params.split} people, {len(rows)} probes, "
         f"{params.degradation} degradation",
         verdict=f"For matching, restored irises are {verdict_on(gain)} degraded ones: "
-        f"TAR at FAR {FAR} changes by {gain.text('+.1f', 100)} points.",
+        f"TAR at FAR {FAR} changes by {gain.text('+.1f', 100)} points. "
+        f"{far_support(len(eyes), FAR)}",
         summary=_table(findings, "eer", "tar_at_far_0_001", "psnr"),
         sections=[
             Section("Recognition", recognition),

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import dvc  # noqa: F401 (it logs to the stream that it finds on import, which must outlive a test)
 import pytest
 
 from biorestore.cli import main
@@ -69,9 +70,21 @@ def test_add_tracks_folders_and_zips_and_shows_git_only_the_pointer(biorestore):
     assert json.loads(biorestore("inspect", "iris", "data/raw/iris", "--json"))["people"] == 2
     seen = subprocess.check_output(["git", "ls-files", "-co", "--exclude-standard", "data"])
     assert seen.split() == [b"data/raw/iris.dvc"]
+    shutil.rmtree("data/raw/iris")
+    subprocess.run([sys.executable, "-m", "dvc", "checkout", "--quiet"], check=True)
+    assert Path("data/raw/iris/two.zip").exists()
+
+    write_images(".elsewhere", "three/ann/L/2.png")
+    Path(".elsewhere/three/cut.zip").write_text("half a zip")
+    assert "damaged" in biorestore("add", "iris", ".elsewhere/three", fails=True)
+    assert sorted(path.name for path in Path("data/raw/iris").iterdir()) == ["one", "two.zip"]
     assert "is taken" in biorestore("add", "iris", ".elsewhere/one", fails=True)
     shutil.rmtree("data/raw/iris")
     assert "dvc pull" in biorestore("add", "iris", archive, fails=True)
+
+
+def test_ui_names_a_port_that_is_taken(biorestore, dead_address):
+    assert "--port" in biorestore("ui", "--port", dead_address.rpartition(":")[2], fails=True)
 
 
 @pytest.mark.parametrize(
@@ -80,6 +93,8 @@ def test_add_tracks_folders_and_zips_and_shows_git_only_the_pointer(biorestore):
         (["stage", "iris_trian"], "did you mean iris_train?"),
         (["inspect", "face", "nowhere"], "nowhere doesn't exist"),
         (["add", "iris", "nowhere"], "nowhere doesn't exist"),
+        (["inspect", "iris", "params.yaml"], "neither a folder nor a zip"),
+        (["add", "face", str(ROOT / "LICENSE")], "no images"),
         (["add", "iris", "."], "holds this workspace"),
     ],
 )

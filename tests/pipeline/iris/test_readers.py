@@ -60,7 +60,7 @@ def test_one_name_in_two_sets_is_an_error_unless_one_is_a_copy():
     shutil.copytree("set/north", "set/south")
     assert labels()["north/001/L/1.png"] == ("001", "L")
     write_images("set", "south/001/L/2.png")
-    with pytest.raises(UserError, match="Both north/001 and south/001 name a person '001'"):
+    with pytest.raises(UserError, match="'001' of north/001 and '001' of south/001"):
         labels()
 
 
@@ -74,6 +74,7 @@ def test_rows_without_files_and_files_without_rows_are_listed():
     [
         (CSV, "cp1252", "save it as UTF-8"),
         (CSV + "in/a.png,Bo,L\n", "utf-8", "line 4: in/a.png is already listed"),
+        (CSV.replace("007", "ZOË"), "utf-8", "may be one person or two"),
         (CSV.replace(",R", ",both"), "utf-8", "line 3: the eye is 'both'"),
         (CSV.replace("person", "who"), "utf-8", "give labels.csv a header"),
         (CSV.replace("in/", "out/"), "utf-8", "No file that the CSV lists exists"),
