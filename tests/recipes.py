@@ -8,6 +8,11 @@ from pipeline.recipe import read_profile
 from pipeline.stage import Stage
 
 ROOT = Path(__file__).parents[1]
+# In a checkout that has been used, params.yaml may name other data.
+SAMPLE_DATA = {
+    "iris_crop": {"source": "data/sample/iris", "val_fraction": 0.15, "test_fraction": 0.25},
+    "face_align": {"source": "data/sample/face"},
+}
 TINY = {
     "sample_iris": {"people": 12, "captures": 2},
     "iris_crop": {"size": 128, "val_fraction": 0.25},
@@ -25,7 +30,7 @@ TINY = {
 def recipe(*layers):
     """params.yaml under the demo profile, then each layer: a profile's name, or sections."""
     values = YAML(typ="safe").load(ROOT / "params.yaml")
-    for layer in ("demo", *layers):
+    for layer in ("demo", SAMPLE_DATA, *layers):
         for section, keys in (read_profile(layer) if isinstance(layer, str) else layer).items():
             values[section].update(keys)
     return values

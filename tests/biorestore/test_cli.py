@@ -8,9 +8,9 @@ import dvc  # noqa: F401 (it logs to the stream that it finds on import, which m
 import pytest
 
 from biorestore.cli import main
-from pipeline.recipe import read_params
+from pipeline.recipe import read_params, update_params
 from tests.files import write_images
-from tests.recipes import ROOT
+from tests.recipes import ROOT, recipe
 
 
 @pytest.fixture
@@ -25,7 +25,7 @@ def biorestore(monkeypatch, capsys):
         assert bool(ended.value.code) == fails, ended.value.code
         return ended.value.code if fails else capsys.readouterr().out
 
-    run("use", "demo")
+    update_params(recipe())
     return run
 
 

@@ -24,6 +24,7 @@ def test_a_profile_is_valid_and_leaves_nothing_of_another_behind(profile):
     )
 
 
+@pytest.mark.skipif((ROOT / "dvc.lock").exists(), reason="a used checkout has its own recipe")
 def test_params_ship_as_the_demo():
     assert YAML(typ="safe").load(ROOT / "params.yaml") == recipe()
 

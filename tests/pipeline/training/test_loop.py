@@ -14,6 +14,7 @@ from pipeline.errors import UserError
 from pipeline.runner import MODULES
 from pipeline.training import loop
 from pipeline.training.batches import Examples, StepBatches
+from pipeline.training.device import Device
 from tests.recipes import tiny_stage
 
 IRIS = ("sample@iris", "iris_crop", "iris_prior")
@@ -72,6 +73,21 @@ def test_a_trainer_learns_from_training_people_and_never_opens_the_test_peoples(
     run(name, "blind")
     folder = paths.IRIS_CROPS if name.startswith("iris") else paths.ALIGNED_FACES
     assert f"on {len(Manifest.read(folder).kept('train'))} images" in capsys.readouterr().err
+
+
+@pytest.mark.usefixtures("_workspace")
+@pytest.mark.parametrize("name", TRAINERS)
+def test_a_gpus_precision_and_loader_workers_give_about_the_same_losses(name, monkeypatch):
+    def first_losses(fingerprint):
+        points = run(name, fingerprint).journal.points()
+        return {p.name: p.value for p in points if p.step == 1 and p.name.startswith("loss/")}
+
+    plain = first_losses("plain")
+    monkeypatch.setattr(Device, "best", lambda: Device(torch.device("cpu"), bf16=True))
+    monkeypatch.setenv("BIORESTORE_WORKERS", "2")
+    rounded = first_losses("rounded")
+    assert plain
+    assert rounded == pytest.approx(plain, rel=0.1, abs=1e-3)
 
 
 @pytest.mark.usefixtures("_workspace")
