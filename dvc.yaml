@@ -27,13 +27,13 @@ stages:
     outs: [data/prepared/iris]
     deps: [
       '${iris_crop.source}',
-      pipeline/data/images.py, pipeline/data/manifest.py, pipeline/data/shards.py,
-      pipeline/data/sources.py, pipeline/data/splits.py, pipeline/data/survey.py,
-      pipeline/data/tables.py, pipeline/iris/crop.py, pipeline/iris/geometry.py,
-      pipeline/iris/locate.py, pipeline/iris/params.py, pipeline/iris/quality.py,
-      pipeline/iris/readers.py, pipeline/iris/screen.py, pipeline/iris/unwrap.py,
-      pipeline/journal.py, pipeline/parallel.py, pipeline/params.py, pipeline/paths.py,
-      pipeline/seeds.py, pipeline/stage.py]
+      pipeline/data/images.py, pipeline/data/manifest.py, pipeline/data/pictures.py,
+      pipeline/data/shards.py, pipeline/data/sources.py, pipeline/data/splits.py,
+      pipeline/data/survey.py, pipeline/data/tables.py, pipeline/iris/crop.py,
+      pipeline/iris/geometry.py, pipeline/iris/locate.py, pipeline/iris/params.py,
+      pipeline/iris/quality.py, pipeline/iris/readers.py, pipeline/iris/screen.py,
+      pipeline/iris/unwrap.py, pipeline/journal.py, pipeline/parallel.py, pipeline/params.py,
+      pipeline/paths.py, pipeline/seeds.py, pipeline/stage.py]
 
   capture_crop:
     cmd: python -m biorestore stage capture_crop
@@ -41,13 +41,13 @@ stages:
     outs: [data/prepared/captures]
     deps: [
       data/captures,
-      pipeline/data/images.py, pipeline/data/manifest.py, pipeline/data/shards.py,
-      pipeline/data/sources.py, pipeline/data/splits.py, pipeline/data/survey.py,
-      pipeline/data/tables.py, pipeline/iris/capture_crop.py, pipeline/iris/geometry.py,
-      pipeline/iris/locate.py, pipeline/iris/params.py, pipeline/iris/quality.py,
-      pipeline/iris/readers.py, pipeline/iris/screen.py, pipeline/iris/unwrap.py,
-      pipeline/journal.py, pipeline/parallel.py, pipeline/params.py, pipeline/paths.py,
-      pipeline/seeds.py, pipeline/stage.py]
+      pipeline/data/images.py, pipeline/data/manifest.py, pipeline/data/pictures.py,
+      pipeline/data/shards.py, pipeline/data/sources.py, pipeline/data/splits.py,
+      pipeline/data/survey.py, pipeline/data/tables.py, pipeline/iris/capture_crop.py,
+      pipeline/iris/geometry.py, pipeline/iris/locate.py, pipeline/iris/params.py,
+      pipeline/iris/quality.py, pipeline/iris/readers.py, pipeline/iris/screen.py,
+      pipeline/iris/unwrap.py, pipeline/journal.py, pipeline/parallel.py, pipeline/params.py,
+      pipeline/paths.py, pipeline/seeds.py, pipeline/stage.py]
 
   iris_prior:
     cmd: python -m biorestore stage iris_prior
@@ -82,19 +82,23 @@ stages:
 
   iris_adapt:
     cmd: python -m biorestore stage iris_adapt
-    params: [iris_adapt, iris_train]
+    params: [iris_adapt, iris_train, iris_crop]
     outs: [weights/iris_adapt.safetensors, runs/iris_adapt]
     deps: [
       data/prepared/iris, data/prepared/captures, weights/iris_train.safetensors,
       models/iris/gformer.py, models/iris/layers.py, models/iris/losses.py,
       models/iris/stylegan2.py, models/iris/transformer.py, pipeline/backbones.py,
       pipeline/data/images.py, pipeline/data/manifest.py, pipeline/data/shards.py,
-      pipeline/data/tensors.py, pipeline/evaluation/psnr.py, pipeline/iris/adapt.py,
-      pipeline/iris/degrade.py, pipeline/iris/examples.py, pipeline/iris/gformer_task.py,
-      pipeline/iris/params.py, pipeline/journal.py, pipeline/params.py, pipeline/paths.py,
-      pipeline/seeds.py, pipeline/stage.py, pipeline/training/batches.py,
-      pipeline/training/checkpoint.py, pipeline/training/device.py, pipeline/training/loop.py,
-      pipeline/training/task.py, pipeline/training/weights.py]
+      pipeline/data/tensors.py, pipeline/evaluation/intervals.py, pipeline/evaluation/psnr.py,
+      pipeline/evaluation/verification.py, pipeline/iris/adapt.py, pipeline/iris/calibrate.py,
+      pipeline/iris/degrade.py, pipeline/iris/examples.py, pipeline/iris/geometry.py,
+      pipeline/iris/gformer_task.py, pipeline/iris/inference.py, pipeline/iris/likeness.py,
+      pipeline/iris/limits.py, pipeline/iris/locate.py, pipeline/iris/matcher.py,
+      pipeline/iris/params.py, pipeline/iris/pattern.py, pipeline/iris/unwrap.py,
+      pipeline/journal.py, pipeline/params.py, pipeline/paths.py, pipeline/seeds.py,
+      pipeline/stage.py, pipeline/training/batches.py, pipeline/training/checkpoint.py,
+      pipeline/training/device.py, pipeline/training/loop.py, pipeline/training/task.py,
+      pipeline/training/weights.py]
 
   iris_evaluate:
     cmd: python -m biorestore stage iris_evaluate
@@ -109,11 +113,11 @@ stages:
       pipeline/evaluation/psnr.py, pipeline/evaluation/report.html, pipeline/evaluation/report.py,
       pipeline/evaluation/verification.py, pipeline/iris/charts.py, pipeline/iris/degrade.py,
       pipeline/iris/evaluate.py, pipeline/iris/examples.py, pipeline/iris/findings.py,
-      pipeline/iris/geometry.py, pipeline/iris/locate.py, pipeline/iris/matcher.py,
-      pipeline/iris/params.py, pipeline/iris/report.py, pipeline/iris/trials.py,
-      pipeline/iris/unwrap.py, pipeline/journal.py, pipeline/parallel.py, pipeline/params.py,
-      pipeline/paths.py, pipeline/seeds.py, pipeline/stage.py, pipeline/training/device.py,
-      pipeline/training/weights.py]
+      pipeline/iris/geometry.py, pipeline/iris/inference.py, pipeline/iris/locate.py,
+      pipeline/iris/matcher.py, pipeline/iris/params.py, pipeline/iris/report.py,
+      pipeline/iris/trials.py, pipeline/iris/unwrap.py, pipeline/journal.py, pipeline/parallel.py,
+      pipeline/params.py, pipeline/paths.py, pipeline/seeds.py, pipeline/stage.py,
+      pipeline/training/device.py, pipeline/training/weights.py]
 
   face_align:
     cmd: python -m biorestore stage face_align
@@ -121,13 +125,13 @@ stages:
     outs: [data/prepared/face]
     deps: [
       '${face_align.source}',
-      pipeline/data/images.py, pipeline/data/manifest.py, pipeline/data/shards.py,
-      pipeline/data/sources.py, pipeline/data/splits.py, pipeline/data/survey.py,
-      pipeline/data/tables.py, pipeline/downloads.py, pipeline/face/align.py,
-      pipeline/face/celeba.py, pipeline/face/detect.py, pipeline/face/landmarks.py,
-      pipeline/face/params.py, pipeline/face/readers.py, pipeline/face/window.py,
-      pipeline/journal.py, pipeline/parallel.py, pipeline/params.py, pipeline/paths.py,
-      pipeline/seeds.py, pipeline/stage.py]
+      pipeline/data/images.py, pipeline/data/manifest.py, pipeline/data/pictures.py,
+      pipeline/data/shards.py, pipeline/data/sources.py, pipeline/data/splits.py,
+      pipeline/data/survey.py, pipeline/data/tables.py, pipeline/downloads.py,
+      pipeline/face/align.py, pipeline/face/celeba.py, pipeline/face/detect.py,
+      pipeline/face/landmarks.py, pipeline/face/params.py, pipeline/face/readers.py,
+      pipeline/face/window.py, pipeline/journal.py, pipeline/parallel.py, pipeline/params.py,
+      pipeline/paths.py, pipeline/seeds.py, pipeline/stage.py]
 
   face_morphable:
     cmd: python -m biorestore stage face_morphable
@@ -165,7 +169,7 @@ stages:
     outs: [data/prepared/priors]
     deps: [
       data/prepared/face, weights/face_morphable.safetensors, weights/face_regressor.safetensors,
-      models/face/mesh/coefficients.py, models/face/mesh/morphable.py,
+      models/face/enlarger.py, models/face/mesh/coefficients.py, models/face/mesh/morphable.py,
       models/face/mesh/rasteriser.py, models/face/mesh/renderer.py, models/face/regressor.py,
       models/face/sam3d.py, pipeline/data/images.py, pipeline/data/manifest.py,
       pipeline/data/shards.py, pipeline/data/splits.py, pipeline/data/tensors.py,
@@ -178,15 +182,18 @@ stages:
     foreach: [4, 8]
     do:
       cmd: python -m biorestore stage face_train@${item}
-      params: [face_train]
+      params: [face_train, face_priors]
       outs: ['weights/face_train_x${item}.safetensors', 'runs/face_train_x${item}']
       deps: [
-        data/prepared/priors,
-        models/face/mesh/coefficients.py, models/face/sam3d.py, pipeline/data/images.py,
-        pipeline/data/manifest.py, pipeline/data/shards.py, pipeline/data/tensors.py,
+        data/prepared/priors, weights/face_morphable.safetensors,
+        weights/face_regressor.safetensors,
+        models/face/enlarger.py, models/face/mesh/coefficients.py, models/face/mesh/morphable.py,
+        models/face/mesh/rasteriser.py, models/face/mesh/renderer.py, models/face/regressor.py,
+        models/face/sam3d.py, pipeline/data/images.py, pipeline/data/manifest.py,
+        pipeline/data/shards.py, pipeline/data/splits.py, pipeline/data/tensors.py,
         pipeline/evaluation/psnr.py, pipeline/face/params.py, pipeline/face/prior_shards.py,
-        pipeline/face/train.py, pipeline/journal.py, pipeline/params.py, pipeline/paths.py,
-        pipeline/seeds.py, pipeline/stage.py, pipeline/training/batches.py,
+        pipeline/face/priors.py, pipeline/face/train.py, pipeline/journal.py, pipeline/params.py,
+        pipeline/paths.py, pipeline/seeds.py, pipeline/stage.py, pipeline/training/batches.py,
         pipeline/training/checkpoint.py, pipeline/training/device.py, pipeline/training/loop.py,
         pipeline/training/task.py, pipeline/training/weights.py]
 
@@ -195,13 +202,12 @@ stages:
     params: [face_evaluate]
     outs: [reports/face, runs/face_evaluate]
     deps: [
-      data/prepared/priors, weights/face_morphable.safetensors, weights/face_train_x4.safetensors,
-      weights/face_train_x8.safetensors,
-      models/face/mesh/coefficients.py, models/face/mesh/morphable.py,
-      models/face/mesh/rasteriser.py, models/face/mesh/renderer.py, models/face/sam3d.py,
-      pipeline/backbones.py, pipeline/data/images.py, pipeline/data/manifest.py,
-      pipeline/data/shards.py, pipeline/data/splits.py, pipeline/data/tensors.py,
-      pipeline/evaluation/fidelity.py, pipeline/evaluation/intervals.py,
+      data/prepared/priors, weights/face_train_x4.safetensors, weights/face_train_x8.safetensors,
+      models/face/enlarger.py, models/face/mesh/coefficients.py, models/face/mesh/morphable.py,
+      models/face/mesh/rasteriser.py, models/face/mesh/renderer.py, models/face/regressor.py,
+      models/face/sam3d.py, pipeline/backbones.py, pipeline/data/images.py,
+      pipeline/data/manifest.py, pipeline/data/shards.py, pipeline/data/splits.py,
+      pipeline/data/tensors.py, pipeline/evaluation/fidelity.py, pipeline/evaluation/intervals.py,
       pipeline/evaluation/psnr.py, pipeline/evaluation/report.html, pipeline/evaluation/report.py,
       pipeline/face/evaluate.py, pipeline/face/params.py, pipeline/face/prior_shards.py,
       pipeline/face/report.py, pipeline/journal.py, pipeline/params.py, pipeline/paths.py,

@@ -8,4 +8,4 @@ if __name__ == "__main__":
 
         main()
     except ModuleNotFoundError as error:
-        sys.exit(f"Error: {sys.executable} has no {error.name}: run `. .venv/bin/activate` first.")
+        sys.exit(f"Error: {sys.executable} has no {error.name}: activate biorestore's venv first.")

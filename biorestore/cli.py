@@ -1,14 +1,18 @@
 """Parses, calls and prints. A command imports its code only when it runs, so help is instant."""
 
 import json
+import shlex
 import sys
 from collections import defaultdict
+from contextlib import chdir
+from dataclasses import asdict
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from biorestore import restore
 from pipeline.errors import UserError
 
 if TYPE_CHECKING:
@@ -16,11 +20,12 @@ if TYPE_CHECKING:
 
 FILES_PER_REASON = 20
 app = typer.Typer(
-    help="Trains and evaluates restorers for irises and faces. `dvc repro` runs the pipeline.",
+    help="Restores irises and faces. In a workspace, `dvc repro` trains and evaluates the models.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.add_typer(restore.app, name="restore")
 
 
 class Branch(StrEnum):
@@ -33,6 +38,27 @@ class Profile(StrEnum):
     cpu = "cpu"
     gpu = "gpu"
     paper = "paper"
+
+
+@app.command()
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="DIR")],
+    profile: Annotated[
+        Profile | None, typer.Option(help="The recipe.", show_default="demo, in a new workspace")
+    ] = None,
+) -> None:
+    """Make a workspace in which `dvc repro` works, or bring one up to date after an upgrade."""
+    from pipeline import workspace
+
+    if workspace.is_workspace(folder):
+        _print_changes(workspace.upgrade(folder))
+        print(f"{folder} is up to date with the installed biorestore.")
+    else:
+        workspace.create(folder)
+        print(f"Made a workspace. Next: cd {shlex.quote(str(folder))} && dvc repro")
+    if profile:
+        with chdir(folder):
+            use(profile)
 
 
 @app.command()
@@ -93,13 +119,67 @@ def stage(name: Annotated[str, typer.Argument(help="Such as iris_crop or face_tr
 
 
 @app.command()
+def match(
+    first: Annotated[Path, typer.Argument(metavar="A")],
+    second: Annotated[Path, typer.Argument(metavar="B")],
+    threshold: Annotated[
+        float | None,
+        typer.Option(
+            min=0,
+            max=0.5,
+            help="The largest distance that matches. reports/iris/metrics.json has your data's.",
+            show_default="IIT Delhi's, for one false accept in 1,000",
+        ),
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Say whether two near-infrared images show the same iris."""
+    from pipeline.iris.match import compare
+
+    found = compare(first, second, threshold)
+    if as_json:
+        print(json.dumps(asdict(found), indent=2))
+        return
+    print(f"distance:  {found.distance}\nthreshold: {found.threshold}")
+    print(f"match:     {'yes' if found.match else 'no'}")
+    for name in found.restored:
+        print(f"{name} holds synthesised detail: match it against unrestored images only.")
+
+
+@app.command()
+def export(
+    branch: Branch,
+    file: Annotated[Path, typer.Argument(metavar="OUT.onnx")],
+    model: restore.ModelOption = None,
+    scale: restore.ScaleOption = None,
+) -> None:
+    """Write a model as ONNX, for other runtimes. It takes crops and refuses nothing."""
+    if file.suffix.lower() != ".onnx":
+        raise UserError(f"{file} is where the model would be written: give a name ending in .onnx.")
+    if scale and branch == Branch.iris:
+        raise UserError("--scale chooses between the face models: leave it out.")
+    from pipeline import export
+    from pipeline.choice import chosen_model
+
+    with chosen_model(branch, model, int(scale) if scale else None) as chosen:
+        exported = export.export(chosen)
+    exported.save(file)
+    takes, gives = (
+        ", ".join(map(str, ("batch", *shape)))
+        for shape in (exported.input_shape, exported.output_shape)
+    )
+    print(f"Wrote {file}: `{export.INPUT}` ({takes}) to `{export.OUTPUT}` ({gives}), both uint8.")
+    print(export.NOTICE)
+
+
+@app.command()
 def sync() -> None:
     """Publish to MLflow the finished runs that it lacks."""
-    from pipeline import tracking
     from pipeline.recipe import read_params
+    from pipeline.tracking import runs
 
     read_params()
-    for name in tracking.sync():
+    for name in runs.sync():
         print(f"Published {name}")
     print("MLflow has every finished run.")
 
@@ -107,13 +187,13 @@ def sync() -> None:
 @app.command()
 def ui(port: Annotated[int, typer.Option(min=1, max=65535)] = 5000) -> None:
     """Publish what MLflow lacks, then serve it on this machine only."""
-    from pipeline import tracking
+    from pipeline.tracking import store
 
     sync()
-    if tracking.remote_uri().startswith("http"):
+    if store.remote_uri().startswith("http"):
         print("The runs are on the server in MLFLOW_TRACKING_URI: open that address.")
         return
-    raise typer.Exit(tracking.serve(port))
+    raise typer.Exit(store.serve(port))
 
 
 def _print_changes(changes: "list[Change]") -> None:

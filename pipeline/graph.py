@@ -5,6 +5,7 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,14 @@ def open_repository() -> Iterator[Repo]:
         raise UserError(f"DVC says: {error}") from error
 
 
+def create_repository() -> None:
+    """Git and DVC in the current folder, with DVC's analytics and update check off."""
+    if not Path(".git").exists():
+        Git.init(".").close()
+    with Repo.init() as repository, repository.config.edit() as config:
+        config["core"].update(analytics=False, check_update=False)
+
+
 def describe(name: str, params: dict[str, Any]) -> Stage:
     with open_repository() as repository:
         (stage,) = repository.stage.collect(name)
@@ -50,7 +59,11 @@ def describe(name: str, params: dict[str, Any]) -> Stage:
     fingerprint = hashlib.sha256(json.dumps([name, own, hashes], sort_keys=True).encode())
     data = {path: digest for path, digest in hashes.items() if not path.startswith(_CODE)}
     provenance = Provenance(
-        dict(sorted(upstream.items())), data, git, os.environ.get("DVC_EXP_NAME", "")
+        params=dict(sorted(upstream.items())),
+        data_hashes=data,
+        git=git,
+        experiment=os.environ.get("DVC_EXP_NAME", ""),
+        version=version("biorestore"),
     )
     return Stage(name, own, fingerprint.hexdigest()[:32], provenance)
 

@@ -25,6 +25,7 @@ class Provenance:
     data_hashes: dict[str, str] = field(default_factory=dict)
     git: dict[str, str] = field(default_factory=dict)
     experiment: str = ""  # Its name under `dvc exp run`.
+    version: str = ""  # Of biorestore. Outside a checkout, `git` says nothing of the code.
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ REPORTS = Path("reports")
 
 # Checkpoints, locks and MLflow's store: what outlives a stage but is no result of it.
 STATE = Path(".biorestore")
+MLFLOW_STORE = STATE / "mlflow.db"
 
 
 def slug(stage: str) -> str:

@@ -11,7 +11,7 @@ from pipeline.journal import Journal
 from pipeline.progress import say
 
 SECONDS_BETWEEN_COPIES = 20
-SECONDS_TO_FINISH = 120
+SECONDS_TO_FINISH = 300  # Registering a model exports it to ONNX.
 _NOT_PUBLISHED = (
     "MLflow didn't take the run. Nothing is lost: `biorestore sync` publishes it later."
 )
@@ -49,6 +49,6 @@ def _follow(folder: Path, stage: Connection) -> None:
 
 def _copy(journal: Journal, stopped: bool) -> None:
     if journal.run():
-        from pipeline.tracking import publish  # MLflow takes seconds to import.
+        from pipeline.tracking.runs import publish  # MLflow takes seconds to import.
 
         publish(journal, stopped)

@@ -64,14 +64,14 @@ def read_profile(name: str) -> Values:
     return _load(YAML(), Path(__file__).with_name("profiles") / f"{name}.yaml")
 
 
-def update_params(values: Values) -> list[Change]:
+def update_params(values: Values, only_new: bool = False) -> list[Change]:
     yaml = YAML()
     document = _load(yaml, paths.PARAMS)
     changes = []
     for section, keys in values.items():
         present = document.setdefault(section, {})
         for key, new in keys.items():
-            if key not in present or present[key] != new:
+            if key not in present or (present[key] != new and not only_new):
                 changes.append(Change(f"{section}.{key}", present.get(key), new))
                 present[key] = new
     if changes:
@@ -81,7 +81,9 @@ def update_params(values: Values) -> list[Change]:
 
 def _load(yaml: YAML, path: Path) -> dict[str, Any]:
     if not path.exists():
-        raise UserError(f"There is no {path} here: run biorestore in the folder that has dvc.yaml.")
+        raise UserError(
+            f"There is no {path} here: run this in a workspace, as `biorestore init` makes."
+        )
     try:
         values = yaml.load(path)
     except MarkedYAMLError as error:

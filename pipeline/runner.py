@@ -16,6 +16,7 @@ from pipeline.params import nearest
 from pipeline.publisher import publishing
 from pipeline.recipe import read_params
 from pipeline.stage import Stage
+from pipeline.workspace import check_installation
 
 PREPARING = {
     "sample@iris": "pipeline.iris.sample",
@@ -41,6 +42,7 @@ MODULES = PREPARING | TRACKED
 def run_stage(name: str) -> None:
     if name not in MODULES:
         raise UserError(f"There is no stage {name}; did you mean {nearest(name, list(MODULES))}?")
+    check_installation()
     params = read_params()
     _provide_untracked_folders()
     # A stage outlives a `dvc` that was killed, and the next `dvc repro` would start a second.
@@ -78,8 +80,7 @@ def _run(stage: Stage) -> None:
                 f"The code, data or parameters of {stage.name} changed while it ran: run it again."
             )
         if tracked:
-            if stage.journal.run():
-                stage.journal.finish()
+            stage.journal.finish()
             shutil.rmtree(kept, ignore_errors=True)
             shutil.copytree(stage.journal.folder, kept)
     if tracked:

@@ -1,4 +1,4 @@
-"""A tiny `dvc repro` of every stage, in a copy of the project, as a user would run it.
+"""A tiny `dvc repro` of every stage, from a built wheel, as a user would run it.
 
 The tests share that workspace and run in order: the last ones change it.
 """
@@ -6,36 +6,73 @@ The tests share that workspace and run in order: the last ones change it.
 import json
 import os
 import shutil
+import signal
+import socket
 import subprocess
 import sys
-from contextlib import chdir, contextmanager
+import sysconfig
+import time
+import venv
+from contextlib import chdir, contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
 import pytest
+import requests
 from mlflow import MlflowClient
 from PIL import Image
+from safetensors.torch import load_file
 
+from pipeline.data.images import resize
 from pipeline.data.manifest import Manifest
+from pipeline.data.pictures import Picture
+from pipeline.face.portraits import draw_portrait
+from pipeline.face.restore import FaceRestorer
+from pipeline.face.window import CELEBA_WINDOW
 from pipeline.iris.procedural import Eye, capture
 from pipeline.recipe import update_params
+from pipeline.restoring.model import Model
 from pipeline.runner import MODULES, TRACKED
 from tests.recipes import ROOT, TINY, recipe
+from tests.stand_ins import gap, resized, results, shot
 
-PROJECT = ("biorestore", "models", "pipeline", "dvc.yaml", "params.yaml", ".gitignore")
-PROJECT += (".dvcignore", ".dvc/config", ".dvc/.gitignore")
+SOURCE = ("biorestore", "models", "pipeline", "pyproject.toml", "README.md", "LICENSE")
+COMMITTED = ("dvc.yaml", "params.yaml", ".gitignore", ".dvcignore")
+
+
+def borrowing_venv(folder):
+    """It sees this one's libraries, but not an editable install, which is a .pth file."""
+    venv.create(folder, symlinks=True)
+    packages = Path(sysconfig.get_path("purelib", "venv", {"base": folder}))
+    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    return folder / "bin" / "python"
 
 
 class Workspace:
-    def __init__(self, folder):
-        self.folder = folder
+    """With a venv of its own, which has biorestore from a wheel and borrows the libraries."""
+
+    def __init__(self, root):
+        self.folder, self.source, self.venv = root / "a workspace", root / "source", root / "venv"
+        self.folder.mkdir()
+        self.source.mkdir()
+        for name in SOURCE + COMMITTED:
+            copy = shutil.copytree if (ROOT / name).is_dir() else shutil.copyfile
+            copy(ROOT / name, self.source / name)
+        self.python = borrowing_venv(self.venv)
+
+    def install(self):
+        pip, wheels = (sys.executable, "-m", "pip", "--no-input"), self.source / "dist"
+        offline = ("--no-deps", "--no-index", "--disable-pip-version-check")
+        self.run(*pip, "wheel", *offline, "--no-build-isolation", "-w", wheels, self.source)
+        wheel = next(wheels.iterdir())
+        self.run(*pip, "--python", self.python, "install", *offline, "--ignore-installed", wheel)
 
     def run(self, *command):
-        path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+        path = os.pathsep.join(map(str, (self.python.parent, Path(sys.executable).parent)))
         done = subprocess.run(
             command,
             cwd=self.folder,
-            env=os.environ | {"PATH": path},
+            env=os.environ | {"PATH": path + os.pathsep + os.environ["PATH"]},
             capture_output=True,
             text=True,
         )
@@ -67,16 +104,33 @@ class Workspace:
         path.write_text(before)
 
 
+@contextmanager
+def served(python, model):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    options = ["--model-uri", model, "--port", str(port), "--env-manager", "local"]
+    path = {"PATH": f"{python.parent}{os.pathsep}{os.environ['PATH']}"}
+    command = [python, "-m", "mlflow", "models", "serve", *options]
+    with subprocess.Popen(command, env=os.environ | path, process_group=0) as server:
+        try:
+            for _ in range(240):
+                assert server.poll() is None
+                with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+                    break
+                time.sleep(0.5)
+            yield f"http://127.0.0.1:{port}"
+        finally:
+            os.killpg(server.pid, signal.SIGTERM)
+
+
 @pytest.fixture(scope="module")
 def workspace(tmp_path_factory):
-    workspace = Workspace(tmp_path_factory.mktemp("a workspace"))
-    (workspace.folder / ".dvc").mkdir()
-    for name in PROJECT:
-        copy = shutil.copytree if (ROOT / name).is_dir() else shutil.copyfile
-        copy(ROOT / name, workspace.folder / name)
+    workspace = Workspace(tmp_path_factory.mktemp("whole"))
+    workspace.install()
+    workspace.run("biorestore", "init", ".")
+    assert (workspace.folder / "pipeline").resolve().is_relative_to(workspace.venv)
     with chdir(workspace.folder):
         update_params(recipe(TINY))
-    workspace.run("git", "init")
     workspace.run("git", "config", "user.name", "Test")
     workspace.run("git", "config", "user.email", "test@example.invalid")
     workspace.run("git", "add", ".")
@@ -123,19 +177,20 @@ def test_a_report_is_one_file_that_owns_up_to_sample_data(workspace, branch):
 
 def test_mlflow_has_each_run_whole(workspace):
     runs, client = workspace.runs(), workspace.mlflow()
-    assert sorted(run.data.tags["stage"] for run in runs) == sorted(TRACKED.keys() - {"iris_adapt"})
+    assert sorted(run.data.tags["stage"] for run in runs) == sorted(TRACKED)
     commit = workspace.run("git", "rev-parse", "HEAD").strip()
     for run in runs:
         assert run.info.status == "FINISHED"
         assert run.info.run_name.startswith(run.data.tags["stage"])
         assert run.data.tags["mlflow.source.git.commit"] == commit
         assert any(tag.startswith("hash of data/prepared") for tag in run.data.tags)
-        assert client.list_artifacts(run.info.run_id, "pictures")
+        pictures = client.list_artifacts(run.info.run_id, "pictures")
+        assert pictures or "limits/min_texture" in run.data.metrics
     (gformer,) = (run for run in runs if run.data.tags["stage"] == "iris_train")
     assert gformer.data.params["iris_train.steps"] == gformer.data.params["iris_prior.steps"] == "3"
     assert [p.step for p in client.get_metric_history(gformer.info.run_id, "loss/l1")] == [1, 2, 3]
     registered = {model.name for model in client.search_registered_models()}
-    assert registered == {"iris-prior", "gformer", "face-regressor", "sam3d-x4", "sam3d-x8"}
+    assert registered == {"gformer", "sam3d-x4", "sam3d-x8"}
 
 
 @pytest.mark.parametrize(
@@ -143,13 +198,39 @@ def test_mlflow_has_each_run_whole(workspace):
     [
         ("params.yaml", "kid_images: 0", "kid_images: 2", {"iris_prior"}),
         ("params.yaml", "width: 16", "width: 32", {"face_train@4", "face_train@8"}),
-        ("pipeline/iris/matcher.py", "_FRAGILE = ", "_FRAGILE = 0 * ", {"iris_evaluate"}),
-        ("pipeline/tracking.py", "import os", "import os  # Edited.", set()),
+        ("pipeline/tracking/store.py", "import os", "import os  # Edited.", set()),
     ],
 )
 def test_an_edit_makes_only_its_own_stages_stale(workspace, file, old, new, stale):
     with workspace.edited(file, old, new):
         assert workspace.stale() == stale
+
+
+def test_the_workspaces_models_restore_and_own_up_to_sample_data(workspace, tmp_path):
+    Image.fromarray(resized(shot(1)[0], 0.3)).save(tmp_path / "iris.png")
+    Image.fromarray(resize(draw_portrait(0, 999, 0).picture, 16)).save(tmp_path / "face.png")
+    for branch, *options in (("iris",), ("face", "--aligned", "--scale", "8")):
+        image = tmp_path / f"{branch}.png"
+        workspace.run("biorestore", "restore", branch, image, tmp_path / "out", *options)
+        (row,) = results().values()
+        assert row["status"] == "restored"
+        assert "sample data" in row["warning"]
+
+
+def test_a_registered_version_serves_where_biorestore_is_not_installed(workspace, tmp_path):
+    python, version = borrowing_venv(tmp_path / "bare"), workspace.mlflow().get_model_version
+    assert subprocess.run([python, "-c", "import biorestore"], capture_output=True).returncode
+    crops = np.array([CELEBA_WINDOW.cut(draw_portrait(0, 999, 0).picture, 32)])
+    with served(python, version("sam3d-x4", 1).source) as address:
+        reply = requests.post(f"{address}/invocations", json={"inputs": {"crops": crops.tolist()}})
+    weights = workspace.folder / "weights/face_train_x4.safetensors"
+    expected = FaceRestorer(Model(weights, ""), None)(Picture(crops[0])).picture.pixels
+    assert gap(reply.json()["predictions"]["restored"][0], expected).max() <= 1
+
+    script = "import mlflow, numpy, sys; model = mlflow.pyfunc.load_model(sys.argv[1]); "
+    script += "print(model.predict(numpy.full((3, 128, 128), 99, 'uint8'))['restored'].mean())"
+    mean = subprocess.check_output([python, "-c", script, version("gformer", 1).source])
+    assert float(mean) == pytest.approx(99, abs=3)
 
 
 def test_captures_adapt_the_model_and_leave_the_prior_alone(workspace):
@@ -162,10 +243,10 @@ def test_captures_adapt_the_model_and_leave_the_prior_alone(workspace):
     rows = Manifest.read(workspace.folder / "data/prepared/captures").kept()
     assert len({row.shard for row in rows}) == 4
     before, after = (
-        (workspace.folder / f"weights/{name}.safetensors").read_bytes()
+        load_file(workspace.folder / f"weights/{name}.safetensors")["to_correction.weight"]
         for name in ("iris_train", "iris_adapt")
     )
-    assert before != after
+    assert not before.equal(after)
 
 
 def test_an_experiment_reruns_what_follows_and_commits_no_data(workspace):
@@ -174,10 +255,18 @@ def test_an_experiment_reruns_what_follows_and_commits_no_data(workspace):
     assert sum(run.info.run_name.endswith("slower") for run in workspace.runs()) == 3
     objects = workspace.run("git", "rev-list", "--all", "--objects").splitlines()
     names = {line.partition(" ")[2] for line in objects} - {"", ".dvc"}
-    assert {name for name in names if not name.startswith(PROJECT)} == {"dvc.lock"}
+    assert {name for name in names if not name.startswith((*COMMITTED, ".dvc/"))} == {"dvc.lock"}
 
 
 def test_sync_rebuilds_a_lost_store_once(workspace):
     (workspace.folder / ".biorestore").rename(workspace.folder / ".lost")
     assert workspace.run("biorestore", "sync").count("Published") == len(TRACKED)
     assert "Published" not in workspace.run("biorestore", "sync")
+
+
+def test_an_upgrade_makes_the_stages_that_it_touches_stale(workspace):
+    assert workspace.stale() == set()
+    matcher = workspace.source / "pipeline/iris/matcher.py"
+    matcher.write_text(matcher.read_text().replace("_FRAGILE = ", "_FRAGILE = 0 * "))
+    workspace.install()
+    assert workspace.stale() == {"iris_adapt", "iris_evaluate"}

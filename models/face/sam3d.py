@@ -29,7 +29,7 @@ class SAM3DConfig:
 
 def assemble_prior(face: Coefficients, rendered: Tensor) -> Tensor:
     """Four planes of coefficients and the rendered face, all in 0..1, at the render's size."""
-    return torch.cat([face.as_planes(rendered.shape[-1]), (rendered + 1) / 2], dim=1)
+    return torch.cat([face.as_planes(*rendered.shape[-2:]), (rendered + 1) / 2], dim=1)
 
 
 def _conv(inputs: int, outputs: int) -> nn.Conv2d:

@@ -112,7 +112,7 @@ class Generator(nn.Module):
 
     def features(self, latents: Tensor, modulations: Sequence[Modulation] = ()) -> list[Tensor]:
         """Each level's output. `modulations` act on the levels from 8 px up."""
-        x = self.constant.expand(len(latents), -1, -1, -1)
+        x = self.constant.expand(latents.shape[0], -1, -1, -1)
         levels = [self.layers[0](x.contiguous(memory_format=torch.channels_last), latents[:, 0])]
         for level in range(1, len(self.config.widths)):
             x = self.layers[2 * level - 1](levels[-1], latents[:, 2 * level - 1])

@@ -1,45 +1,44 @@
 """Images as 8-bit arrays: (height, width) for grey, (height, width, 3) for RGB."""
 
 import io
-from typing import Literal
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import Image
 
 Pixels = NDArray[np.uint8]
-MAX_PIXELS = 100_000_000
-FORMATS = ("PNG", "JPEG", "BMP", "TIFF", "WEBP", "JPEG2000", "PPM")
 SUFFIXES = frozenset(
-    {".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp", ".jp2", ".j2k", ".pgm", ".ppm"}
+    {".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".tif", ".tiff", ".webp", ".pgm", ".ppm"}
+    | {".jp2", ".j2k", ".jpf", ".jpx"}
 )
 
 
 class UnusableImageError(Exception):
-    """One image can't be used. The message is the reason that the manifest gives."""
+    """One image can't be used. The message is the reason that a manifest or results.csv gives."""
 
 
-def decode(data: bytes, mode: Literal["L", "RGB"]) -> Pixels:
-    """Reads a user's file, upright and in 8 bits."""
-    try:
-        with Image.open(io.BytesIO(data), formats=FORMATS) as opened:
-            if opened.width * opened.height > MAX_PIXELS:
-                raise Image.DecompressionBombError
-            image = ImageOps.exif_transpose(opened)
-            if image.mode.startswith("I"):
-                image = _to_eight_bits(image)
-            return np.array(image.convert(mode))
-    except Image.DecompressionBombError:
-        raise UnusableImageError(f"larger than {MAX_PIXELS // 10**6} megapixels") from None
-    except (OSError, ValueError, SyntaxError):
-        raise UnusableImageError("not a readable image") from None
+class Box(NamedTuple):
+    """A rectangle of whole pixels."""
 
+    left: int
+    top: int
+    width: int
+    height: int
 
-def _to_eight_bits(image: Image.Image) -> Image.Image:
-    """Pillow would clip at 255. Cameras fill 10, 12 or 14 of the 16 bits, so scale by the use."""
-    values = np.asarray(image).clip(min=0)
-    bits = max(8, int(values.max()).bit_length())
-    return Image.fromarray((values >> (bits + bits % 2 - 8)).astype(np.uint8))
+    @property
+    def slices(self) -> tuple[slice, slice]:
+        return slice(self.top, self.top + self.height), slice(self.left, self.left + self.width)
+
+    def scaled(self, factor: int) -> Self:
+        return type(self)(*(factor * length for length in self))
+
+    def inside(self, image: Pixels) -> Self:
+        """The part of the box that the image has."""
+        left, top = max(self.left, 0), max(self.top, 0)
+        right = min(self.left + self.width, image.shape[1])
+        bottom = min(self.top + self.height, image.shape[0])
+        return type(self)(left, top, right - left, bottom - top)
 
 
 def to_png(image: Pixels) -> bytes:
@@ -52,9 +51,10 @@ def from_png(data: bytes) -> Pixels:
     return np.array(Image.open(io.BytesIO(data)))
 
 
-def resize(image: Pixels, size: int) -> Pixels:
-    """To a square, with Pillow's antialiased bicubic, as super-resolution papers do."""
-    return np.array(Image.fromarray(image).resize((size, size), Image.Resampling.BICUBIC))
+def resize(image: Pixels, width: int, height: int | None = None) -> Pixels:
+    """To a square by default, with Pillow's antialiased bicubic, as super-resolution papers do."""
+    size = (width, height or width)
+    return np.array(Image.fromarray(image).resize(size, Image.Resampling.BICUBIC))
 
 
 def tile(rows: list[list[Pixels]], gap: int = 4) -> Pixels:

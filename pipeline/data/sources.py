@@ -60,7 +60,7 @@ def images_and_documents(files: list[SourceFile]) -> tuple[list[SourceFile], lis
 
 def _walk(folder: Path, prefix: str) -> Iterator[SourceFile]:
     for path in folder.iterdir():
-        if _is_litter(path.name):
+        if is_litter(path.name):
             continue
         if path.name != path.name.encode(errors="replace").decode():
             raise UserError(f"The name of {str(path)!a} isn't UTF-8: rename it.")
@@ -79,11 +79,11 @@ def _expand(path: Path, name: str) -> Iterator[SourceFile]:
     except zipfile.BadZipFile:
         raise UserError(f"{path} is damaged or not a zip: download or pack it again.") from None
     for member in members:
-        if not member.endswith("/") and not any(map(_is_litter, member.split("/"))):
+        if not member.endswith("/") and not any(map(is_litter, member.split("/"))):
             yield SourceFile(f"{name}/{member}", str(path), member)
 
 
-def _is_litter(name: str) -> bool:
+def is_litter(name: str) -> bool:
     return name.startswith(".") or name.lower() in _LITTER
 
 

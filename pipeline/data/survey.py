@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from pipeline.data.images import UnusableImageError, decode
+from pipeline.data.images import UnusableImageError
 from pipeline.data.manifest import Manifest, Row
+from pipeline.data.pictures import decode
 from pipeline.data.sources import SAMPLE_MARKER, SourceFile, find_files, images_and_documents
 from pipeline.data.splits import SPLITS, split_of
 from pipeline.errors import UserError

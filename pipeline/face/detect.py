@@ -16,6 +16,7 @@ _SHA256 = "8f2383e4dd3cfbb4553ea8718107fc0423210dc964f9f4280604804ed2552fa4"
 # YuNet knows faces of about 10 to 300 px: a portrait is found at the first size, and a small face
 # in a large photograph at a later one.
 _SEARCH_SIDES = (256, 640, 1280)
+_SMALLEST_SIDE, _LARGEST_SIDE = 128, 4096
 _MARGIN = 64  # A face that fills the picture gets poor landmarks without one.
 _CONFIDENCE = 0.7
 
@@ -27,29 +28,47 @@ def detector_file() -> Path:
 def find_landmarks(photograph: Pixels, detector: Path) -> Points:
     """(5, 2) of the largest face: eyes, nose tip and mouth corners, from the picture's left."""
     for side in _SEARCH_SIDES:
-        scale = side / max(photograph.shape[:2])
-        height, width = (max(1, round(length * scale)) for length in photograph.shape[:2])
-        resized = cv2.resize(photograph, (width, height), interpolation=cv2.INTER_AREA)
-        padded = np.pad(resized, ((_MARGIN, _MARGIN), (_MARGIN, _MARGIN), (0, 0)))
-        if (found := _largest_face(padded, detector)) is None:
-            continue
-        # YuNet's points are a few pixels off, and differently so in the mirror image.
-        if (other := _largest_face(cv2.flip(padded, 1), detector)) is not None:
-            other = mirrored(other, padded.shape[1])
-            if np.abs(other - found).max() < np.ptp(found, axis=0).max() / 2:
-                found = (found + other) / 2
-        return np.asarray((found - _MARGIN) / scale)
+        if faces := _faces_at(side, photograph, detector):
+            return faces[0]
     raise UnusableImageError("no face found")
 
 
-def _largest_face(image: cv2.typing.MatLike, detector: Path) -> Points | None:
+def find_every_face(photograph: Pixels, detector: Path) -> list[Points]:
+    """Searches ever larger copies, up to four times the photograph, for its smallest faces."""
+    found: list[Points] = []
+    side = _SMALLEST_SIDE
+    while side <= min(max(4 * max(photograph.shape), _SMALLEST_SIDE), _LARGEST_SIDE):
+        faces = _faces_at(side, photograph, detector)
+        found += [face for face in faces if not any(_same(face, known) for known in found)]
+        side *= 2
+    return found
+
+
+def _faces_at(side: int, photograph: Pixels, detector: Path) -> list[Points]:
+    """The faces in a copy whose longer side is `side`, the largest first."""
+    scale = side / max(photograph.shape[:2])
+    height, width = (max(1, round(length * scale)) for length in photograph.shape[:2])
+    method = cv2.INTER_AREA if scale < 2 else cv2.INTER_CUBIC
+    resized = cv2.resize(photograph, (width, height), interpolation=method)
+    padded = np.pad(resized, ((_MARGIN, _MARGIN), (_MARGIN, _MARGIN), (0, 0)))
+    if not (faces := _detect(padded, detector)):
+        return []
+    # YuNet's points are a few pixels off, and differently so in the mirror image.
+    others = [mirrored(face, padded.shape[1]) for face in _detect(cv2.flip(padded, 1), detector)]
+    twins = [next((other for other in others if _same(face, other)), face) for face in faces]
+    return list((np.add(faces, twins) / 2 - _MARGIN) / scale)
+
+
+def _same(face: Points, other: Points) -> bool:
+    return bool(np.abs(other - face).max() < np.ptp(face, axis=0).max() / 2)
+
+
+def _detect(image: cv2.typing.MatLike, detector: Path) -> list[Points]:
     network = _load(detector)
     network.setInputSize(image.shape[1::-1])
     _, faces = network.detect(cv2.cvtColor(image, cv2.COLOR_RGB2BGR))
-    if faces is None:
-        return None
-    rows = np.asarray(faces, np.float64)
-    return np.asarray(rows[np.argmax(rows[:, 2] * rows[:, 3]), 4:14].reshape(5, 2))
+    rows = [] if faces is None else list(np.asarray(faces, np.float64))
+    return [row[4:14].reshape(5, 2) for row in sorted(rows, key=lambda row: -row[2] * row[3])]
 
 
 @cache

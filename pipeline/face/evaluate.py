@@ -3,10 +3,11 @@
 import numpy as np
 import torch
 
+from models.face.enlarger import Enlarger, EnlargerConfig
 from models.face.mesh.coefficients import Coefficients
-from models.face.mesh.morphable import MorphableConfig, MorphableModel
+from models.face.mesh.morphable import MorphableModel
 from models.face.mesh.renderer import render
-from models.face.sam3d import SAM3D, SAM3DConfig
+from models.face.sam3d import SAM3D
 from pipeline import paths
 from pipeline.data.images import Pixels, resize, tile, to_png
 from pipeline.data.shards import Shards
@@ -44,7 +45,8 @@ def run(stage: Stage) -> None:
 
 
 def _evaluate(faces: Shards, scale: int, params: FaceEvaluate, device: Device) -> ScaleResult:
-    network = device.place(load_weights(paths.weights(f"face_train@{scale}"), SAM3D, SAM3DConfig))
+    enlarger = load_weights(paths.weights(f"face_train@{scale}"), Enlarger, EnlargerConfig)
+    network, morphable = device.place(enlarger.sam3d), enlarger.prior.morphable
     bicubic, sam3d = Fidelity(params.lpips_images), Fidelity(params.lpips_images)
     batches = faces.batches(BATCH_SIZE)
     for indices in track(batches, f"Enlarging {scale}x", len(batches)):
@@ -59,7 +61,7 @@ def _evaluate(faces: Shards, scale: int, params: FaceEvaluate, device: Device) -
         sam3d=sam3d.estimates(resampling, people),
         bicubic_psnr=np.array(bicubic.scores["psnr"]),
         sam3d_psnr=np.array(sam3d.scores["psnr"]),
-        pictures=_inputs(faces, scale, shown) | _enlarged(network, device, faces, shown),
+        pictures=_inputs(morphable, faces, scale, shown) | _enlarged(network, device, faces, shown),
     )
 
 
@@ -80,8 +82,9 @@ def _enlarged(
     }
 
 
-def _inputs(faces: Shards, scale: int, indices: range) -> dict[str, list[Pixels]]:
-    morphable = load_weights(paths.weights("face_morphable"), MorphableModel, MorphableConfig)
+def _inputs(
+    morphable: MorphableModel, faces: Shards, scale: int, indices: range
+) -> dict[str, list[Pixels]]:
     coefficients, rendered = prior_fields(scale, mirror=False)
     vectors = torch.from_numpy(np.stack([faces.array(index, coefficients) for index in indices]))
     return {

@@ -5,11 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
+from models.face.enlarger import PriorRenderer
 from models.face.mesh.morphable import MorphableConfig, MorphableModel
-from models.face.mesh.renderer import render
 from models.face.regressor import Regressor, RegressorConfig
 from pipeline import paths
 from pipeline.data.images import Pixels, resize, to_png
@@ -28,11 +27,7 @@ BATCH_SIZE = 32
 
 
 def run(stage: Stage) -> None:
-    maker = PriorMaker(
-        load_weights(paths.weights("face_regressor"), Regressor, RegressorConfig),
-        load_weights(paths.weights("face_morphable"), MorphableModel, MorphableConfig),
-        stage.params(FacePriors).render_size,
-    )
+    maker = PriorMaker(load_prior_renderer(stage.params(FacePriors)))
     aligned = Manifest.read(paths.ALIGNED_FACES)
     samples = track(_samples(maker), "Rendering priors", len(aligned.kept()))
     manifest = write_shards(paths.FACE_PRIORS, samples, aligned.is_sample)
@@ -40,19 +35,25 @@ def run(stage: Stage) -> None:
     replace(manifest, rows=rows).write(paths.FACE_PRIORS)
 
 
+def load_prior_renderer(params: FacePriors) -> PriorRenderer:
+    return PriorRenderer(
+        load_weights(paths.weights("face_regressor"), Regressor, RegressorConfig),
+        load_weights(paths.weights("face_morphable"), MorphableModel, MorphableConfig),
+        params.render_size,
+    )
+
+
 class PriorMaker:
-    def __init__(self, regressor: Regressor, morphable: MorphableModel, render_size: int) -> None:
+    def __init__(self, renderer: PriorRenderer) -> None:
         self.device = Device.best()
-        self.regressor, self.morphable = self.device.place(regressor), self.device.place(morphable)
-        self.render_size = render_size
+        self.renderer = self.device.place(renderer)
 
     @torch.no_grad()
     def __call__(self, smalls: list[Pixels]) -> tuple[Tensor, list[Pixels]]:
         """Coefficients (batch, 239), and renders of the small images' own size."""
         with self.device.autocast():
-            face = self.regressor(to_batch(smalls).to(self.device.device))
-        drawn = render(self.morphable, face, self.render_size).image.clamp(-1, 1)
-        return face.as_vector().cpu(), to_images(F.adaptive_avg_pool2d(drawn, len(smalls[0])))
+            face, drawn = self.renderer(to_batch(smalls).to(self.device.device))
+        return face.as_vector().cpu(), to_images(drawn)
 
 
 def fields_for(faces: list[Pixels], maker: PriorMaker) -> list[Fields]:

@@ -55,7 +55,7 @@ def run(stage: Stage) -> None:
     validation = Examples(len(held_out), partial(_load, held_out, params.input_size, 0))
     examples = Examples(len(faces), partial(_load, faces, params.input_size, params.jitter))
     task = RegressorTask(network, morphable, params, validation)
-    train(stage, task, examples, params, "face-regressor", faces.manifest.label)
+    train(stage, task, examples, params, faces.manifest.label)
     save_weights(paths.weights(stage.name), network, faces.manifest.is_sample)
 
 

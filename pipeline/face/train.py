@@ -1,4 +1,4 @@
-"""Stages `face_train@4` and `face_train@8`: SAM3D."""
+"""Stages `face_train@4` and `face_train@8`: SAM3D, saved with all that makes its prior."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -7,14 +7,16 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
+from models.face.enlarger import Enlarger
 from models.face.sam3d import SAM3D, SAM3DConfig
 from pipeline import paths
 from pipeline.data.images import resize, tile
 from pipeline.data.shards import Shards
 from pipeline.data.tensors import to_images
 from pipeline.evaluation.psnr import mean_psnr
-from pipeline.face.params import FACE_SIZE, FaceTrain
+from pipeline.face.params import FACE_SIZE, FacePriors, FaceTrain
 from pipeline.face.prior_shards import load_example
+from pipeline.face.priors import load_prior_renderer
 from pipeline.stage import Stage
 from pipeline.training.batches import Examples
 from pipeline.training.device import Device
@@ -34,8 +36,9 @@ def run(stage: Stage) -> None:
     )
     torch.manual_seed(params.seed)
     task = SAM3DTask(SAM3D(sam3d_config(params, scale)), params, validation)
-    train(stage, task, examples, params, f"sam3d-x{scale}", priors.manifest.label)
-    save_weights(paths.weights(stage.name), task.network, priors.manifest.is_sample)
+    train(stage, task, examples, params, priors.manifest.label, model=f"sam3d-x{scale}")
+    enlarger = Enlarger.from_parts(load_prior_renderer(stage.params(FacePriors)), task.network)
+    save_weights(paths.weights(stage.name), enlarger, priors.manifest.is_sample)
 
 
 def sam3d_config(params: FaceTrain, scale: int) -> SAM3DConfig:

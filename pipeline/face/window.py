@@ -7,8 +7,9 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from pipeline.data.images import Pixels, UnusableImageError, decode, resize, to_png
+from pipeline.data.images import Box, Pixels, UnusableImageError, resize, to_png
 from pipeline.data.manifest import Row
+from pipeline.data.pictures import decode
 from pipeline.data.survey import Entry
 from pipeline.face import celeba
 from pipeline.face.detect import find_landmarks
@@ -32,17 +33,32 @@ class Window:
         cos, sin = math.cos(self.angle), math.sin(self.angle)
         return np.array([[cos, -sin], [sin, cos]])
 
-    def cut(self, picture: Pixels) -> Pixels:
-        # Cut at the picture's own scale, so that only Pillow's bicubic changes the size.
+    def _placement(self) -> Points:
+        """The affine map from the square's pixels to the picture's."""
         first_pixel = np.array([self.x, self.y]) + self._axes() @ np.full(2, (1 - self.side) / 2)
+        return np.column_stack([self._axes(), first_pixel - 0.5])
+
+    def cut(self, picture: Pixels, size: int = FACE_SIZE) -> Pixels:
+        # Cut at the picture's own scale, so that only Pillow's bicubic changes the size.
         square = cv2.warpAffine(
             picture,
-            np.column_stack([self._axes(), first_pixel - 0.5]),
+            self._placement(),
             (self.side, self.side),
             flags=cv2.WARP_INVERSE_MAP | (cv2.INTER_LANCZOS4 if self.angle else cv2.INTER_NEAREST),
             borderMode=cv2.BORDER_REPLICATE,
         )
-        return resize(np.asarray(square, np.uint8), FACE_SIZE)
+        return resize(np.asarray(square, np.uint8), size)
+
+    def bounds(self, margin: float) -> Box:
+        """The upright box round it, grown on each side by a share of its own."""
+        reach = self.side * (np.abs(self._axes()[0]).sum() / 2 + margin)
+        left, top = math.floor(self.x - reach), math.floor(self.y - reach)
+        return Box(left, top, math.ceil(self.x + reach) - left, math.ceil(self.y + reach) - top)
+
+    def put_back(self, square: Pixels, box: Box) -> Pixels:
+        """Undoes `cut` for a square of `side` pixels: the picture's box, black around it."""
+        placement = self._placement() - [[0, 0, box.left], [0, 0, box.top]]
+        return np.asarray(cv2.warpAffine(square, placement, (box.width, box.height)), np.uint8)
 
     def within(self, points: Points) -> Points:
         """Points of the picture as pixels of the aligned face."""

@@ -1,10 +1,10 @@
-"""Stage `iris_adapt`: Gformer fine-tuned on a site's captures, mixed with the base data.
+"""Stage `iris_adapt`: the finished Gformer, fine-tuned on a site's captures, with its limits.
 
 It always starts from `iris_train`'s weights, so the result depends on the data and not on the
 order in which it arrived.
 """
 
-import shutil
+from dataclasses import asdict
 from functools import partial
 
 import numpy as np
@@ -13,28 +13,41 @@ import torch
 from models.iris.gformer import Gformer, GformerConfig
 from pipeline import paths
 from pipeline.data.shards import Shards
+from pipeline.iris.calibrate import calibrate
 from pipeline.iris.gformer_task import GformerTask, degraded_pairs
-from pipeline.iris.params import IrisAdapt, IrisTrain
+from pipeline.iris.inference import restore_crops
+from pipeline.iris.params import IrisAdapt, IrisCrop, IrisTrain
 from pipeline.progress import say
 from pipeline.stage import Stage
 from pipeline.training.batches import Examples
+from pipeline.training.device import Device
 from pipeline.training.loop import train
 from pipeline.training.task import Batch
 from pipeline.training.weights import load_weights, save_weights
 
+MODEL = "gformer"
+
 
 def run(stage: Stage) -> None:
-    params, recipe = stage.params(IrisAdapt), stage.params(IrisTrain)
-    start, result = paths.weights("iris_train"), paths.weights(stage.name)
-    captures = Shards(paths.CAPTURE_CROPS, "train")
-    if not len(captures):
+    crops, captures = Shards(paths.IRIS_CROPS, "train"), Shards(paths.CAPTURE_CROPS, "train")
+    network = load_weights(paths.weights("iris_train"), Gformer, GformerConfig)
+    device = Device.best()
+    if len(captures):
+        network = _fine_tuned(stage, network, crops, captures)
+    else:
         say("No captures of training people: the weights pass through unchanged.")
-        shutil.copyfile(start, result)
-        stage.journal.folder.mkdir(parents=True, exist_ok=True)
-        (stage.journal.folder / "skipped.txt").write_text("There were no captures to learn from.\n")
-        return
-    crops = Shards(paths.IRIS_CROPS, "train")
-    network = load_weights(start, Gformer, GformerConfig)
+        stage.begin_run(f"{crops.manifest.label} · no captures", str(device), model=MODEL)
+    limits = calibrate(
+        [Shards(folder, "val") for folder in (paths.IRIS_CROPS, paths.CAPTURE_CROPS)],
+        partial(restore_crops, device.place(network).eval(), device),
+        stage.params(IrisCrop).window_radii,
+    )
+    stage.journal.log(0, {f"limits/{name}": value for name, value in asdict(limits).items()})
+    save_weights(paths.weights(stage.name), network, crops.manifest.is_sample, asdict(limits))
+
+
+def _fine_tuned(stage: Stage, network: Gformer, crops: Shards, captures: Shards) -> Gformer:
+    params, recipe = stage.params(IrisAdapt), stage.params(IrisTrain)
     base, site = (
         degraded_pairs(shards, recipe, network.config.prior.channels)
         for shards in (crops, captures)
@@ -45,8 +58,8 @@ def run(stage: Stage) -> None:
     recipe = recipe.model_copy(update={"pyramid": 0, "adversarial": 0})
     task = GformerTask(network, recipe, schedule=params)
     data = f"{crops.manifest.label} + {len(captures)} captures"
-    train(stage, task, examples, params, "gformer", data)
-    save_weights(result, task.average, crops.manifest.is_sample)
+    train(stage, task, examples, params, data, MODEL)
+    return task.average
 
 
 def _load_mixed(

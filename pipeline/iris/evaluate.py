@@ -1,20 +1,17 @@
 """Stage `iris_evaluate`: whether restoration improves recognition."""
 
-from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
-import torch
 
 from models.iris.gformer import Gformer, GformerConfig
 from pipeline import paths
-from pipeline.data.images import Pixels, tile, to_png
+from pipeline.data.images import tile, to_png
 from pipeline.data.shards import Shards
-from pipeline.data.tensors import to_images
 from pipeline.evaluation.report import Results, write_results
 from pipeline.iris.charts import write_plot_data
-from pipeline.iris.examples import as_input
 from pipeline.iris.findings import Findings, find
+from pipeline.iris.inference import restore_crops
 from pipeline.iris.params import IrisEvaluate
 from pipeline.iris.report import build_report
 from pipeline.iris.trials import ARMS, clean_trials, degradation_of, probe_images, run_trials
@@ -23,7 +20,7 @@ from pipeline.training.device import Device
 from pipeline.training.weights import load_weights
 
 FOLDER = paths.REPORTS / "iris"
-BATCH_SIZE, PICTURED = 8, 6
+PICTURED = 6
 
 
 def run(stage: Stage) -> None:
@@ -47,14 +44,6 @@ def run(stage: Stage) -> None:
     journal.log_picture("probes", to_png(tile([pictures[arm] for arm in (*ARMS[1:], "clean")])))
     write_plot_data(FOLDER, findings)
     build_report(findings, trials, params, pictures, captions).write(FOLDER)
-
-
-@torch.no_grad()
-def restore_crops(network: Gformer, device: Device, crops: Sequence[Pixels]) -> list[Pixels]:
-    batch = torch.stack([as_input(crop, network.config.prior.channels) for crop in crops])
-    with device.autocast():
-        parts = [network(part.to(device.device)) for part in batch.split(BATCH_SIZE)]
-    return to_images(torch.cat(parts).mean(dim=1, keepdim=True))
 
 
 def _results(findings: Findings) -> Results:

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.data.images import Pixels, resize
+from pipeline.data.images import Box, Pixels, resize
 
 Floats = NDArray[np.float32]
 
@@ -70,10 +70,16 @@ def sample(
     return np.asarray(values, np.float32).reshape(x.shape)
 
 
-def crop(frame: Pixels, iris: Iris, radii: float, size: int) -> tuple[Pixels, Iris]:
-    """A square of `radii` iris radii around the iris, at `size` pixels, and the iris within it."""
+def square_around(iris: Iris, radii: float) -> Box:
+    """Its side is `radii` iris radii. It may reach past the frame's edges."""
     side = round(radii * iris.limbus.radius)
     left, top = (round(centre - (side - 1) / 2) for centre in (iris.limbus.x, iris.limbus.y))
+    return Box(left, top, side, side)
+
+
+def crop(frame: Pixels, iris: Iris, radii: float, size: int) -> tuple[Pixels, Iris]:
+    """The square around the iris at `size` pixels, and the iris within it."""
+    left, top, side, _ = square_around(iris, radii)
     rows, columns = np.arange(top, top + side), np.arange(left, left + side)
     inner_rows, inner_columns = (
         rows.clip(0, frame.shape[0] - 1),

@@ -17,7 +17,6 @@ from pipeline.data.images import Pixels, UnusableImageError
 from pipeline.iris.geometry import Circle, Floats, Iris, sample
 
 NO_IRIS = "no iris found"
-_SEARCH_SIDE = 1280  # A larger frame is searched at this size.
 _MIN_IRIS_RADIUS = 18
 _RING_RADII = (4.0, 4.75, 5.65, 6.7)  # One octave; the image pyramid supplies the others.
 _CANDIDATES = 4
@@ -35,21 +34,25 @@ _SIDES = np.concatenate([_RIGHT, np.pi - _RIGHT])
 
 
 @dataclass(frozen=True)
-class _Fit:
+class Fit:
     iris: Iris
-    evidence: float
+    evidence: float  # How round and dark the pupil is, and how clear the limbus.
 
 
 def locate(frame: Pixels) -> Iris:
-    """Raises UnusableImageError if nothing in the frame looks like an iris."""
-    scale = min(1.0, _SEARCH_SIDE / max(frame.shape))
-    if min(frame.shape) * scale < 32:
+    """For a frame that is known to show an eye. Of any other, ask `likeness.find_iris`."""
+    return best_fit(frame).iris
+
+
+def best_fit(frame: Pixels) -> Fit:
+    """Raises UnusableImageError if nothing in the frame could be an iris."""
+    if min(frame.shape) < 32:
         raise UnusableImageError(NO_IRIS)
-    image = _resized(frame.astype(np.float32), scale)
+    image = frame.astype(np.float32)
     fits = [fit for guess in _propose_pupils(image) if (fit := _fit_iris(image, *guess))]
     if not fits:
         raise UnusableImageError(NO_IRIS)
-    return max(fits, key=lambda fit: fit.evidence).iris.scaled(1 / scale)
+    return max(fits, key=lambda fit: fit.evidence)
 
 
 def _propose_pupils(image: Floats) -> Iterator[tuple[Circle, float]]:
@@ -82,7 +85,7 @@ def _propose_pupils(image: Floats) -> Iterator[tuple[Circle, float]]:
             yield circle, roundness
 
 
-def _fit_iris(image: Floats, guess: Circle, roundness: float) -> _Fit | None:
+def _fit_iris(image: Floats, guess: Circle, roundness: float) -> Fit | None:
     reach = round(1.2 * guess.radius / _DILATION[0])
     left, top = max(0, round(guess.x) - reach), max(0, round(guess.y) - reach)
     scale = _PUPIL_PIXELS / guess.radius
@@ -117,7 +120,7 @@ def _fit_iris(image: Floats, guess: Circle, roundness: float) -> _Fit | None:
     evidence = roundness**2 * contrast * edge**0.5
     if faint or evidence < _MIN_EVIDENCE or iris.limbus.radius < _MIN_IRIS_RADIUS:
         return None
-    return _Fit(iris, evidence)
+    return Fit(iris, evidence)
 
 
 def _end_of_pupil_edge(image: Floats, pupil: Circle) -> float:

@@ -12,6 +12,8 @@ from pipeline.iris.locate import locate
 from pipeline.iris.unwrap import ANGLES, UnwrappedIris, unwrap
 
 FAILED = 1.0  # The distance of a pair that can't be compared: no threshold accepts it.
+# A false-accept rate of 0.001 on the clean images of IIT Delhi's validation people.
+THRESHOLD = 0.378
 _WAVELENGTHS = (12, 24)  # Of the log-Gabor filters, in columns of the sheet.
 _BANDWIDTH = 0.5
 _FRAGILE = 0.2  # The share of bits, those nearest to zero, that is masked.

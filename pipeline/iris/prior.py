@@ -35,7 +35,7 @@ def run(stage: Stage) -> None:
     examples = Examples(len(crops), partial(_load, crops, params.channels))
     torch.manual_seed(params.seed)
     task = PriorTask(prior_config(params, crops.image(0).shape[0]), params, examples)
-    train(stage, task, examples, params, "iris-prior", crops.manifest.label)
+    train(stage, task, examples, params, crops.manifest.label)
     save_weights(paths.weights(stage.name), task.average, crops.manifest.is_sample)
 
 

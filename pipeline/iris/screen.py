@@ -2,8 +2,9 @@
 
 from dataclasses import asdict, replace
 
-from pipeline.data.images import UnusableImageError, decode, to_png
+from pipeline.data.images import UnusableImageError, to_png
 from pipeline.data.manifest import Row
+from pipeline.data.pictures import decode
 from pipeline.data.survey import Entry
 from pipeline.iris.geometry import crop
 from pipeline.iris.locate import locate

@@ -22,5 +22,5 @@ def run(stage: Stage) -> None:
     network.adopt_prior(prior)
     task = GformerTask(network, params, schedule=params)
     examples = degraded_pairs(crops, params, prior.config.channels)
-    train(stage, task, examples, params, "gformer", crops.manifest.label)
+    train(stage, task, examples, params, crops.manifest.label)
     save_weights(paths.weights(stage.name), task.average, crops.manifest.is_sample)

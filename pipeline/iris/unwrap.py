@@ -28,16 +28,16 @@ class UnwrappedIris:
 def unwrap(frame: Pixels, iris: Iris) -> UnwrappedIris:
     window, inner = crop(frame, iris, _RADII, _SIDE)
     image = window.astype(np.float32)
-    points = _sheet(inner)
+    points = sheet_points(inner)
     texture = sample(image, *points)
-    x, y = _sheet(iris)
+    x, y = sheet_points(iris)
     visible = (x >= 0) & (x <= frame.shape[1] - 1) & (y >= 0) & (y <= frame.shape[0] - 1)
     for direction in (-1, 1):
         visible &= _inside_lid(image, inner, direction, *points)
     return UnwrappedIris(texture, visible & ~_lashes_and_glints(texture, visible))
 
 
-def _sheet(iris: Iris) -> NDArray[np.float64]:
+def sheet_points(iris: Iris) -> NDArray[np.float64]:
     """(2, RINGS, ANGLES). It stops short of both edges, which are the same in every eye."""
     angles = np.linspace(0, 2 * np.pi, ANGLES, endpoint=False)
     outwards = np.linspace(0.05, 0.9, RINGS)[None, :, None]

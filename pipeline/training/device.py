@@ -30,6 +30,16 @@ class Device:
             device, native = "cpu", torch.cpu._is_avx512_bf16_supported()
         return cls(torch.device(device), native and precision == "auto")
 
+    @classmethod
+    def repeatable(cls) -> Self:
+        """For restoring, where one image must always give the same result: fp32, with no tuning."""
+        device = cls.best().device
+        if device.type == "cuda":
+            os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+            torch.backends.cudnn.benchmark = torch.backends.cudnn.allow_tf32 = False
+            torch.use_deterministic_algorithms(True, warn_only=True)
+        return cls(device, bf16=False)
+
     @property
     def loader_workers(self) -> int:
         """On a CPU the cores are better spent on the network."""

@@ -26,9 +26,12 @@ MOST_STEPS_BETWEEN_POINTS, MOST_STEPS_BETWEEN_VALIDATIONS = 500, 5000
 
 
 def train(
-    stage: Stage, task: Task, examples: Examples, params: Training, model: str, data: str
+    stage: Stage, task: Task, examples: Examples, params: Training, data: str, model: str = ""
 ) -> None:
-    """Takes `params.steps` steps, resuming if it can. `model` and `data` name the run."""
+    """Takes `params.steps` steps, resuming if it can. `data` names the run.
+
+    With a `model`, the stage's weights are registered under that name.
+    """
     device, journal = Device.best(), stage.journal
     device.place(task).train()
     if done := restore_checkpoint(stage.checkpoint_file, task):

@@ -4,29 +4,17 @@ import subprocess
 import sys
 from pathlib import Path
 
-import dvc  # noqa: F401 (it logs to the stream that it finds on import, which must outlive a test)
 import pytest
 
-from biorestore.cli import main
 from pipeline.recipe import read_params, update_params
 from tests.files import write_images
 from tests.recipes import ROOT, recipe
 
 
-@pytest.fixture
-def biorestore(monkeypatch, capsys):
-    """Runs a command in a workspace, and returns what it printed."""
+@pytest.fixture(autouse=True)
+def _workspace():
     shutil.copy(ROOT / "params.yaml", ".")
-
-    def run(*arguments, fails=False):
-        monkeypatch.setattr(sys, "argv", ["biorestore", *arguments])
-        with pytest.raises(SystemExit) as ended:
-            main()
-        assert bool(ended.value.code) == fails, ended.value.code
-        return ended.value.code if fails else capsys.readouterr().out
-
     update_params(recipe())
-    return run
 
 
 def test_help_imports_nothing_heavy():

@@ -3,43 +3,68 @@ from pathlib import Path
 import pytest
 from mlflow import MlflowClient
 
-from pipeline import paths, tracking
+from pipeline import paths
+from pipeline.choice import chosen_model
 from pipeline.errors import UserError
 from pipeline.journal import Journal, Provenance, Run
+from pipeline.tracking import runs
+from pipeline.tracking.store import tracking_uri
+from tests.stand_ins import iris_model
 
 
 @pytest.fixture
 def journal():
-    Path("weights").write_bytes(b"weights")
+    iris_model("trained")
     journal = Journal(paths.journal("iris_train"))
     provenance = Provenance(params={"iris_train": {"lr": 0.5}})
-    journal.begin(Run("iris_train", "abc123", "a title", provenance, "CPU", "gformer", "weights"))
+    journal.begin(Run("iris_train", "abc123", "a title", provenance, "CPU", "gformer", "trained"))
     journal.log(1, {"loss/l1": 0.5})
     return journal
 
 
 def test_a_run_that_stopped_and_resumed_is_one_run_with_one_version(journal):
-    client = MlflowClient(tracking.tracking_uri(), tracking.tracking_uri())
+    client = MlflowClient(tracking_uri(), tracking_uri())
 
     def the_run():
         (run,) = client.search_runs([found.experiment_id for found in client.search_experiments()])
         return run
 
-    tracking.publish(journal, stopped=True)
+    runs.publish(journal, stopped=True)
     assert the_run().info.status == "KILLED"
     assert not client.search_model_versions()
 
     journal.log(2, {"loss/l1": 0.25})
     journal.finish()
-    assert list(tracking.sync()) == ["iris_train · a title · abc123"]
-    assert not list(tracking.sync())
+    assert list(runs.sync()) == ["iris_train · a title · abc123"]
+    assert not list(runs.sync())
     history = client.get_metric_history(the_run().info.run_id, "loss/l1")
     assert [(point.step, point.value) for point in history] == [(1, 0.5), (2, 0.25)]
     (version,) = client.search_model_versions()
-    assert Path(version.source.removeprefix("file://"), "weights").read_bytes() == b"weights"
+    assert version.tags["sample_data"] == "false"
+
+
+def test_the_champion_is_the_default_once_there_is_one(journal):
+    journal.finish()
+    runs.publish(journal, stopped=True)
+    own = iris_model(paths.weights("iris_adapt"), seed=1)
+
+    def chosen(named=None):
+        with chosen_model("iris", named) as model:
+            return model.name, model.file.read_bytes()
+
+    registered = "models:/gformer/1", Path("trained").read_bytes()
+    assert chosen() == (own.name, own.file.read_bytes())
+    assert chosen("models:/gformer/1") == chosen("models:/gformer/latest") == registered
+    for absent in ("gformer/2", "gformer@champion", "other/1"):
+        with pytest.raises(UserError, match=f"no models:/{absent}"):
+            chosen(f"models:/{absent}")
+    MlflowClient(tracking_uri(), tracking_uri()).set_registered_model_alias(
+        "gformer", "champion", 1
+    )
+    assert chosen() == chosen("models:/gformer@champion") == registered
 
 
 def test_sync_says_when_the_server_is_down(journal, monkeypatch, dead_address):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", dead_address)
     with pytest.raises(UserError, match="MLFLOW_TRACKING_URI"):
-        list(tracking.sync())
+        list(runs.sync())

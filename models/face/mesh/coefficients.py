@@ -32,14 +32,14 @@ class Coefficients:
     def as_vector(self) -> Tensor:
         return torch.cat([self.identity, self.expression, self.texture, self.light, self.pose], 1)
 
-    def as_planes(self, size: int) -> Tensor:
-        """(batch, 4, size, size): each group as a square, padded with zeros and scaled to 0..1."""
+    def as_planes(self, height: int, width: int) -> Tensor:
+        """(batch, 4, height, width): each group as a square, padded with zeros, scaled to 0..1."""
         groups = self.identity, self.expression, self.texture, torch.cat([self.light, self.pose], 1)
         planes = []
         for group in groups:
             side = math.ceil(math.sqrt(group.shape[1]))
             square = F.pad(group, (0, side**2 - group.shape[1])).unflatten(1, (side, side))
-            planes.append(F.pad(square, (0, size - side, 0, size - side)))
+            planes.append(F.pad(square, (0, width - side, 0, height - side)))
         stacked = torch.stack(planes, dim=1)
         low, high = stacked.amin((2, 3), keepdim=True), stacked.amax((2, 3), keepdim=True)
         return (stacked - low) / (high - low + 1e-8)

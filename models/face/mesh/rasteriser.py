@@ -1,6 +1,7 @@
 """A z-buffer in plain PyTorch. Gradients flow through the interpolation, not through visibility.
 
-Screen coordinates run from 0 to `size`, right and down, with pixel centres at the halves.
+Screen coordinates run from 0 to `size`, right and down, with pixel centres at the halves. It
+exports to ONNX, which has no signed shifts or `repeat_interleave`, and takes `len` for a constant.
 """
 
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ import torch
 from torch import Tensor
 
 _DEPTH_STEPS = 2**20  # To a unit of length.
+_TRIANGLES = 2**32
 _EMPTY = torch.iinfo(torch.int64).max
 
 
@@ -37,7 +39,7 @@ def rasterise(points: Tensor, depth: Tensor, triangles: Tensor, size: int) -> Fr
     corners = (triangles + offsets).flatten(0, 1)
     nearest = _nearest_triangles(points.detach(), depth.detach(), corners, size)
     pixels = (nearest != _EMPTY).nonzero().squeeze(1)
-    corners = corners[nearest[pixels] & 0xFFFFFFFF]
+    corners = corners[nearest[pixels] % _TRIANGLES]
     centres = torch.stack([pixels % size, pixels // size % size], dim=1) + 0.5
     return Fragments(batch, size, pixels, corners, _barycentric(_take(points, corners), centres))
 
@@ -52,10 +54,7 @@ def _nearest_triangles(points: Tensor, depth: Tensor, corners: Tensor, size: int
     # With y down, the triangles that face the camera have a negative area.
     counts = box[:, 0] * box[:, 1] * (_cross(b - a, c - a) < -1e-6)
 
-    triangle = torch.repeat_interleave(counts)
-    within = (
-        torch.arange(len(triangle), device=points.device) - (counts.cumsum(0) - counts)[triangle]
-    )
+    triangle, within = _enumerate(counts)
     width = box[triangle, 0]
     position = first[triangle] + torch.stack([within % width, within // width], dim=1)
     weights = _barycentric(outline[triangle], position + 0.5)
@@ -63,12 +62,20 @@ def _nearest_triangles(points: Tensor, depth: Tensor, corners: Tensor, size: int
     triangle, position, weights = triangle[inside], position[inside], weights[inside]
 
     distance = (depth.flatten()[corners[triangle]] * weights).sum(dim=1).clamp(0, 2000)
-    image = triangle // (len(corners) // len(depth))
+    image = triangle // (corners.shape[0] // depth.shape[0])
     pixel = (image * size + position[:, 1]) * size + position[:, 0]
-    nearest = torch.full((len(depth) * size**2,), _EMPTY, device=points.device)
+    nearest = torch.full((depth.shape[0] * size**2,), _EMPTY, device=points.device)
     return nearest.scatter_reduce(
-        0, pixel, (distance * _DEPTH_STEPS).long() << 32 | triangle, "amin"
+        0, pixel, (distance * _DEPTH_STEPS).long() * _TRIANGLES + triangle, "amin"
     )
+
+
+def _enumerate(counts: Tensor) -> tuple[Tensor, Tensor]:
+    """For counts of (2, 0, 1): whose each item is, (0, 0, 2), and which of theirs, (0, 1, 0)."""
+    ends = counts.cumsum(0)
+    items = torch.arange(ends[-1].item() + 1, device=counts.device)
+    owner = torch.zeros_like(items).scatter_add(0, ends, torch.ones_like(ends)).cumsum(0)[:-1]
+    return owner, items[:-1] - (ends - counts)[owner]
 
 
 def _barycentric(outline: Tensor, point: Tensor) -> Tensor:

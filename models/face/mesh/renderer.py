@@ -30,7 +30,7 @@ def render(model: MorphableModel, face: Coefficients, size: int) -> Render:
         vertices = posed(model.shape(face), face.pose)
         points, depth = project(vertices)
         colour = model.texture(face) * shading(normals(vertices, model.triangles), face.light)
-        skin = model.skin[None, :, None].expand(len(colour), -1, -1)
+        skin = model.skin[None, :, None].expand(colour.shape[0], -1, -1)
         fragments = rasterise(points * size, depth, model.triangles, size)
         drawn = fragments.draw(torch.cat([colour, torch.ones_like(skin), skin], dim=2))
         masks, landmarks = drawn[:, 3:].detach(), project(model.landmarks(vertices))[0]

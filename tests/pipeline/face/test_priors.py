@@ -8,15 +8,12 @@ import pytest
 import torch
 
 from models.face.mesh.coefficients import Coefficients
-from models.face.mesh.morphable import MorphableConfig, MorphableModel
-from models.face.regressor import Regressor, RegressorConfig
-from pipeline import paths
 from pipeline.data.images import resize
 from pipeline.face import align, morphable, priors, regressor, sample
+from pipeline.face.params import FacePriors
 from pipeline.face.portraits import draw_portrait
 from pipeline.face.prior_shards import prior_fields
 from pipeline.face.window import CELEBA_WINDOW
-from pipeline.training.weights import load_weights
 from tests.recipes import tiny_stage
 
 TRAINING = {
@@ -31,11 +28,7 @@ def maker(tmp_path_factory):
     with chdir(tmp_path_factory.mktemp("faces")):
         for name, module in (stages | {"face_regressor": regressor}).items():
             module.run(tiny_stage(name, **TRAINING))
-        return priors.PriorMaker(
-            load_weights(paths.weights("face_regressor"), Regressor, RegressorConfig),
-            load_weights(paths.weights("face_morphable"), MorphableModel, MorphableConfig),
-            render_size=64,
-        )
+        return priors.PriorMaker(priors.load_prior_renderer(FacePriors(render_size=64)))
 
 
 @pytest.fixture(scope="module")
@@ -53,10 +46,10 @@ def test_the_regressor_recovers_pose_and_shape(maker, strangers, size):
     _, yaw, roll = (found.pose - truth.pose)[:, :3].abs().mean(dim=0).rad2deg()
     assert yaw < 2.5  # Guessing the mean pose would miss by 9 degrees, and the roll by 2.4.
     assert roll < 1
-    shape = maker.morphable.shape(truth)
+    shape = maker.renderer.morphable.shape(truth)
     error, of_the_mean = (
         (guess - shape).norm(dim=2).mean()
-        for guess in (maker.morphable.shape(found), shape.mean(0))
+        for guess in (maker.renderer.morphable.shape(found), shape.mean(0))
     )
     assert error < 0.95 * of_the_mean
 

@@ -46,9 +46,9 @@ def test_landmarks_come_back_in_the_photographs_own_pixels(monkeypatch):
     def marks(image, detector):
         centres = cv2.connectedComponentsWithStats((image[..., 0] > 127).astype(np.uint8))[3][1:]
         ordered = sorted(centres + 0.5, key=lambda point: (round(point[1]), point[0]))
-        return np.array(ordered) if ordered else None
+        return [np.array(ordered)] if len(ordered) == 5 else []
 
-    monkeypatch.setattr(detect, "_largest_face", marks)
+    monkeypatch.setattr(detect, "_detect", marks)
     photograph = np.zeros((512, 1024, 3), np.uint8)
     with pytest.raises(UnusableImageError, match="no face found"):
         detect.find_landmarks(photograph, Path())
@@ -56,3 +56,15 @@ def test_landmarks_come_back_in_the_photographs_own_pixels(monkeypatch):
     for x, y in points.astype(int):
         photograph[y - 8 : y + 8, x - 8 : x + 8] = 255
     assert detect.find_landmarks(photograph, Path()) == pytest.approx(points, abs=1)
+    (found,) = detect.find_every_face(photograph, Path())
+    assert found == pytest.approx(points, abs=4)
+
+
+def test_putting_back_undoes_cutting():
+    picture = cv2.GaussianBlur(np.random.default_rng(0).normal(128, 300, (90, 120)), (0, 0), 3)
+    picture, window = picture.clip(1, 255).astype(np.uint8), Window(70, 40, 44, angle=0.4)
+    box = window.bounds(margin=0.25).inside(picture)
+    back = window.put_back(window.cut(picture, window.side), box)
+    inner = cv2.erode((back > 0).astype(np.uint8), np.ones((3, 3))) > 0
+    assert inner.sum() == pytest.approx(43**2, rel=0.05)
+    assert np.abs(back.astype(int) - picture[box.slices])[inner].mean() < 1

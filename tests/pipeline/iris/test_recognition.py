@@ -13,19 +13,11 @@ from pipeline.data.survey import Entry
 from pipeline.iris.locate import locate
 from pipeline.iris.matcher import FAILED, IrisCode, distances, encode, find_code
 from pipeline.iris.params import IrisCrop
-from pipeline.iris.procedural import Eye, capture
 from pipeline.iris.screen import screen_and_crop
 from pipeline.iris.unwrap import UnwrappedIris, unwrap
 from pipeline.seeds import generator_of
 from tests.recipes import recipe
-
-
-def shot(eye, number=0, **options):
-    return capture(Eye.draw(generator_of("eye", eye)), generator_of(eye, number), **options)
-
-
-def resized(frame, scale):
-    return cv2.resize(frame, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
+from tests.stand_ins import resized, shot
 
 
 @pytest.mark.parametrize(("scale", "gain"), [(0.3, 1), (0.5, 0.4), (1, 1), (2.5, 1.3)])

@@ -1,14 +1,6 @@
-"""MLflow's copy of the journals, and its registry. The only module that talks to MLflow."""
+"""Copies journals to MLflow as runs."""
 
-import logging
-import os
-import signal
-import socket
-import subprocess
-import sys
 from collections.abc import Iterator
-from dataclasses import asdict
-from functools import cache
 from pathlib import Path
 
 from filelock import FileLock
@@ -20,42 +12,10 @@ from mlflow.exceptions import MlflowException
 from pipeline import paths
 from pipeline.errors import UserError
 from pipeline.journal import Journal, Run
-from pipeline.progress import say
+from pipeline.tracking.registry import register
+from pipeline.tracking.store import open_client, remote_uri, store_folder, tracking_uri
 
 FINGERPRINT = "fingerprint"
-# By default, one call to a server that is down blocks for four minutes.
-os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
-os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "15")
-# Features for language models, which start nine more processes.
-os.environ.setdefault("MLFLOW_SERVER_ENABLE_JOB_EXECUTION", "false")
-os.environ.setdefault("MLFLOW_ENABLE_AI_GATEWAY", "false")
-logging.getLogger("mlflow").setLevel(logging.ERROR)
-
-
-def remote_uri() -> str:
-    return os.environ.get("MLFLOW_TRACKING_URI", "")
-
-
-def tracking_uri() -> str:
-    return remote_uri() or f"sqlite:///{_store() / 'mlflow.db'}"
-
-
-def serve(port: int) -> int:
-    """Serves the workspace's store on loopback until it is told to stop, and returns the status."""
-    try:
-        socket.create_server(("127.0.0.1", port)).close()
-    except OSError as error:
-        cause = os.strerror(error.errno or 0)
-        raise UserError(f"Can't serve on port {port} ({cause}): choose one with --port.") from None
-    address = f"http://127.0.0.1:{port}/#/experiments?workflowType=machine_learning"
-    say(f"MLflow is starting at {address} and Ctrl-C stops it.")
-    options = ["--backend-store-uri", tracking_uri(), "--host", "127.0.0.1", "--port", str(port)]
-    options += ["--artifacts-destination", str(_store() / "artifacts"), "--workers", "1"]
-    # In a group of its own, or it would get Ctrl-C twice and end in tracebacks.
-    server = subprocess.Popen([sys.executable, "-m", "mlflow", "server", *options], process_group=0)
-    for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(stop, lambda *_: server.terminate())
-    return max(0, server.wait())
 
 
 def sync() -> Iterator[str]:
@@ -76,8 +36,8 @@ def publish(journal: Journal, stopped: bool) -> bool:
     """Adds what MLflow lacks of a run, found by its fingerprint. False if it had it all."""
     run = journal.run()
     assert run is not None
-    with FileLock(_store() / "mlflow.lock"):
-        client = _client(tracking_uri())
+    with FileLock(store_folder() / "mlflow.lock"):
+        client = open_client(tracking_uri())
         copy = _find_or_create(client, run)
         run_id = copy.info.run_id
         if copy.info.status == RunStatus.to_string(RunStatus.FINISHED):
@@ -93,22 +53,10 @@ def publish(journal: Journal, stopped: bool) -> bool:
         if run.report:
             client.log_artifacts(run_id, run.report, "report")
         if run.model:
-            _register(client, copy, run)
+            register(client, copy, run, _name(run))
         # Last, so that a finished run is a whole one.
         client.set_terminated(run_id, end_time=round(run.finished * 1000))
         return True
-
-
-def _store() -> Path:
-    """`dvc exp run --temp` works in a copy, and names the real workspace in DVC_ROOT."""
-    folder = Path(os.environ.get("DVC_ROOT", ".")).resolve() / paths.STATE
-    folder.mkdir(exist_ok=True)
-    return folder
-
-
-@cache
-def _client(uri: str) -> MlflowClient:
-    return MlflowClient(uri, uri)
 
 
 def _name(run: Run) -> str:
@@ -118,7 +66,7 @@ def _name(run: Run) -> str:
 def _experiment(client: MlflowClient, name: str) -> str:
     if found := client.get_experiment_by_name(name):
         return str(found.experiment_id)
-    location = None if remote_uri().startswith("http") else (_store() / "artifacts").as_uri()
+    location = None if remote_uri().startswith("http") else (store_folder() / "artifacts").as_uri()
     # Without this tag the UI opens on its pages for language models.
     return client.create_experiment(
         name, location, {"mlflow.experimentKind": "custom_model_development"}
@@ -165,15 +113,3 @@ def _copy_curves(client: MlflowClient, copy: MlflowRun, journal: Journal) -> Non
         if (point.name, point.step) not in present
     ]
     client.log_batch(run_id, metrics)
-
-
-def _register(client: MlflowClient, copy: MlflowRun, run: Run) -> None:
-    if not client.search_registered_models(f"name = '{run.model}'"):
-        client.create_registered_model(run.model)
-    if client.search_model_versions(f"name = '{run.model}' and run_id = '{copy.info.run_id}'"):
-        return
-    client.log_artifact(copy.info.run_id, run.weights, "model")
-    client.log_dict(copy.info.run_id, asdict(run.provenance), "model/provenance.json")
-    tags = {FINGERPRINT: run.fingerprint, "stage": run.stage}
-    source = f"{copy.info.artifact_uri}/model"
-    client.create_model_version(run.model, source, copy.info.run_id, tags, description=_name(run))

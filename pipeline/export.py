@@ -1,0 +1,117 @@
+"""ONNX files that take and give 8-bit crops, checked against PyTorch before they are kept."""
+
+import logging
+import warnings
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+
+import cv2
+import numpy as np
+import onnx
+import onnxruntime
+import torch
+from torch import Tensor, nn
+
+from models.face.enlarger import Enlarger, EnlargerConfig
+from models.iris.gformer import Gformer, GformerConfig
+from pipeline.data.images import Pixels
+from pipeline.errors import UserError
+from pipeline.face.params import FACE_SIZE
+from pipeline.restoring.model import Model
+from pipeline.training.weights import load_weights
+
+INPUT, OUTPUT = "crops", "restored"
+NOTICE = "It takes crops and refuses nothing. Its output holds synthesised detail: never enrol it."
+_OPSET = 20
+onnxruntime.disable_telemetry_events()
+
+
+@dataclass(frozen=True)
+class Exported:
+    """The shapes are one image's."""
+
+    graph: onnx.ModelProto
+    input_shape: tuple[int, ...]
+    output_shape: tuple[int, ...]
+
+    def save(self, path: Path) -> None:
+        partial = path.with_name(f".{path.name}.partial")
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            partial.write_bytes(self.graph.SerializeToString())
+            partial.replace(path)
+        except OSError as error:
+            raise UserError(f"Can't write {path} ({error.strerror}): name another.") from None
+
+
+class OnPixels(nn.Module):
+    """A network on uint8 (batch, n, n) if `grey`, else on RGB (batch, n, n, 3)."""
+
+    def __init__(self, network: nn.Module, channels: int, grey: bool) -> None:
+        super().__init__()
+        self.network, self.channels, self.grey = network, channels, grey
+
+    def forward(self, crops: Tensor) -> Tensor:
+        x = crops.float() / 127.5 - 1
+        x = x[:, None].expand(-1, self.channels, -1, -1) if self.grey else x.permute(0, 3, 1, 2)
+        y = self.network(x)
+        y = y.mean(dim=1) if self.grey else y.permute(0, 2, 3, 1)
+        return ((y + 1) * 127.5).round().clamp(0, 255).byte()
+
+
+def export(model: Model) -> Exported:
+    network, shape = _load(model)
+    trial = _trial_images(shape)
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"):
+        program = torch.onnx.export(
+            network,
+            (torch.from_numpy(trial[:2]),),
+            input_names=[INPUT],
+            output_names=[OUTPUT],
+            dynamic_shapes=({0: "batch"},),
+            opset_version=_OPSET,
+            verbose=False,
+        )
+    assert program is not None
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()  # Stack traces, with this machine's paths.
+    graph = program.model_proto
+    graph.doc_string = f"{NOTICE} {model.warning}".strip()
+    onnx.helper.set_model_props(graph, describe(model))
+
+    (theirs,) = onnxruntime.InferenceSession(graph.SerializeToString()).run(None, {INPUT: trial})
+    with torch.no_grad():
+        ours = network(torch.from_numpy(trial)).numpy()
+    if (gap := np.abs(theirs.astype(int) - ours).max()) > 1:
+        raise UserError(
+            f"ONNX Runtime differs from PyTorch by {gap} grey levels on {model.name}: install the "
+            "versions in biorestore's constraints.txt."
+        )
+    return Exported(graph, shape, ours.shape[1:])
+
+
+def describe(model: Model) -> dict[str, str]:
+    return {
+        "model_sha256": model.sha256,
+        "sample_data": str(model.about.sample_data).lower(),
+        "biorestore": version("biorestore"),
+        **{name: f"{value:g}" for name, value in model.about.limits.items()},
+    }
+
+
+def _load(model: Model) -> tuple[OnPixels, tuple[int, ...]]:
+    if model.about.network == Gformer.__name__:
+        gformer = load_weights(model.file, Gformer, GformerConfig)
+        prior = gformer.config.prior
+        return OnPixels(gformer, prior.channels, grey=True).eval(), (prior.image_size,) * 2
+    enlarger = load_weights(model.file, Enlarger, EnlargerConfig)
+    side = FACE_SIZE // enlarger.config.sam3d.scale
+    return OnPixels(enlarger, 3, grey=False).eval(), (side, side, 3)
+
+
+def _trial_images(shape: tuple[int, ...]) -> Pixels:
+    """Three, since the graph is traced with two and must take any number."""
+    coarse = np.random.default_rng(0).integers(256, size=(3, 8, 8, *shape[2:]), dtype=np.uint8)
+    return np.stack([cv2.resize(image, shape[:2]) for image in coarse], dtype=np.uint8)

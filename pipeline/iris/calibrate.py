@@ -1,0 +1,138 @@
+"""Sets a Gformer's limits on validation people, by spoiling their crops past all restoring."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from pipeline.data.images import Pixels, UnusableImageError, resize
+from pipeline.data.manifest import Row
+from pipeline.data.shards import Shards
+from pipeline.errors import UserError
+from pipeline.evaluation.verification import Protocol
+from pipeline.iris.degrade import Degradation
+from pipeline.iris.geometry import Iris, crop
+from pipeline.iris.likeness import find_iris
+from pipeline.iris.limits import Limits
+from pipeline.iris.matcher import THRESHOLD, distances, find_code
+from pipeline.iris.pattern import Pattern, measure_pattern
+from pipeline.progress import track
+from pipeline.seeds import generator_of
+
+_EYES, _CROPS_PER_EYE = 100, 4  # Of each data set.
+_CLEAN_SHARE_RESTORED, _EMPTY_SHARE_REFUSED = 0.02, 0.95
+Restore = Callable[[Sequence[Pixels]], list[Pixels]]
+
+
+@dataclass(frozen=True)
+class _Sighting:
+    row: Row
+    frame: Pixels
+    iris: Iris
+    pattern: Pattern
+
+
+Spoiler = Callable[[_Sighting, np.random.Generator], Pixels]
+
+
+def calibrate(sets: Sequence[Shards], restore: Restore, window_radii: float) -> Limits:
+    crops = [(shards.rows[index], shards.image(index)) for shards in sets for index in _few(shards)]
+    clean = list(_sightings(crops))
+    rows = [seen.row for seen in clean]
+    if not (rows and Protocol(rows, rows).genuine.any()):
+        raise UserError(
+            "The model's limits need two images of one validation eye: add more captures, or "
+            "raise iris_crop.val_fraction."
+        )
+    gallery, size = [find_code(seen.frame) for seen in clean], len(clean[0].frame)
+
+    def match_rates(probes: list[_Sighting]) -> list[float]:
+        """Of each, restored, with the other images of its eye. With none, a half: no vote."""
+        codes = [
+            find_code(restore([crop(probe.frame, probe.iris, window_radii, size)[0]])[0])
+            for probe in track(probes, "Setting limits", len(probes))
+        ]
+        genuine = Protocol([probe.row for probe in probes], rows).genuine
+        return [
+            float(matched[mates].mean()) if mates.any() else 0.5
+            for matched, mates in zip(distances(codes, gallery) <= THRESHOLD, genuine, strict=True)
+        ]
+
+    hidden, faded, empty = (_spoiled(clean, how) for how in (_behind_lids, _faded, _emptied))
+    return Limits(
+        window_radii=window_radii,
+        min_visible=break_even([seen.pattern.visible for seen in hidden], match_rates(hidden)),
+        min_texture=max(
+            break_even([seen.pattern.texture for seen in faded], match_rates(faded)),
+            _quantile([seen.pattern.texture for seen in empty], _EMPTY_SHARE_REFUSED),
+        ),
+        good_focus=_quantile([seen.pattern.focus for seen in clean], _CLEAN_SHARE_RESTORED),
+    )
+
+
+def break_even(values: Sequence[float], match_rates: Sequence[float]) -> float:
+    """The limit that refuses the most failures for the fewest matches.
+
+    If no limit gains anything, it is the lowest value seen, since nothing is known below that.
+    """
+    order = np.argsort(values, kind="stable")
+    gained = np.cumsum([0, *(1 - 2 * np.take(match_rates, order))])[:-1]
+    return float(np.take(values, order)[gained.argmax()]) if len(order) else 0
+
+
+def _few(shards: Shards) -> list[int]:
+    eyes = defaultdict(list)
+    for index, row in enumerate(shards.rows):
+        eyes[row.person, row.eye].append(index)
+    paired_first = sorted(eyes.values(), key=lambda indices: len(indices) < 2)
+    return [index for indices in paired_first[:_EYES] for index in indices[:_CROPS_PER_EYE]]
+
+
+def _quantile(values: list[float], share: float) -> float:
+    return float(np.quantile(values or [0], share))
+
+
+def _sightings(frames: Iterable[tuple[Row, Pixels]]) -> Iterator[_Sighting]:
+    """A frame in which no iris is found is refused whatever the limits are."""
+    for row, frame in frames:
+        with suppress(UnusableImageError):
+            iris = find_iris(frame)
+            yield _Sighting(row, frame, iris, measure_pattern(frame, iris))
+
+
+def _spoiled(clean: list[_Sighting], spoil: Spoiler) -> list[_Sighting]:
+    frames = ((seen.row, spoil(seen, generator_of("limits", seen.row.key))) for seen in clean)
+    return list(_sightings(frames))
+
+
+def _faded(seen: _Sighting, random: np.random.Generator) -> Pixels:
+    """Out of focus, distant and noisy, each from not at all to far worse than in training."""
+    small = resize(_blurred(seen.frame, 0.07, random), round(random.uniform(64, len(seen.frame))))
+    noisy = random.normal(small, 14 * random.random() ** 2)
+    return np.asarray(noisy.round().clip(0, 255), np.uint8)
+
+
+def _behind_lids(seen: _Sighting, random: np.random.Generator) -> Pixels:
+    """Both lids drawn in, as far as the pupil."""
+    down, across = np.indices(seen.frame.shape) / len(seen.frame) - 0.5
+    opening = random.uniform(0.08, 0.25) - 0.3 * across**2
+    lids = np.where(np.abs(down) < opening, seen.frame, np.quantile(seen.frame, 0.9))
+    return _blurred(lids.astype(np.uint8), 0.02, random)
+
+
+def _emptied(seen: _Sighting, random: np.random.Generator) -> Pixels:
+    """One grey in place of the pattern, then a camera's faults: anything restored is invented."""
+    y, x = np.indices(seen.frame.shape)
+    pupil, limbus = (np.hypot(x - c.x, y - c.y) < c.radius for c in vars(seen.iris).values())
+    frame = seen.frame.copy()
+    frame[limbus & ~pupil] = np.median(frame[limbus & ~pupil])
+    return Degradation.draw("capture", random).apply(frame)
+
+
+def _blurred(image: Pixels, most: float, random: np.random.Generator) -> Pixels:
+    """`most` is the largest sigma, as a share of the side."""
+    sigma = random.uniform(0.001, most) * len(image)
+    return np.asarray(cv2.GaussianBlur(image, (0, 0), sigma), np.uint8)

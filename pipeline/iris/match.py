@@ -1,0 +1,45 @@
+"""Compares two iris images with the matcher that evaluation uses."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from pipeline.data.images import UnusableImageError
+from pipeline.data.pictures import read_picture
+from pipeline.errors import UserError
+from pipeline.iris.likeness import find_iris
+from pipeline.iris.matcher import FAILED, THRESHOLD, IrisCode, distances, encode
+from pipeline.iris.unwrap import unwrap
+from pipeline.restoring.record import is_synthesised
+
+
+@dataclass(frozen=True)
+class Comparison:
+    distance: float
+    threshold: float
+    match: bool
+    restored: list[str]  # Those of the two that hold synthesised detail.
+
+
+def compare(first: Path, second: Path, threshold: float | None) -> Comparison:
+    (one, other), restored = zip(*map(_read, (first, second)), strict=True)
+    distance = round(float(distances([one], [other])[0, 0]), 4)
+    if distance == FAILED:
+        raise UserError(
+            f"{first} and {second} show too little of the same part of an iris: give images of "
+            "wide-open eyes."
+        )
+    threshold = THRESHOLD if threshold is None else threshold
+    names = [str(path) for path, was in zip((first, second), restored, strict=True) if was]
+    return Comparison(distance, threshold, distance <= threshold, names)
+
+
+def _read(path: Path) -> tuple[IrisCode, bool]:
+    try:
+        with path.open("rb") as file:
+            picture = read_picture(file)
+        frame = picture.as_mode("L")
+        return encode(unwrap(frame, find_iris(frame))), is_synthesised(picture)
+    except OSError as error:
+        raise UserError(f"Can't read {path} ({error.strerror}): name an image file.") from None
+    except UnusableImageError as error:
+        raise UserError(f"{path}: {error}; give a near-infrared image of an eye.") from None

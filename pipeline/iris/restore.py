@@ -1,0 +1,95 @@
+"""A whole frame from a near-infrared camera: find the iris, judge it, restore it, blend it in."""
+
+import math
+from dataclasses import asdict
+from typing import Literal
+
+import numpy as np
+from PIL import Image
+
+from models.iris.gformer import Gformer, GformerConfig
+from pipeline.data.images import Box, Pixels, UnusableImageError
+from pipeline.data.pictures import Picture
+from pipeline.errors import UserError
+from pipeline.iris.geometry import Iris, crop, square_around
+from pipeline.iris.inference import restore_crops
+from pipeline.iris.likeness import find_iris
+from pipeline.iris.limits import Limits
+from pipeline.iris.pattern import Pattern, measure_pattern
+from pipeline.restoring.model import Model
+from pipeline.restoring.outcome import Outcome, Status, affordable_factor, enlarged
+from pipeline.training.device import Device
+from pipeline.training.weights import load_weights
+
+Form = Literal["frame", "same size", "crop"]
+COLUMNS = ("enlarged", "iris_x", "iris_y", "iris_radius", "visible", "texture", "focus")
+MIN_RADIUS = 25
+MATCHERS_RADIUS = 80  # The least that ISO/IEC 29794-6 accepts.
+_RADIUS_TOLERANCE = 0.9  # A blurred limbus is found up to a tenth too small.
+_FEATHER = 0.1  # Of the crop's half side. The iris ends before it.
+NO_IRIS = "no iris found: it needs a near-infrared image of an open eye that faces the camera"
+
+
+class IrisRestorer:
+    def __init__(self, model: Model, form: Form = "frame") -> None:
+        self.form, self.device = form, Device.repeatable()
+        self.network = self.device.place(load_weights(model.file, Gformer, GformerConfig))
+        if not model.about.limits:
+            raise UserError(
+                f"{model.name} has no limits for refusing an image: give iris_adapt.safetensors, "
+                "which `dvc repro iris_adapt` makes from it."
+            )
+        self.limits = Limits(**model.about.limits)
+
+    def __call__(self, picture: Picture) -> Outcome:
+        frame = picture.as_mode("L")
+        try:
+            iris = find_iris(frame)
+        except UnusableImageError:
+            return Outcome.refusal(NO_IRIS)
+        pattern, radius = measure_pattern(frame, iris), iris.limbus.radius
+        details = {"iris_x": iris.limbus.x, "iris_y": iris.limbus.y, "iris_radius": radius}
+        details |= asdict(pattern)
+        if reason := self._objection(radius, pattern):
+            return Outcome.refusal(reason, **details)
+
+        before = self._crop(frame, iris)
+        if radius >= MATCHERS_RADIUS and pattern.focus >= self.limits.good_focus:
+            status, reason, after = Status.UNCHANGED, "already sharp and large enough", before
+        else:
+            status, reason = Status.RESTORED, ""
+            (after,) = restore_crops(self.network, self.device, [before])
+        box = square_around(iris, self.limits.window_radii)
+        if self.form == "crop":
+            alpha = None if picture.alpha is None else self._crop(picture.alpha, iris)
+            details["enlarged"] = len(after) / box.width
+            return Outcome(status, reason, Picture(after, alpha), details)
+        wanted = math.ceil(MATCHERS_RADIUS / radius) if self.form == "frame" else 1
+        details["enlarged"] = factor = affordable_factor(picture, wanted)
+        result = enlarged(picture, factor)
+        _blend(result.pixels, after.astype(np.float32) - before, box.scaled(factor))
+        return Outcome(status, reason, result, details)
+
+    def _objection(self, radius: float, pattern: Pattern) -> str:
+        if radius < MIN_RADIUS * _RADIUS_TOLERANCE:
+            return f"iris too small, with a radius under {MIN_RADIUS} px: move closer or zoom in"
+        if pattern.visible < self.limits.min_visible:
+            return "iris mostly hidden: capture it again with the eye wide open and in the frame"
+        if pattern.texture < self.limits.min_texture:
+            return "too little pattern left to restore: refocus, hold still, or add light"
+        return ""
+
+    def _crop(self, plane: Pixels, iris: Iris) -> Pixels:
+        return crop(plane, iris, self.limits.window_radii, self.network.config.prior.image_size)[0]
+
+
+def _blend(frame: Pixels, change: np.ndarray, box: Box) -> None:
+    """Adds what the network changed, and not its crop, so the frame keeps all its own detail."""
+    resized = Image.fromarray(change).resize((box.width, box.height), Image.Resampling.BICUBIC)
+    powers = np.linspace(-1, 1, box.width, dtype=np.float32) ** 4
+    from_edge = 1 - (powers[:, None] + powers) ** 0.25  # Of a square with rounded corners.
+    faded = np.asarray(resized) * (from_edge / _FEATHER).clip(0, 1)
+    seen = box.inside(frame)
+    part = faded[seen._replace(left=seen.left - box.left, top=seen.top - box.top).slices]
+    region = np.atleast_3d(frame[seen.slices])
+    region[:] = (region + part[..., None]).round().clip(0, 255)

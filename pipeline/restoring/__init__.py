@@ -1,0 +1,1 @@
+"""Restoring users' own images with a trained model: what both branches share."""

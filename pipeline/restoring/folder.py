@@ -1,0 +1,142 @@
+"""Restores a file or a folder, one image at a time, and writes results.csv as it goes."""
+
+import codecs
+import csv
+import hashlib
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from filelock import FileLock, Timeout
+
+from pipeline.data.images import SUFFIXES, UnusableImageError
+from pipeline.data.pictures import Picture, TooLargeError, read_picture
+from pipeline.errors import UserError
+from pipeline.progress import track
+from pipeline.restoring.inputs import Input, find_inputs
+from pipeline.restoring.model import Model
+from pipeline.restoring.outcome import Outcome, Status
+from pipeline.restoring.record import Record, is_output, is_synthesised, write_output
+
+RESULTS = "results.csv"
+_FIRST_COLUMNS = ("input", "status", "reason", "output")
+_LAST_COLUMNS = ("input_sha256", "model", "warning")
+Restorer = Callable[[Picture], Outcome]
+
+
+@dataclass(frozen=True)
+class Job:
+    source: Path
+    destination: Path
+    images: int
+
+    @classmethod
+    def checked(cls, source: Path, destination: Path) -> Self:
+        if not source.exists():
+            raise UserError(f"{source} doesn't exist: name an image or a folder of them.")
+        if source.is_file() and source.suffix.lower() == ".zip":
+            raise UserError(f"{source} is a zip: unpack it, and name the folder.")
+        named_like_image = destination.suffix.lower() in SUFFIXES
+        if not destination.is_dir() and (destination.exists() or named_like_image):
+            raise UserError(f"{destination} must be a folder: results.csv goes there too.")
+        if destination.resolve() == source.resolve():
+            raise UserError(f"{destination} holds the inputs: name another folder for the outputs.")
+        if (destination / RESULTS).exists() and not _is_results(destination / RESULTS):
+            raise UserError(
+                f"{destination / RESULTS} wasn't written by biorestore: name another folder."
+            )
+        if images := sum(1 for _ in find_inputs(source, destination.resolve())):
+            return cls(source, destination, images)
+        raise UserError(
+            f"{source} holds no PNG, JPEG, BMP, TIFF, WebP or JPEG 2000 image: name a folder that "
+            "does."
+        )
+
+    @property
+    def results(self) -> Path:
+        return self.destination / RESULTS
+
+    def run(self, restore: Restorer, model: Model, details: Sequence[str]) -> Counter[Status]:
+        """`details` are the restorer's own columns."""
+        tally: Counter[Status] = Counter()
+        try:
+            self.destination.mkdir(parents=True, exist_ok=True)
+            # Without the byte-order mark, Excel garbles every name that isn't ASCII.
+            with (
+                FileLock(self.destination / ".biorestore.lock", timeout=0),
+                self.results.open("w", 1, "utf-8-sig", "backslashreplace", newline="") as file,
+            ):
+                table = csv.DictWriter(file, [*_FIRST_COLUMNS, *details, *_LAST_COLUMNS])
+                table.writeheader()
+                inputs = find_inputs(self.source, self.destination.resolve())
+                for item in track(inputs, "Restoring", self.images):
+                    outcome, digest = self._attempt(item, restore, model)
+                    table.writerow(_row(item, outcome, digest, model))
+                    tally[outcome.status] += 1
+        except Timeout:
+            raise UserError(f"Another restore is writing to {self.destination}: wait.") from None
+        except OSError as error:
+            raise UserError(f"Can't write {self.results} ({error.strerror}): mend that.") from None
+        return tally
+
+    def _attempt(self, item: Input, restore: Restorer, model: Model) -> tuple[Outcome, str]:
+        """The outcome, and the input's hash."""
+        digest, target = "", self.destination / item.output
+        try:
+            self._clear(target, item)
+            with item.file.open("rb") as file:
+                digest = hashlib.file_digest(file, "sha256").hexdigest()
+                picture = read_picture(file)
+            if is_synthesised(picture):
+                return Outcome.refusal("already restored: give the original capture"), digest
+            outcome = restore(picture)
+            if outcome.picture:
+                synthesised = outcome.status is Status.RESTORED
+                record = Record(model.name, model.sha256, digest, synthesised, model.warning)
+                write_output(target, outcome.picture, record)
+        except TooLargeError as error:
+            outcome = Outcome.refusal(f"{error}: crop it")
+        except UnusableImageError as error:
+            outcome = Outcome(Status.ERROR, str(error))
+        except OSError as error:
+            outcome = Outcome(Status.ERROR, f"can't be read or written: {error.strerror}")
+        except Exception as error:  # One bad file never stops the rest.
+            outcome = Outcome(Status.ERROR, f"{type(error).__name__}: {error}")
+        return outcome, digest
+
+    def _clear(self, target: Path, item: Input) -> None:
+        """Removes an earlier run's output, which must not outlive a refusal, and nothing else."""
+        resolved, source = target.resolve(), self.source.resolve()
+        destination = self.destination.resolve()
+        set_aside = destination.is_relative_to(source) and resolved.is_relative_to(destination)
+        if resolved == item.file.resolve() or (resolved.is_relative_to(source) and not set_aside):
+            raise UnusableImageError("its output would land on the inputs: name another folder")
+        if target.exists() and not is_output(target):
+            raise UnusableImageError("a file that biorestore didn't write has its output's name")
+        target.unlink(missing_ok=True)
+
+
+def _is_results(path: Path) -> bool:
+    start = codecs.BOM_UTF8 + ",".join(_FIRST_COLUMNS).encode()
+    with path.open("rb") as file:
+        return start.startswith(file.read(len(start)))
+
+
+def _row(item: Input, outcome: Outcome, digest: str, model: Model) -> dict[str, str]:
+    return {
+        "input": _as_text(item.name.as_posix()),
+        "status": outcome.status,
+        "reason": outcome.reason,
+        "output": _as_text(item.output.as_posix()) if outcome.picture else "",
+        **{name: f"{round(value, 3):g}" for name, value in outcome.details.items()},
+        "input_sha256": digest,
+        "model": _as_text(model.name),
+        "warning": model.warning,
+    }
+
+
+def _as_text(name: str) -> str:
+    """`./` keeps a spreadsheet from taking a name for a formula, and leaves it a valid path."""
+    return name if name[0].isalnum() and "." in name else f"./{name}"

@@ -1,0 +1,34 @@
+"""The model in use, as outputs record it."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from pipeline.training.weights import About, read_about
+
+SAMPLE_WARNING = (
+    "This model was trained on biorestore's drawn sample data. It shows that the pipeline works, "
+    "and is not fit for images of real people."
+)
+
+
+@dataclass(frozen=True)
+class Model:
+    """`name` is the file's own, with no folder, or a registered version's."""
+
+    file: Path
+    name: str
+
+    @cached_property
+    def about(self) -> About:
+        return read_about(self.file)
+
+    @cached_property
+    def sha256(self) -> str:
+        with self.file.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+
+    @property
+    def warning(self) -> str:
+        return SAMPLE_WARNING if self.about.sample_data else ""

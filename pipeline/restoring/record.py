@@ -1,0 +1,60 @@
+"""Output files: lossless PNGs that say where they came from."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from PIL import Image
+from PIL.PngImagePlugin import PngInfo
+
+from pipeline.data.pictures import Picture
+
+FORMAT_VERSION = 1
+_KEY = "biorestore"
+_SYNTHESISED = "Restored by biorestore. It holds synthesised detail: never enrol it."
+_UNCHANGED = "Passed by biorestore, which added no detail."
+
+
+@dataclass(frozen=True)
+class Record:
+    """No time, host or folder, so that one input and one model always give the same bytes."""
+
+    model: str
+    model_sha256: str
+    input_sha256: str
+    synthesised: bool
+    warning: str
+    format: int = FORMAT_VERSION
+
+
+def write_output(path: Path, picture: Picture, record: Record) -> None:
+    notes = PngInfo()
+    notes.add_text(_KEY, json.dumps(asdict(record)))
+    # Picture viewers show this one.
+    sentence = _SYNTHESISED if record.synthesised else _UNCHANGED
+    notes.add_text("Description", f"{sentence} {record.warning}".strip())
+    image = Image.fromarray(picture.pixels)
+    if picture.alpha is not None:
+        image.putalpha(Image.fromarray(picture.alpha))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(".biorestore.partial")
+    try:
+        image.save(
+            partial, "PNG", compress_level=3, pnginfo=notes, icc_profile=picture.colour_profile
+        )
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def is_synthesised(picture: Picture) -> bool:
+    return picture.notes.get("Description", "").startswith(_SYNTHESISED)
+
+
+def is_output(path: Path) -> bool:
+    """Whether biorestore wrote the file, and so may replace it."""
+    try:
+        with Image.open(path, formats=["PNG"]) as image:
+            return _KEY in image.info
+    except (OSError, ValueError):
+        return False

@@ -1,0 +1,1 @@
+"""MLflow's copy of the journals, and its registry. Nothing else talks to MLflow."""

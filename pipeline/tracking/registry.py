@@ -1,0 +1,101 @@
+"""Registered versions: MLflow's ONNX flavour, with the weights that `restore` reads."""
+
+import json
+import re
+import shutil
+from dataclasses import asdict
+from importlib.metadata import version
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import mlflow.onnx
+import numpy as np
+from mlflow import MlflowClient
+from mlflow.entities import Run as MlflowRun
+from mlflow.entities.model_registry import ModelVersion
+from mlflow.exceptions import MlflowException
+from mlflow.models import ModelSignature
+from mlflow.types import Schema, TensorSpec
+
+from pipeline.errors import UserError
+from pipeline.journal import Run
+from pipeline.restoring.model import Model
+from pipeline.tracking.store import open_client, tracking_uri
+
+_FOLDER, _WEIGHTS = "model", "weights.safetensors"
+_SERVING_NEEDS = ("mlflow", "numpy", "onnx", "onnxruntime")
+_REFERENCE = re.compile(r"(?P<name>[\w.-]+)(@(?P<alias>[\w-]+)|/(?P<number>\d+|latest))")
+
+
+def register(client: MlflowClient, copy: MlflowRun, run: Run, title: str) -> None:
+    run_id = copy.info.run_id
+    if client.search_model_versions(f"name = '{run.model}' and run_id = '{run_id}'"):
+        return
+    model = Model(Path(run.weights), run.model)
+    with TemporaryDirectory() as temporary:
+        folder = Path(temporary) / _FOLDER
+        notice = _save_flavour(model, folder)
+        shutil.copyfile(model.file, folder / _WEIGHTS)
+        (folder / "provenance.json").write_text(json.dumps(asdict(run.provenance), indent=2))
+        client.log_artifacts(run_id, str(folder), _FOLDER)
+    if not client.search_registered_models(f"name = '{run.model}'"):
+        client.create_registered_model(run.model)
+    tags = {"fingerprint": run.fingerprint, "sample_data": str(model.about.sample_data).lower()}
+    source = f"{copy.info.artifact_uri}/{_FOLDER}"
+    client.create_model_version(run.model, source, run_id, tags, description=f"{title}\n\n{notice}")
+
+
+def _save_flavour(model: Model, folder: Path) -> str:
+    """Returns what the model's users must know."""
+    from pipeline.export import INPUT, OUTPUT, describe, export  # Only now: it imports PyTorch.
+
+    exported = export(model)
+    inputs, outputs = (
+        Schema([TensorSpec(np.dtype(np.uint8), (-1, *shape), name)])
+        for name, shape in ((INPUT, exported.input_shape), (OUTPUT, exported.output_shape))
+    )
+    mlflow.onnx.save_model(
+        exported.graph,
+        str(folder),
+        signature=ModelSignature(inputs, outputs),
+        pip_requirements=[f"{name}=={version(name)}" for name in _SERVING_NEEDS],
+        onnx_execution_providers=["CPUExecutionProvider"],
+        metadata=describe(model) | {"notice": exported.graph.doc_string},
+        save_as_external_data=False,
+    )
+    return str(exported.graph.doc_string)
+
+
+def fetch_model(reference: str, folder: Path) -> Model | None:
+    """`gformer@champion`, `gformer/3` or `gformer/latest`; None if the registry has no such."""
+    if not (parts := _REFERENCE.fullmatch(reference)):
+        raise UserError(
+            f"models:/{reference} is no version: write models:/NAME@ALIAS or models:/NAME/NUMBER."
+        )
+    try:
+        client = open_client(tracking_uri())
+        if not (found := _find_version(client, **parts.groupdict())):
+            return None
+        name = f"models:/{found.name}/{found.version}"
+        if not found.run_id:
+            raise UserError(f"{name} wasn't registered by biorestore: name another version.")
+        file = client.download_artifacts(found.run_id, f"{_FOLDER}/{_WEIGHTS}", str(folder))
+    except MlflowException as error:
+        # Never another model in its place: the champion may be there, and differ.
+        raise UserError(
+            f"Couldn't get models:/{reference} from MLflow ({error.error_code}): check the server "
+            "in MLFLOW_TRACKING_URI, or give --model a weights file."
+        ) from error
+    return Model(Path(file), name)
+
+
+def _find_version(
+    client: MlflowClient, name: str, alias: str | None, number: str | None
+) -> ModelVersion | None:
+    if not client.search_registered_models(f"name = '{name}'"):
+        return None
+    if alias and not (number := client.get_registered_model(name).aliases.get(alias)):
+        return None
+    query = f"name = '{name}'" + ("" if number == "latest" else f" and version_number = {number}")
+    newest = client.search_model_versions(query, 1, order_by=["version_number DESC"])
+    return newest[0] if newest else None

@@ -1,0 +1,63 @@
+"""Where MLflow keeps its runs: on a server, or in the workspace."""
+
+import logging
+import os
+import signal
+import socket
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+
+from mlflow import MlflowClient
+
+from pipeline import paths
+from pipeline.errors import UserError
+from pipeline.progress import say
+
+# By default, one call to a server that is down blocks for four minutes.
+os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
+os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "15")
+# Features for language models, which start nine more processes.
+os.environ.setdefault("MLFLOW_SERVER_ENABLE_JOB_EXECUTION", "false")
+os.environ.setdefault("MLFLOW_ENABLE_AI_GATEWAY", "false")
+os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
+logging.getLogger("mlflow").setLevel(logging.ERROR)
+
+
+def remote_uri() -> str:
+    return os.environ.get("MLFLOW_TRACKING_URI", "")
+
+
+def tracking_uri() -> str:
+    return remote_uri() or f"sqlite:///{store_folder() / paths.MLFLOW_STORE.name}"
+
+
+def serve(port: int) -> int:
+    """Serves the workspace's store on loopback until it is told to stop, and returns the status."""
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except OSError as error:
+        cause = os.strerror(error.errno or 0)
+        raise UserError(f"Can't serve on port {port} ({cause}): choose one with --port.") from None
+    address = f"http://127.0.0.1:{port}/#/experiments?workflowType=machine_learning"
+    say(f"MLflow is starting at {address} and Ctrl-C stops it.")
+    options = ["--backend-store-uri", tracking_uri(), "--host", "127.0.0.1", "--port", str(port)]
+    options += ["--artifacts-destination", str(store_folder() / "artifacts"), "--workers", "1"]
+    # In a group of its own, or it would get Ctrl-C twice and end in tracebacks.
+    server = subprocess.Popen([sys.executable, "-m", "mlflow", "server", *options], process_group=0)
+    for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(stop, lambda *_: server.terminate())
+    return max(0, server.wait())
+
+
+def store_folder() -> Path:
+    """`dvc exp run --temp` works in a copy, and names the real workspace in DVC_ROOT."""
+    folder = Path(os.environ.get("DVC_ROOT", ".")).resolve() / paths.STATE
+    folder.mkdir(exist_ok=True)
+    return folder
+
+
+@cache
+def open_client(uri: str) -> MlflowClient:
+    return MlflowClient(uri, uri)

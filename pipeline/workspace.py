@@ -1,0 +1,112 @@
+"""Workspaces outside a checkout: making one, and keeping it in step with the installed package.
+
+dvc.yaml names modules by their paths in a checkout. A workspace has ignored links of those names
+to the installed packages, so that DVC hashes the code that runs, and sees an upgrade.
+"""
+
+import hashlib
+import os
+from contextlib import chdir
+from importlib.resources import files
+from pathlib import Path
+
+from ruamel.yaml import YAML
+
+from pipeline import paths
+from pipeline.errors import UserError
+from pipeline.graph import create_repository
+from pipeline.progress import say
+from pipeline.recipe import Change, read_profile, update_params
+
+_LINKS = (Path("models"), Path("pipeline"))
+_GRAPH, _EDITED_GRAPH = Path("dvc.yaml"), Path("dvc.yaml.old")
+_STAMP = "# `biorestore init` wrote this, and replaces it after an upgrade. The original's hash: "
+_SAMPLE_DATA = {
+    "iris_crop": {"source": (paths.SAMPLE / "iris").as_posix()},
+    "face_align": {"source": (paths.SAMPLE / "face").as_posix()},
+}
+# Not by this file's own path, which under `python -m` leads through a workspace's link.
+_INSTALLED = Path(str(files("biorestore"))).resolve().parent
+
+
+def is_workspace(folder: Path) -> bool:
+    """Whether `init` made it. A checkout is no such workspace."""
+    return (folder / _GRAPH).is_file() and _STAMP.encode() in (folder / _GRAPH).read_bytes()
+
+
+def create(folder: Path) -> None:
+    """A workspace with the demo's recipe."""
+    for name in (_GRAPH, paths.PARAMS, ".dvc", *_LINKS):
+        if os.path.lexists(folder / name):
+            raise UserError(f"{folder / name} is in the way: name a new or empty folder.")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / paths.PARAMS).write_text(_original(paths.PARAMS.name))
+    except OSError as error:
+        raise UserError(f"Can't write to {folder} ({error.strerror}): name another.") from None
+    with chdir(folder):
+        # In an editable install the original is a checkout's own, which may have been used.
+        update_params(_SAMPLE_DATA)
+        update_params(read_profile("demo"))
+        _bring_up_to_date()
+        create_repository()
+
+
+def upgrade(folder: Path) -> list[Change]:
+    """Brings in the installed package's dvc.yaml and its new parameters. Values stay."""
+    with chdir(folder):
+        _bring_up_to_date()
+        return update_params(YAML().load(_original(paths.PARAMS.name)), only_new=True)
+
+
+def check_installation() -> None:
+    """Before a stage. A clone of a workspace has no links yet, and gets them here."""
+    if not is_workspace(Path()):
+        return
+    _link([link for link in _LINKS if not link.exists()])
+    elsewhere = any(link.is_symlink() and link.resolve() != _INSTALLED / link for link in _LINKS)
+    if elsewhere or _stamp(_original(_GRAPH.name)) not in _GRAPH.read_text():
+        raise UserError(
+            "This workspace was made by another version or installation of biorestore: run "
+            "`biorestore init .` to bring it up to date."
+        )
+
+
+def _bring_up_to_date() -> None:
+    ignored_links = "".join(f"/{link}\n" for link in _LINKS)
+    _include(Path(".gitignore"), f"{_original('.gitignore')}\n# Installed code.\n{ignored_links}")
+    _include(Path(".dvcignore"), _original(".dvcignore"))
+    for folder in (paths.CAPTURES, paths.MORPHABLE_FILES):
+        folder.mkdir(parents=True, exist_ok=True)
+    _link([link for link in _LINKS if link.is_symlink() or not link.exists()])
+
+    graph, present = _original(_GRAPH.name), _GRAPH.read_text() if _GRAPH.exists() else ""
+    if _stamp(graph) not in present:
+        body = present.partition("\n")[2]
+        if present and present != _stamp(body) + body:
+            _EDITED_GRAPH.write_text(present)
+            say(f"Your edited {_GRAPH} is kept as {_EDITED_GRAPH}: carry the edits over.")
+        _GRAPH.write_text(_stamp(graph) + graph)
+
+
+def _link(links: list[Path]) -> None:
+    for link in links:
+        link.unlink(missing_ok=True)
+        link.symlink_to(_INSTALLED / link, target_is_directory=True)
+
+
+def _include(path: Path, text: str) -> None:
+    """After whatever the user has in the file, unless it has every line already."""
+    present = path.read_text() if path.exists() else ""
+    if not set(text.splitlines()) <= set(present.splitlines()):
+        path.write_text(f"{present}\n{text}".lstrip())
+
+
+def _original(name: str) -> str:
+    """From a checkout's root, where a wheel gets them too: see pyproject.toml."""
+    packaged = _INSTALLED / "pipeline" / "templates" / f"{name}.in"
+    return (packaged if packaged.exists() else _INSTALLED / name).read_text()
+
+
+def _stamp(graph: str) -> str:
+    return f"{_STAMP}{hashlib.sha256(graph.encode()).hexdigest()[:12]}\n"

@@ -1,0 +1,69 @@
+"""With a stand-in for YuNet's weights, which is told where the faces are."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from pipeline.data.images import resize
+from pipeline.data.pictures import Picture
+from pipeline.data.tensors import to_batch, to_images
+from pipeline.face import restore
+from pipeline.face.portraits import draw_portrait
+from pipeline.face.restore import FaceRestorer
+from pipeline.face.window import CELEBA_WINDOW
+from tests.stand_ins import face_model, gap
+
+PORTRAIT = draw_portrait(0, 1, 0)
+SMALL = resize(PORTRAIT.picture, 44, 54)
+LANDMARKS = PORTRAIT.landmarks / 4
+
+
+@pytest.fixture
+def restored(monkeypatch):
+    def run(pixels, *faces, alpha=None):
+        monkeypatch.setattr(restore, "find_every_face", lambda *_: list(faces))
+        return FaceRestorer(face_model(), Path("detector"))(Picture(pixels, alpha))
+
+    return run
+
+
+@pytest.mark.parametrize("scale", [4, 8])
+def test_an_aligned_crop_gets_what_the_network_gives(scale):
+    small = CELEBA_WINDOW.cut(PORTRAIT.picture, 128 // scale)
+    restorer = FaceRestorer(face_model(scale=scale), None)
+    with torch.no_grad():
+        (expected,) = to_images(restorer.network(to_batch([small])))
+    assert gap(expected, resize(small, 128)).mean() > 2
+    assert gap(restorer(Picture(small)).picture.pixels, expected).max() <= 1
+
+
+def test_each_face_is_pasted_back_with_no_seam(restored, monkeypatch):
+    photograph = np.pad(np.hstack([SMALL, SMALL * 0, SMALL]), ((30, 30), (30, 30), (0, 0))) // 2
+
+    def brighter(self, photograph, window, box):
+        return resize(photograph, 4 * 192, 4 * 114)[box.scaled(4).slices] + 30
+
+    monkeypatch.setattr(FaceRestorer, "_enlarge", brighter)
+    faces = np.add(LANDMARKS, (30, 30)), np.add(LANDMARKS, (118, 30))
+    change = gap(restored(photograph, *faces).picture.pixels, resize(photograph, 768, 456))[..., 0]
+    assert all(change[y, x] == 30 for x, y in (4 * np.vstack(faces)).astype(int))
+    assert not change[:, 384].any() and not change[0].any()
+    assert max(np.abs(np.diff(change, axis=axis)).max() for axis in (0, 1)) == 1
+
+
+def test_grey_stays_grey_and_alpha_is_kept(restored):
+    grey = SMALL[..., 1]
+    result = restored(grey, LANDMARKS, alpha=255 - grey).picture
+    assert gap(result.pixels, resize(grey, 176, 216)).mean() > 1
+    assert np.array_equal(result.alpha, resize(255 - grey, 176, 216))
+    in_three = restored(np.dstack([grey] * 3), LANDMARKS).picture.pixels
+    assert np.array_equal(in_three, np.dstack([result.pixels] * 3))
+
+
+def test_a_large_face_is_left_alone_and_a_speck_is_refused(restored):
+    large = restored(resize(PORTRAIT.picture, 356, 436), 2 * PORTRAIT.landmarks)
+    assert (large.status, large.picture.pixels.shape) == ("unchanged", (436, 356, 3))
+    assert "under 12 px" in restored(SMALL, LANDMARKS / 4).reason
+    assert "no face" in restored(SMALL).reason

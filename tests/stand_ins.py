@@ -1,0 +1,61 @@
+"""Drawn eyes, and untrained models that still change what passes through them."""
+
+import csv
+from dataclasses import asdict
+from pathlib import Path
+
+import cv2
+import numpy as np
+import torch
+
+from models.face.enlarger import Enlarger, PriorRenderer
+from models.face.mesh.head import built_in_head
+from models.face.regressor import Regressor, RegressorConfig
+from models.face.sam3d import SAM3D, SAM3DConfig
+from models.iris.gformer import Gformer, GformerConfig
+from models.iris.stylegan2 import StyleGAN2Config
+from pipeline.iris.limits import Limits
+from pipeline.iris.procedural import Eye, capture
+from pipeline.restoring.model import Model
+from pipeline.seeds import generator_of
+from pipeline.training.weights import save_weights
+
+LIMITS = Limits(window_radii=2.3, min_visible=0.3, min_texture=0.05, good_focus=0.9)
+
+
+def shot(eye, number=0, **options):
+    return capture(Eye.draw(generator_of("eye", eye)), generator_of(eye, number), **options)
+
+
+def resized(frame, scale):
+    return cv2.resize(frame, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
+
+
+def iris_model(path="iris.safetensors", sample_data=False, seed=0, channels=1):
+    torch.manual_seed(seed)
+    prior = StyleGAN2Config([8, 8, 8], 8, 1, channels, patch=16)
+    network = Gformer(GformerConfig(prior, [8, 8, 8], [1], residual=True))
+    torch.nn.init.normal_(network.to_correction.weight, std=0.02)
+    save_weights(Path(path), network, sample_data, asdict(LIMITS))
+    return Model(Path(path), Path(path).name)
+
+
+def face_model(path="face.safetensors", scale=4):
+    torch.manual_seed(0)
+    regressor = Regressor(RegressorConfig("small", 64))
+    sam3d = SAM3D(SAM3DConfig(scale, 16, 8, 1, 1, "shuffle", residual=True))
+    for layer in (regressor.head, sam3d.upsampler[0], sam3d.condition[0]):
+        torch.nn.init.normal_(layer.weight, std=5 if layer is sam3d.condition[0] else 0.03)
+    enlarger = Enlarger.from_parts(PriorRenderer(regressor, built_in_head(), 64), sam3d)
+    save_weights(Path(path), enlarger, sample_data=False)
+    return Model(Path(path), Path(path).name)
+
+
+def gap(one, other):
+    return np.abs(np.asarray(one, int) - other)
+
+
+def results(folder="out"):
+    """The rows of results.csv, by input."""
+    with Path(folder, "results.csv").open(encoding="utf-8-sig", newline="") as file:
+        return {row["input"]: row for row in csv.DictReader(file)}
