@@ -28,7 +28,7 @@ def detector_file() -> Path:
 def find_landmarks(photograph: Pixels, detector: Path) -> Points:
     """(5, 2) of the largest face: eyes, nose tip and mouth corners, from the picture's left."""
     for side in _SEARCH_SIDES:
-        if faces := _faces_at(side, photograph, detector):
+        if faces := _faces_at(side, cv2.INTER_AREA, photograph, detector):
             return faces[0]
     raise UnusableImageError("no face found")
 
@@ -38,17 +38,18 @@ def find_every_face(photograph: Pixels, detector: Path) -> list[Points]:
     found: list[Points] = []
     side = _SMALLEST_SIDE
     while side <= min(max(4 * max(photograph.shape), _SMALLEST_SIDE), _LARGEST_SIDE):
-        faces = _faces_at(side, photograph, detector)
+        # Enlarged in blocks, a tiny face is often missed.
+        method = cv2.INTER_AREA if side < max(photograph.shape) else cv2.INTER_CUBIC
+        faces = _faces_at(side, method, photograph, detector)
         found += [face for face in faces if not any(_same(face, known) for known in found)]
         side *= 2
     return found
 
 
-def _faces_at(side: int, photograph: Pixels, detector: Path) -> list[Points]:
+def _faces_at(side: int, method: int, photograph: Pixels, detector: Path) -> list[Points]:
     """The faces in a copy whose longer side is `side`, the largest first."""
     scale = side / max(photograph.shape[:2])
     height, width = (max(1, round(length * scale)) for length in photograph.shape[:2])
-    method = cv2.INTER_AREA if scale < 2 else cv2.INTER_CUBIC
     resized = cv2.resize(photograph, (width, height), interpolation=method)
     padded = np.pad(resized, ((_MARGIN, _MARGIN), (_MARGIN, _MARGIN), (0, 0)))
     if not (faces := _detect(padded, detector)):
