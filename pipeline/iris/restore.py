@@ -11,7 +11,7 @@ from models.iris.gformer import Gformer, GformerConfig
 from pipeline.data.images import Box, Pixels, UnusableImageError
 from pipeline.data.pictures import Picture
 from pipeline.errors import UserError
-from pipeline.iris.geometry import Iris, crop, square_around
+from pipeline.iris.geometry import Floats, Iris, crop, square_around
 from pipeline.iris.inference import restore_crops
 from pipeline.iris.likeness import find_iris
 from pipeline.iris.limits import Limits
@@ -26,7 +26,8 @@ COLUMNS = ("enlarged", "iris_x", "iris_y", "iris_radius", "visible", "texture", 
 MIN_RADIUS = 25
 MATCHERS_RADIUS = 80  # The least that ISO/IEC 29794-6 accepts.
 _RADIUS_TOLERANCE = 0.9  # A blurred limbus is found up to a tenth too small.
-_FEATHER = 0.1  # Of the crop's half side. The iris ends before it.
+# In iris radii: the change ends here, since it rings near the crop's edge, and fades before that.
+_REACH, _FADE = 1.12, 0.12
 NO_IRIS = "no iris found: it needs a near-infrared image of an open eye that faces the camera"
 
 
@@ -67,7 +68,8 @@ class IrisRestorer:
         wanted = math.ceil(MATCHERS_RADIUS / radius) if self.form == "frame" else 1
         details["enlarged"] = factor = affordable_factor(picture, wanted)
         result = enlarged(picture, factor)
-        _blend(result.pixels, after.astype(np.float32) - before, box.scaled(factor))
+        change = (after.astype(np.float32) - before) * self._fade(len(after))
+        _add(result.pixels, change, box.scaled(factor))
         return Outcome(status, reason, result, details)
 
     def _objection(self, radius: float, pattern: Pattern) -> str:
@@ -82,14 +84,17 @@ class IrisRestorer:
     def _crop(self, plane: Pixels, iris: Iris) -> Pixels:
         return crop(plane, iris, self.limits.window_radii, self.network.config.prior.image_size)[0]
 
+    def _fade(self, size: int) -> Floats:
+        axis = np.linspace(-0.5, 0.5, size) * self.limits.window_radii
+        within = min(_REACH, axis[-1]) - np.hypot(axis[:, None], axis)
+        return np.asarray((within / _FADE).clip(0, 1), np.float32)
 
-def _blend(frame: Pixels, change: np.ndarray, box: Box) -> None:
+
+def _add(frame: Pixels, change: Floats, box: Box) -> None:
     """Adds what the network changed, and not its crop, so the frame keeps all its own detail."""
     resized = Image.fromarray(change).resize((box.width, box.height), Image.Resampling.BICUBIC)
-    powers = np.linspace(-1, 1, box.width, dtype=np.float32) ** 4
-    from_edge = 1 - (powers[:, None] + powers) ** 0.25  # Of a square with rounded corners.
-    faded = np.asarray(resized) * (from_edge / _FEATHER).clip(0, 1)
     seen = box.inside(frame)
-    part = faded[seen._replace(left=seen.left - box.left, top=seen.top - box.top).slices]
+    within = seen._replace(left=seen.left - box.left, top=seen.top - box.top)
+    part = np.asarray(resized)[within.slices]
     region = np.atleast_3d(frame[seen.slices])
     region[:] = (region + part[..., None]).round().clip(0, 255)
