@@ -143,7 +143,7 @@ def match(
     print(f"distance:  {found.distance}\nthreshold: {found.threshold}")
     print(f"match:     {'yes' if found.match else 'no'}")
     for name in found.restored:
-        print(f"{name} holds synthesised detail: match it against unrestored images only.")
+        print(f"{name} holds synthesised detail: never enrol it.")
 
 
 @app.command()

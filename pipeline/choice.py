@@ -50,10 +50,10 @@ def chosen_model(branch: str, named: str | None, scale: int | None = None) -> It
 
 
 def _find(kind: Kind, named: str | None, folder: Path) -> tuple[Model, str]:
-    if named and not named.startswith(_REGISTRY):
+    if named is not None and not named.startswith(_REGISTRY):
         if not Path(named).is_file():
             raise UserError(
-                f"There is no file {named}: give a weights file, or a registered version such as "
+                f"There is no file {named!r}: give a weights file, or a registered version such as "
                 f"{_REGISTRY}{kind.registered}@champion."
             )
         return Model(Path(named), Path(named).name), named

@@ -19,7 +19,7 @@ from pipeline.progress import say
 from pipeline.recipe import Change, read_profile, update_params
 
 _LINKS = (Path("models"), Path("pipeline"))
-_GRAPH, _EDITED_GRAPH = Path("dvc.yaml"), Path("dvc.yaml.old")
+_GRAPH = Path("dvc.yaml")
 _STAMP = "# `biorestore init` wrote this, and replaces it after an upgrade. The original's hash: "
 _SAMPLE_DATA = {
     "iris_crop": {"source": (paths.SAMPLE / "iris").as_posix()},
@@ -40,10 +40,12 @@ def create(folder: Path) -> None:
         if os.path.lexists(folder / name):
             raise UserError(f"{folder / name} is in the way: name a new or empty folder.")
     try:
-        folder.mkdir(parents=True, exist_ok=True)
+        (folder / paths.CAPTURES).mkdir(parents=True, exist_ok=True)
         (folder / paths.PARAMS).write_text(_original(paths.PARAMS.name))
     except OSError as error:
-        raise UserError(f"Can't write to {folder} ({error.strerror}): name another.") from None
+        raise UserError(
+            f"Can't write {error.filename} ({error.strerror}): name another folder."
+        ) from None
     with chdir(folder):
         # In an editable install the original is a checkout's own, which may have been used.
         update_params(_SAMPLE_DATA)
@@ -84,8 +86,8 @@ def _bring_up_to_date() -> None:
     if _stamp(graph) not in present:
         body = present.partition("\n")[2]
         if present and present != _stamp(body) + body:
-            _EDITED_GRAPH.write_text(present)
-            say(f"Your edited {_GRAPH} is kept as {_EDITED_GRAPH}: carry the edits over.")
+            kept = _GRAPH.rename(f"{_GRAPH}.{_digest(present)}.old")
+            say(f"Your edited {_GRAPH} is kept as {kept}: carry the edits over.")
         _GRAPH.write_text(_stamp(graph) + graph)
 
 
@@ -97,9 +99,9 @@ def _link(links: list[Path]) -> None:
 
 def _include(path: Path, text: str) -> None:
     """After whatever the user has in the file, unless it has every line already."""
-    present = path.read_text() if path.exists() else ""
-    if not set(text.splitlines()) <= set(present.splitlines()):
-        path.write_text(f"{present}\n{text}".lstrip())
+    present = path.read_bytes() if path.exists() else b""
+    if not set(text.encode().splitlines()) <= set(present.splitlines()):
+        path.write_bytes((present + b"\n" + text.encode()).lstrip())
 
 
 def _original(name: str) -> str:
@@ -109,4 +111,8 @@ def _original(name: str) -> str:
 
 
 def _stamp(graph: str) -> str:
-    return f"{_STAMP}{hashlib.sha256(graph.encode()).hexdigest()[:12]}\n"
+    return f"{_STAMP}{_digest(graph)}\n"
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:12]

@@ -20,7 +20,9 @@ from pipeline.restoring.model import Model
 from pipeline.seeds import generator_of
 from pipeline.training.weights import save_weights
 
-LIMITS = Limits(window_radii=2.3, min_visible=0.3, min_texture=0.05, good_focus=0.9)
+LIMITS = Limits(
+    2.3, min_visible=0.3, min_texture=0.05, min_fine_texture=0.15, good_focus=0.9, good_texture=0.5
+)
 
 
 def shot(eye, number=0, **options):

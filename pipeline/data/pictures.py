@@ -2,19 +2,30 @@
 
 import io
 import struct
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import BinaryIO, Literal
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, PngImagePlugin
 
 from pipeline.data.images import Pixels, UnusableImageError
 
 MAX_PIXELS = 100_000_000
 FORMATS = ("PNG", "JPEG", "BMP", "TIFF", "WEBP", "JPEG2000", "PPM")
 Image.MAX_IMAGE_PIXELS = None  # Pillow's own limit warns of sizes that ours allows.
+PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY  # Editors write megabytes of XMP.
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 class TooLargeError(UnusableImageError):
@@ -45,10 +56,18 @@ def read_picture(file: BinaryIO) -> Picture:
                 raise TooLargeError(f"larger than {MAX_PIXELS // 10**6} megapixels")
             if opened.mode == "F":
                 raise UnusableImageError("floating-point pixels, whose range is unknown")
-            image = ImageOps.exif_transpose(_in_eight_bits(opened, file))
+            opened.load()  # A TIFF is turned upright here, and loses its tag.
+            image = _upright(_in_eight_bits(opened, file))
             return _as_picture(image, dict(getattr(opened, "text", {})))
     except (OSError, ValueError, SyntaxError, struct.error):
         raise UnusableImageError("not a readable image") from None
+
+
+def _upright(image: Image.Image) -> Image.Image:
+    """Pillow's `exif_transpose` rewrites every tag, and fails if any one is malformed."""
+    with suppress(KeyError, SyntaxError, struct.error):
+        return image.transpose(_TURNS[image.getexif()[ExifTags.Base.Orientation]])
+    return image
 
 
 def _as_picture(image: Image.Image, notes: dict[str, str]) -> Picture:
@@ -72,6 +91,8 @@ def is_neutral(pixels: Pixels) -> bool:
 def _in_eight_bits(image: Image.Image, file: BinaryIO) -> Image.Image:
     if image.mode.startswith("I"):
         values = _shortened(np.asarray(image))
+        if getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == 0:
+            values = 255 - values  # A TIFF in which white is zero.
     elif (deep := _deep_channels(image, file)) is not None:
         values = _shortened(deep[..., 2::-1])
         if image.mode == "RGBA":

@@ -62,14 +62,21 @@ def calibrate(sets: Sequence[Shards], restore: Restore, window_radii: float) -> 
         ]
 
     hidden, faded, empty = (_spoiled(clean, how) for how in (_behind_lids, _faded, _emptied))
+
+    def empty_texture(fine: bool) -> float:
+        alike = [seen.pattern.texture for seen in empty if seen.pattern.is_fine == fine]
+        return _quantile(alike, _EMPTY_SHARE_REFUSED)
+
     return Limits(
         window_radii=window_radii,
         min_visible=break_even([seen.pattern.visible for seen in hidden], match_rates(hidden)),
         min_texture=max(
             break_even([seen.pattern.texture for seen in faded], match_rates(faded)),
-            _quantile([seen.pattern.texture for seen in empty], _EMPTY_SHARE_REFUSED),
+            empty_texture(fine=False),
         ),
+        min_fine_texture=empty_texture(fine=True),
         good_focus=_quantile([seen.pattern.focus for seen in clean], _CLEAN_SHARE_RESTORED),
+        good_texture=_quantile([seen.pattern.texture for seen in clean], _CLEAN_SHARE_RESTORED),
     )
 
 
@@ -124,12 +131,14 @@ def _behind_lids(seen: _Sighting, random: np.random.Generator) -> Pixels:
 
 
 def _emptied(seen: _Sighting, random: np.random.Generator) -> Pixels:
-    """One grey in place of the pattern, then a camera's faults: anything restored is invented."""
+    """One grey in place of the pattern, then noise and JPEG: anything restored is invented."""
     y, x = np.indices(seen.frame.shape)
     pupil, limbus = (np.hypot(x - c.x, y - c.y) < c.radius for c in vars(seen.iris).values())
     frame = seen.frame.copy()
     frame[limbus & ~pupil] = np.median(frame[limbus & ~pupil])
-    return Degradation.draw("capture", random).apply(frame)
+    # Compressed noise is no longer independent from pixel to pixel, and passes for a pattern.
+    noise, quality = random.uniform(0, 6), int(random.integers(50, 100))
+    return Degradation(noise=noise, jpeg_quality=quality, seed=quality).apply(frame)
 
 
 def _blurred(image: Pixels, most: float, random: np.random.Generator) -> Pixels:

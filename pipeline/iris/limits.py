@@ -10,4 +10,6 @@ class Limits:
     window_radii: float  # The side of the crops that it trained on.
     min_visible: float  # Below either, a restored iris fails more than it matches, or is empty.
     min_texture: float
-    good_focus: float  # From here up, a capture is as sharp as the clean ones.
+    min_fine_texture: float  # For a pattern that looks in focus, as compressed noise does too.
+    good_focus: float  # With both of these, a capture is as good as the clean ones.
+    good_texture: float

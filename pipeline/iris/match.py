@@ -8,8 +8,17 @@ from pipeline.data.pictures import read_picture
 from pipeline.errors import UserError
 from pipeline.iris.likeness import find_iris
 from pipeline.iris.matcher import FAILED, THRESHOLD, IrisCode, distances, encode
+from pipeline.iris.pattern import measure_pattern
 from pipeline.iris.unwrap import unwrap
 from pipeline.restoring.record import is_synthesised
+
+
+@dataclass(frozen=True)
+class _Capture:
+    path: Path
+    code: IrisCode
+    sharp: bool
+    restored: bool
 
 
 @dataclass(frozen=True)
@@ -21,25 +30,32 @@ class Comparison:
 
 
 def compare(first: Path, second: Path, threshold: float | None) -> Comparison:
-    (one, other), restored = zip(*map(_read, (first, second)), strict=True)
-    distance = round(float(distances([one], [other])[0, 0]), 4)
+    one, other = both = _read(first), _read(second)
+    if all(capture.restored or not capture.sharp for capture in both):
+        raise UserError(
+            f"{first} and {second} are both blurred or restored, and such irises match by chance: "
+            "make one of them a sharp, original capture."
+        )
+    distance = round(float(distances([one.code], [other.code])[0, 0]), 4)
     if distance == FAILED:
         raise UserError(
             f"{first} and {second} show too little of the same part of an iris: give images of "
             "wide-open eyes."
         )
     threshold = THRESHOLD if threshold is None else threshold
-    names = [str(path) for path, was in zip((first, second), restored, strict=True) if was]
+    names = [str(capture.path) for capture in both if capture.restored]
     return Comparison(distance, threshold, distance <= threshold, names)
 
 
-def _read(path: Path) -> tuple[IrisCode, bool]:
+def _read(path: Path) -> _Capture:
     try:
         with path.open("rb") as file:
             picture = read_picture(file)
         frame = picture.as_mode("L")
-        return encode(unwrap(frame, find_iris(frame))), is_synthesised(picture)
+        iris = find_iris(frame)
     except OSError as error:
         raise UserError(f"Can't read {path} ({error.strerror}): name an image file.") from None
     except UnusableImageError as error:
         raise UserError(f"{path}: {error}; give a near-infrared image of an eye.") from None
+    code, pattern = encode(unwrap(frame, iris)), measure_pattern(frame, iris)
+    return _Capture(path, code, pattern.is_fine, is_synthesised(picture))

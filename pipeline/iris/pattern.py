@@ -25,6 +25,11 @@ class Pattern:
     texture: float  # Contrast at the scale that matchers read, in per cent, less twice the noise.
     focus: float  # Fine pattern over coarse: about 1 in focus, and 0.2 badly blurred.
 
+    @property
+    def is_fine(self) -> bool:
+        """True of 99% of clean captures."""
+        return self.focus >= 0.5
+
 
 def measure_pattern(frame: Pixels, iris: Iris) -> Pattern:
     visible = unwrap(frame, iris).visible

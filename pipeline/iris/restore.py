@@ -55,7 +55,10 @@ class IrisRestorer:
             return Outcome.refusal(reason, **details)
 
         before = self._crop(frame, iris)
-        if radius >= MATCHERS_RADIUS and pattern.focus >= self.limits.good_focus:
+        good = (
+            pattern.focus >= self.limits.good_focus and pattern.texture >= self.limits.good_texture
+        )
+        if good and radius >= MATCHERS_RADIUS:
             status, reason, after = Status.UNCHANGED, "already sharp and large enough", before
         else:
             status, reason = Status.RESTORED, ""
@@ -77,7 +80,8 @@ class IrisRestorer:
             return f"iris too small, with a radius under {MIN_RADIUS} px: move closer or zoom in"
         if pattern.visible < self.limits.min_visible:
             return "iris mostly hidden: capture it again with the eye wide open and in the frame"
-        if pattern.texture < self.limits.min_texture:
+        grain = pattern.is_fine and pattern.texture < self.limits.min_fine_texture
+        if grain or pattern.texture < self.limits.min_texture:
             return "too little pattern left to restore: refocus, hold still, or add light"
         return ""
 

@@ -5,6 +5,7 @@ import csv
 import hashlib
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -18,7 +19,7 @@ from pipeline.progress import track
 from pipeline.restoring.inputs import Input, find_inputs
 from pipeline.restoring.model import Model
 from pipeline.restoring.outcome import Outcome, Status
-from pipeline.restoring.record import Record, is_output, is_synthesised, write_output
+from pipeline.restoring.record import Record, is_synthesised, origin_of, write_output
 
 RESULTS = "results.csv"
 _FIRST_COLUMNS = ("input", "status", "reason", "output")
@@ -41,12 +42,15 @@ class Job:
         named_like_image = destination.suffix.lower() in SUFFIXES
         if not destination.is_dir() and (destination.exists() or named_like_image):
             raise UserError(f"{destination} must be a folder: results.csv goes there too.")
-        if destination.resolve() == source.resolve():
-            raise UserError(f"{destination} holds the inputs: name another folder for the outputs.")
-        if (destination / RESULTS).exists() and not _is_results(destination / RESULTS):
-            raise UserError(
-                f"{destination / RESULTS} wasn't written by biorestore: name another folder."
-            )
+        results = destination / RESULTS
+        if results.exists() and not _is_results(results):
+            raise UserError(f"{results} wasn't written by biorestore: name another folder.")
+        if destination.resolve() == source.resolve() or (
+            destination.resolve().is_relative_to(source.resolve())
+            and not results.exists()
+            and any(destination.glob("*"))
+        ):
+            raise UserError(f"{destination} holds inputs: name another folder for the outputs.")
         if images := sum(1 for _ in find_inputs(source, destination.resolve())):
             return cls(source, destination, images)
         raise UserError(
@@ -85,9 +89,9 @@ class Job:
         """The outcome, and the input's hash."""
         digest, target = "", self.destination / item.output
         try:
-            self._clear(target, item)
             with item.file.open("rb") as file:
                 digest = hashlib.file_digest(file, "sha256").hexdigest()
+                self._clear(target, item, digest)
                 picture = read_picture(file)
             if is_synthesised(picture):
                 return Outcome.refusal("already restored: give the original capture"), digest
@@ -106,22 +110,23 @@ class Job:
             outcome = Outcome(Status.ERROR, f"{type(error).__name__}: {error}")
         return outcome, digest
 
-    def _clear(self, target: Path, item: Input) -> None:
-        """Removes an earlier run's output, which must not outlive a refusal, and nothing else."""
+    def _clear(self, target: Path, item: Input, digest: str) -> None:
+        """Removes this input's earlier output, which must not outlive a refusal, and no other."""
         resolved, source = target.resolve(), self.source.resolve()
         destination = self.destination.resolve()
         set_aside = destination.is_relative_to(source) and resolved.is_relative_to(destination)
         if resolved == item.file.resolve() or (resolved.is_relative_to(source) and not set_aside):
             raise UnusableImageError("its output would land on the inputs: name another folder")
-        if target.exists() and not is_output(target):
-            raise UnusableImageError("a file that biorestore didn't write has its output's name")
+        if target.exists() and origin_of(target) != digest:
+            raise UnusableImageError("another image has its output's name: name another folder")
         target.unlink(missing_ok=True)
 
 
 def _is_results(path: Path) -> bool:
     start = codecs.BOM_UTF8 + ",".join(_FIRST_COLUMNS).encode()
-    with path.open("rb") as file:
+    with suppress(OSError), path.open("rb") as file:
         return start.startswith(file.read(len(start)))
+    return False
 
 
 def _row(item: Input, outcome: Outcome, digest: str, model: Model) -> dict[str, str]:

@@ -51,10 +51,10 @@ def is_synthesised(picture: Picture) -> bool:
     return picture.notes.get("Description", "").startswith(_SYNTHESISED)
 
 
-def is_output(path: Path) -> bool:
-    """Whether biorestore wrote the file, and so may replace it."""
+def origin_of(path: Path) -> str | None:
+    """The hash of the input that biorestore made this file from, if it did."""
     try:
         with Image.open(path, formats=["PNG"]) as image:
-            return _KEY in image.info
-    except (OSError, ValueError):
-        return False
+            return str(json.loads(image.info[_KEY])["input_sha256"])
+    except (OSError, ValueError, KeyError):
+        return None

@@ -17,6 +17,7 @@ from mlflow.exceptions import MlflowException
 from mlflow.models import ModelSignature
 from mlflow.types import Schema, TensorSpec
 
+from pipeline import paths
 from pipeline.errors import UserError
 from pipeline.journal import Run
 from pipeline.restoring.model import Model
@@ -72,6 +73,8 @@ def fetch_model(reference: str, folder: Path) -> Model | None:
         raise UserError(
             f"models:/{reference} is no version: write models:/NAME@ALIAS or models:/NAME/NUMBER."
         )
+    if (database := tracking_uri().partition("sqlite:///")[2]) and not Path(database).exists():
+        raise UserError(f"There is no {database}: correct MLFLOW_TRACKING_URI, or unset it.")
     try:
         client = open_client(tracking_uri())
         if not (found := _find_version(client, **parts.groupdict())):
@@ -79,7 +82,10 @@ def fetch_model(reference: str, folder: Path) -> Model | None:
         name = f"models:/{found.name}/{found.version}"
         if not found.run_id:
             raise UserError(f"{name} wasn't registered by biorestore: name another version.")
-        file = client.download_artifacts(found.run_id, f"{_FOLDER}/{_WEIGHTS}", str(folder))
+        # The store's own record of this path is absolute, and wrong once a workspace has moved.
+        file = paths.STATE / "artifacts" / found.run_id / "artifacts" / _FOLDER / _WEIGHTS
+        if not file.exists():
+            file = client.download_artifacts(found.run_id, f"{_FOLDER}/{_WEIGHTS}", str(folder))
     except MlflowException as error:
         # Never another model in its place: the champion may be there, and differ.
         raise UserError(

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from pipeline import workspace
+from pipeline.data.images import SUFFIXES
 from pipeline.errors import UserError
 from pipeline.recipe import read_params
 from tests.recipes import ROOT
@@ -17,7 +18,8 @@ def test_a_workspace_has_the_profile_and_git_sees_no_code(biorestore):
     with chdir("site"):
         assert not read_params()["iris_crop"]["allow_sample"]
         workspace.check_installation()
-        Path("mine").touch()
+        for name in ("mine", "results.csv", "a.onnx", *(f"a{suffix}" for suffix in SUFFIXES)):
+            Path(name).touch()
         seen = subprocess.check_output(["git", "ls-files", "-co", "--exclude-standard"], text=True)
     assert set(seen.split()) == {".dvc/.gitignore", ".dvc/config", ".dvcignore", ".gitignore"} | {
         "dvc.yaml",
@@ -61,4 +63,4 @@ def test_an_upgrade_brings_its_graph_and_parameters_and_keeps_the_users(bioresto
     workspace.check_installation()
     assert read_params()["sample_iris"]["people"] == 77
     assert graph.read_text().endswith("# Newer.\n")
-    assert Path("dvc.yaml.old").read_text() == edited
+    assert [kept.read_text() for kept in Path().glob("dvc.yaml.*.old")] == [edited]

@@ -16,7 +16,7 @@ OWN = "weights/iris_adapt.safetensors"
 def _frames():
     Path("in").mkdir()
     Image.fromarray(shot(1)[0]).save("in/sharp.png")
-    Image.fromarray(cv2.GaussianBlur(shot(1, 1)[0], (0, 0), 3)).save("in/blurred.jpg", quality=95)
+    Image.fromarray(cv2.GaussianBlur(shot(1, 1)[0], (0, 0), 4)).save("in/blurred.jpg", quality=95)
     Image.new("L", (640, 480), 128).save("in/grey.bmp")
 
 
@@ -44,6 +44,7 @@ def test_each_frame_gets_a_status_and_only_an_error_fails_the_run(biorestore):
 
 def test_match_tells_eyes_apart_and_names_a_restored_image(biorestore):
     Image.fromarray(shot(2)[0]).save("other.png")
+    Image.fromarray(cv2.GaussianBlur(shot(2)[0], (0, 0), 7)).save("hazy.png")
     biorestore("restore", "iris", "in/blurred.jpg", "out", "--model", iris_model().file)
 
     def match(*arguments):
@@ -54,6 +55,7 @@ def test_match_tells_eyes_apart_and_names_a_restored_image(biorestore):
     assert (same["match"], other["match"]) == (True, False)
     assert (same["restored"], other["restored"]) == (["out/blurred.png"], [])
     assert match("other.png", "--threshold", "0.5")["match"]
+    assert "by chance" in biorestore("match", "out/blurred.png", "hazy.png", fails=True)
     assert "in/grey.bmp: no iris" in biorestore("match", "other.png", "in/grey.bmp", fails=True)
 
 
@@ -61,7 +63,7 @@ def test_match_tells_eyes_apart_and_names_a_restored_image(biorestore):
     ("command", "message"),
     [
         ("restore iris in out", "biorestore init"),
-        ("restore iris in out --model nothing", "no file nothing"),
+        ("restore iris in out --model nothing", "no file 'nothing'"),
         ("restore iris in out --model in/sharp.png", "no biorestore weights"),
         ("restore iris in out --model face.safetensors", "no finished iris model"),
         ("restore iris in out --model bare.safetensors", "iris_adapt"),

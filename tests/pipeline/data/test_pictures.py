@@ -3,7 +3,7 @@ import io
 import cv2
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 from pipeline.data.images import UnusableImageError
 from pipeline.data.pictures import TooLargeError, decode, read_picture
@@ -82,3 +82,15 @@ def test_every_level_survives_the_trip_through_a_tensor():
     batch = to_batch([RAMP])
     assert (batch.min(), batch.max()) == (-1, 1)
     assert np.array_equal(to_images(batch)[0], RAMP)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_each_orientation_is_undone_as_pillow_does(orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    data = saved(Image.fromarray(RAMP), "JPEG", exif=exif)
+    assert np.array_equal(decode(data, "L"), ImageOps.exif_transpose(Image.open(io.BytesIO(data))))
+
+
+def test_damaged_exif_spoils_no_picture():
+    assert np.array_equal(decode(saved(Image.fromarray(RAMP), "PNG", exif=b"nonsense"), "L"), RAMP)

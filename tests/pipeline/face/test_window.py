@@ -43,7 +43,7 @@ def test_a_tight_photograph_is_never_padded():
 def test_landmarks_come_back_in_the_photographs_own_pixels(monkeypatch):
     """With a stand-in for YuNet's weights, which finds five white marks."""
 
-    def marks(image, detector):
+    def marks(image, detector, confidence):
         centres = cv2.connectedComponentsWithStats((image[..., 0] > 127).astype(np.uint8))[3][1:]
         ordered = sorted(centres + 0.5, key=lambda point: (round(point[1]), point[0]))
         return [np.array(ordered)] if len(ordered) == 5 else []

@@ -8,6 +8,7 @@ from pipeline.data.pictures import Picture
 from pipeline.face.portraits import draw_portrait
 from pipeline.iris import restore
 from pipeline.iris.calibrate import break_even
+from pipeline.iris.degrade import Degradation
 from pipeline.iris.geometry import crop
 from pipeline.iris.likeness import find_iris
 from pipeline.iris.pattern import measure_pattern
@@ -102,6 +103,7 @@ def test_grey_in_three_channels_gets_the_same_grey():
         (resized(CLEAN, 20 / TRUTH.limbus.radius), "too small|no iris"),
         (blank_eye(), "too little pattern"),
         (with_noise(blank_eye(), 6), "too little pattern"),
+        (Degradation(noise=4, jpeg_quality=75).apply(blank_eye()), "too little pattern"),
         (with_noise(cv2.GaussianBlur(CLEAN, (0, 0), 12), 8), "too little pattern"),
     ],
 )

@@ -108,9 +108,16 @@ def test_names_stay_text_in_a_spreadsheet_and_paths_for_a_program(run):
 def test_a_refusal_removes_the_earlier_output(run):
     write_images("in", "a.png")
     run()
-    Image.new("L", (8, 8)).save("in/a.png")
-    assert run()["a.png"]["status"] == "refused"
+    assert run(restore=lambda _: Outcome.refusal("stricter"))["a.png"]["status"] == "refused"
     assert not Path("out/a.png").exists()
+
+
+def test_another_inputs_output_is_kept(run):
+    write_images(".", "ann/1.png", "bob/1.png")
+    run("ann")
+    anns = Path("out/1.png").read_bytes()
+    assert run("bob")["1.png"]["status"] == "error"
+    assert Path("out/1.png").read_bytes() == anns
 
 
 def test_an_output_folder_among_the_inputs_is_not_read_again(run):
@@ -139,7 +146,8 @@ def test_no_file_of_the_users_is_overwritten(run, source, destination, name):
 @pytest.mark.parametrize(
     ("source", "destination", "message"),
     [
-        ("in", "in/../in", "holds the inputs"),
+        ("in", "in/../in", "holds inputs"),
+        (".", "in", "holds inputs"),
         ("in", "a.png", "must be a folder"),
         ("in", "theirs", "wasn't written by biorestore"),
         ("in", "busy", "Another restore"),
