@@ -1,10 +1,11 @@
 PYTHON ?= python3
 VENV ?= .venv
+SERVICES ?= .services
 BIN := $(abspath $(VENV))/bin
 # DVC looks its stages' commands up on PATH.
-export PATH := $(BIN):$(PATH)
+export PATH := $(BIN):$(PATH):$(abspath $(SERVICES))/bin
 
-.PHONY: repro test lint deps install
+.PHONY: repro test test-services lint deps install
 
 repro: install
 	"$(BIN)/dvc" repro
@@ -14,6 +15,18 @@ repro: install
 
 test: install
 	"$(BIN)/pytest"
+
+# A site's nights against real servers on loopback. Programs that aren't on PATH come from conda-forge.
+test-services: install
+	@for program in weed postgres initdb docker-compose; do \
+		command -v $$program >/dev/null && continue; \
+		command -v micromamba >/dev/null || { \
+			echo "$$program is missing: install SeaweedFS, PostgreSQL and docker-compose, or micromamba, which gets them."; \
+			exit 1; }; \
+		micromamba create --yes --quiet --prefix "$(abspath $(SERVICES))" --channel conda-forge \
+			seaweedfs=4.18 postgresql=18 docker-compose || exit 1; \
+	done
+	"$(BIN)/pytest" -m services --exitfirst tests/services
 
 lint: install
 	"$(BIN)/ruff" check .

@@ -1,6 +1,7 @@
 # A stage's `deps` are its data, then every module that it imports. `make deps` rewrites the
 # modules, and a test holds them against the imports. `python -m` runs the code in the current
-# folder, which under `dvc exp run --temp` is the experiment's copy.
+# folder, which under `dvc exp run --temp` is the experiment's copy. `meta.pool` is the Prefect work
+# pool that runs a stage; the default is cpu.
 stages:
   sample:
     foreach:
@@ -51,6 +52,7 @@ stages:
 
   iris_prior:
     cmd: python -m biorestore stage iris_prior
+    meta: {pool: gpu}
     params: [iris_prior]
     outs: [weights/iris_prior.safetensors, runs/iris_prior]
     deps: [
@@ -66,6 +68,7 @@ stages:
 
   iris_train:
     cmd: python -m biorestore stage iris_train
+    meta: {pool: gpu}
     params: [iris_train]
     outs: [weights/iris_train.safetensors, runs/iris_train]
     deps: [
@@ -82,6 +85,7 @@ stages:
 
   iris_adapt:
     cmd: python -m biorestore stage iris_adapt
+    meta: {pool: gpu}
     params: [iris_adapt, iris_train, iris_crop]
     outs: [weights/iris_adapt.safetensors, runs/iris_adapt]
     deps: [
@@ -94,14 +98,15 @@ stages:
       pipeline/iris/degrade.py, pipeline/iris/examples.py, pipeline/iris/geometry.py,
       pipeline/iris/gformer_task.py, pipeline/iris/inference.py, pipeline/iris/likeness.py,
       pipeline/iris/limits.py, pipeline/iris/locate.py, pipeline/iris/matcher.py,
-      pipeline/iris/params.py, pipeline/iris/pattern.py, pipeline/iris/unwrap.py,
-      pipeline/journal.py, pipeline/params.py, pipeline/paths.py, pipeline/seeds.py,
-      pipeline/stage.py, pipeline/training/batches.py, pipeline/training/checkpoint.py,
-      pipeline/training/device.py, pipeline/training/loop.py, pipeline/training/task.py,
-      pipeline/training/weights.py]
+      pipeline/iris/params.py, pipeline/iris/pattern.py, pipeline/iris/selection.py,
+      pipeline/iris/unwrap.py, pipeline/journal.py, pipeline/params.py, pipeline/paths.py,
+      pipeline/seeds.py, pipeline/stage.py, pipeline/training/batches.py,
+      pipeline/training/checkpoint.py, pipeline/training/device.py, pipeline/training/loop.py,
+      pipeline/training/task.py, pipeline/training/weights.py]
 
   iris_evaluate:
     cmd: python -m biorestore stage iris_evaluate
+    meta: {pool: gpu}
     params: [iris_evaluate]
     outs: [reports/iris, runs/iris_evaluate]
     deps: [
@@ -149,6 +154,7 @@ stages:
 
   face_regressor:
     cmd: python -m biorestore stage face_regressor
+    meta: {pool: gpu}
     params: [face_regressor]
     outs: [weights/face_regressor.safetensors, runs/face_regressor]
     deps: [
@@ -165,6 +171,7 @@ stages:
 
   face_priors:
     cmd: python -m biorestore stage face_priors
+    meta: {pool: gpu}
     params: [face_priors]
     outs: [data/prepared/priors]
     deps: [
@@ -182,6 +189,7 @@ stages:
     foreach: [4, 8]
     do:
       cmd: python -m biorestore stage face_train@${item}
+      meta: {pool: gpu}
       params: [face_train, face_priors]
       outs: ['weights/face_train_x${item}.safetensors', 'runs/face_train_x${item}']
       deps: [
@@ -199,6 +207,7 @@ stages:
 
   face_evaluate:
     cmd: python -m biorestore stage face_evaluate
+    meta: {pool: gpu}
     params: [face_evaluate]
     outs: [reports/face, runs/face_evaluate]
     deps: [

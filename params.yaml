@@ -70,6 +70,16 @@ iris_evaluate:
   lpips_images: 32            # how many LPIPS sees; 0 skips it and its VGG-16 download
   resamples: 1000             # of people, for the intervals
 
+retrain:                      # for `biorestore retrain`; no stage depends on it
+  min_new: 50                 # with fewer new captures, nothing is trained
+  per_eye: 12                 # most captures in use of one eye
+  refresh_days: 30            # after these, a capture makes way for a new one
+  idle_nights: 3              # notify after so many with no usable capture
+  min_gain: 0.002             # in a probe's lead over the nearest other eye, to take over
+  lucky_one_in: 365           # of equally good challengers, no more than this get through
+  max_far_rise: 0.0001        # the guards' tolerances, in false and true accepts
+  max_tar_loss: 0.002
+
 sample_face:
   seed: 0
   people: 400

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from biorestore import restore
+from biorestore import restore, site
 from pipeline.errors import UserError
 
 if TYPE_CHECKING:
@@ -26,6 +26,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.add_typer(restore.app, name="restore")
+app.add_typer(site.app)
 
 
 class Branch(StrEnum):

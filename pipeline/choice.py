@@ -38,7 +38,7 @@ def chosen_model(branch: str, named: str | None, scale: int | None = None) -> It
         model, origin = _find(kind, named, Path(folder))
         if model.about.network != kind.network:
             raise UserError(
-                f"{named} holds a {model.about.network}, which is no finished {branch} model: "
+                f"{named} holds no finished {branch} model: "
                 f"give one like {paths.weights(kind.stage)} or {_REGISTRY}{kind.registered}/1."
             )
         if scale and scale != (own := model.about.config["sam3d"]["scale"]):
@@ -51,9 +51,9 @@ def chosen_model(branch: str, named: str | None, scale: int | None = None) -> It
 
 def _find(kind: Kind, named: str | None, folder: Path) -> tuple[Model, str]:
     if named is not None and not named.startswith(_REGISTRY):
-        if not Path(named).is_file():
+        if not Path(named).is_file() or named.endswith(".onnx"):
             raise UserError(
-                f"There is no file {named!r}: give a weights file, or a registered version such as "
+                f"{named!r} is no weights file: give a .safetensors, or a version such as "
                 f"{_REGISTRY}{kind.registered}@champion."
             )
         return Model(Path(named), Path(named).name), named
@@ -71,7 +71,7 @@ def _find(kind: Kind, named: str | None, folder: Path) -> tuple[Model, str]:
     own = paths.weights(kind.stage)
     if not own.exists():
         raise UserError(
-            f"There is no champion and no {own} here: name a model with --model, or train one "
-            f"with `dvc repro {kind.stage}` in a workspace, which `biorestore init DIR` makes."
+            f"This folder has no champion and no {own}: name a model with --model, or run this "
+            f"where `dvc repro {kind.stage}` has run, in a workspace from `biorestore init`."
         )
     return Model(own, own.name), f"{own}, this workspace's own, as there is no champion"

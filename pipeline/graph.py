@@ -2,9 +2,11 @@
 
 import hashlib
 import json
+import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -14,20 +16,22 @@ from dvc.exceptions import DvcException
 from dvc.repo import Repo
 from dvc.scm import Git
 
+from pipeline import paths
 from pipeline.errors import UserError
 from pipeline.journal import Provenance
 from pipeline.stage import Stage
 
 _CODE = ("models/", "pipeline/")
+logging.getLogger("dvc").setLevel(logging.WARNING)  # Its hints are for its own commands.
 
 
 @contextmanager
-def open_repository() -> Iterator[Repo]:
+def open_repository(failure: type[UserError] = UserError) -> Iterator[Repo]:
     try:
-        with Repo() as repository:
+        with Repo(_wait_for_lock=True) as repository:
             yield repository
     except DvcException as error:
-        raise UserError(f"DVC says: {error}") from error
+        raise failure(f"DVC says: {error}") from error
 
 
 def create_repository() -> None:
@@ -36,6 +40,37 @@ def create_repository() -> None:
         Git.init(".").close()
     with Repo.init() as repository, repository.config.edit() as config:
         config["core"].update(analytics=False, check_update=False)
+
+
+@dataclass(frozen=True)
+class Node:
+    """A stage, or data that DVC tracks, which has no pool. `stale` counts what comes before it."""
+
+    name: str
+    pool: str
+    after: list[str]
+    stale: bool
+
+
+def plan(targets: Sequence[str]) -> list[Node]:
+    """The targets and all that they need, or the whole graph, in an order that works."""
+    with open_repository() as repository, repository.lock:
+        graph = repository.index.graph
+        wanted = [stage for target in targets or [""] for stage in repository.stage.collect(target)]
+        nodes: dict[str, Node] = {}
+        for stage in (s for one in wanted for s in networkx.dfs_postorder_nodes(graph, one)):
+            if (name := stage.addressing) not in nodes:
+                after = sorted(earlier.addressing for earlier in graph.successors(stage))
+                stale = any(nodes[earlier].stale for earlier in after) or stage.changed()
+                pool = "" if stage.is_data_source else (stage.meta or {}).get("pool", "cpu")
+                nodes[name] = Node(name, pool, after, stale)
+    return list(nodes.values())
+
+
+def snapshot() -> dict[str, str]:
+    """The files from which, with the code and DVC's remote, this workspace can be rebuilt."""
+    files = (paths.PARAMS, paths.LOCK, *paths.pointers())
+    return {path.as_posix(): path.read_text("utf-8-sig") for path in files if path.exists()}
 
 
 def describe(name: str, params: dict[str, Any]) -> Stage:
@@ -64,8 +99,9 @@ def describe(name: str, params: dict[str, Any]) -> Stage:
         git=git,
         experiment=os.environ.get("DVC_EXP_NAME", ""),
         version=version("biorestore"),
+        files=snapshot(),
     )
-    return Stage(name, own, fingerprint.hexdigest()[:32], provenance)
+    return Stage(name, own, fingerprint.hexdigest()[:32], provenance, hashes)
 
 
 def _sections(stage: Any, params: dict[str, Any]) -> dict[str, Any]:

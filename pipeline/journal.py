@@ -26,6 +26,7 @@ class Provenance:
     git: dict[str, str] = field(default_factory=dict)
     experiment: str = ""  # Its name under `dvc exp run`.
     version: str = ""  # Of biorestore. Outside a checkout, `git` says nothing of the code.
+    files: dict[str, str] = field(default_factory=dict)  # params.yaml, dvc.lock and data pointers.
 
 
 @dataclass(frozen=True)

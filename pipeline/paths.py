@@ -3,6 +3,7 @@
 from pathlib import Path
 
 PARAMS = Path("params.yaml")
+LOCK = Path("dvc.lock")
 
 SAMPLE = Path("data/sample")
 RAW = Path("data/raw")
@@ -20,6 +21,7 @@ REPORTS = Path("reports")
 # Checkpoints, locks and MLflow's store: what outlives a stage but is no result of it.
 STATE = Path(".biorestore")
 MLFLOW_STORE = STATE / "mlflow.db"
+LOCAL_SITE = STATE / "site"  # The capture ledger, until there is a DVC remote.
 
 
 def slug(stage: str) -> str:
@@ -37,3 +39,8 @@ def journal(stage: str) -> Path:
 
 def checkpoints(stage: str) -> Path:
     return STATE / "checkpoints" / slug(stage)
+
+
+def pointers() -> list[Path]:
+    """DVC's, to the data that no stage makes."""
+    return sorted([*RAW.parent.glob("*.dvc"), *RAW.glob("*.dvc")])

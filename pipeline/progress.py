@@ -2,6 +2,8 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from datetime import timedelta
 from typing import TypeVar
 
@@ -14,8 +16,21 @@ SECONDS_BETWEEN_LINES = 20
 _console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
+_listener: ContextVar[Callable[[str], None]] = ContextVar("listener", default=_console.print)
+
+
 def say(message: str) -> None:
-    _console.print(message)
+    _listener.get()(message)
+
+
+@contextmanager
+def told_to(listener: Callable[[str], None]) -> Iterator[None]:
+    """Sends what is said to the listener, in place of the terminal."""
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
 
 
 def track(

@@ -13,6 +13,7 @@ from pipeline.errors import UserError
 from pipeline.face import params as face
 from pipeline.iris import params as iris
 from pipeline.params import Section, nearest
+from pipeline.site.params import Retrain
 
 SECTIONS: tuple[type[Section], ...] = (
     iris.SampleIris,
@@ -21,6 +22,7 @@ SECTIONS: tuple[type[Section], ...] = (
     iris.IrisTrain,
     iris.IrisAdapt,
     iris.IrisEvaluate,
+    Retrain,
     face.SampleFace,
     face.FaceAlign,
     face.FaceMorphable,

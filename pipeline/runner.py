@@ -1,10 +1,8 @@
 """Runs one stage: checks the parameters, takes its lock, and keeps and publishes its journal."""
 
-import os
 import shutil
 from contextlib import nullcontext
 from importlib import import_module
-from pathlib import Path
 
 from filelock import FileLock, Timeout
 
@@ -16,7 +14,7 @@ from pipeline.params import nearest
 from pipeline.publisher import publishing
 from pipeline.recipe import read_params
 from pipeline.stage import Stage
-from pipeline.workspace import check_installation
+from pipeline.workspace import check_installation, provide_untracked_folders
 
 PREPARING = {
     "sample@iris": "pipeline.iris.sample",
@@ -44,7 +42,7 @@ def run_stage(name: str) -> None:
         raise UserError(f"There is no stage {name}; did you mean {nearest(name, list(MODULES))}?")
     check_installation()
     params = read_params()
-    _provide_untracked_folders()
+    provide_untracked_folders()
     # A stage outlives a `dvc` that was killed, and the next `dvc repro` would start a second.
     lock = FileLock(paths.STATE / "locks" / paths.slug(name), timeout=0)
     try:
@@ -55,19 +53,6 @@ def run_stage(name: str) -> None:
         _run(describe(name, params))
     finally:
         lock.release()
-
-
-def _provide_untracked_folders() -> None:
-    """DVC needs these even when empty, but neither it nor git carries them into a clone.
-
-    Nor into the copy that `dvc exp run --temp` works in, which must see the real workspace's.
-    """
-    for folder in (paths.CAPTURES, paths.MORPHABLE_FILES):
-        real = Path(os.environ.get("DVC_ROOT", ".")).resolve() / folder
-        real.mkdir(parents=True, exist_ok=True)
-        if not folder.exists():
-            folder.parent.mkdir(exist_ok=True)
-            folder.symlink_to(real)
 
 
 def _run(stage: Stage) -> None:

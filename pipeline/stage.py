@@ -24,6 +24,7 @@ class Stage:
     sections: Mapping[str, Any]
     fingerprint: str
     provenance: Provenance = field(default_factory=Provenance)
+    hashes: Mapping[str, str] = field(default_factory=dict)  # Of its data and code, by path.
 
     def params(self, kind: type[S]) -> S:
         return kind.parse(self.sections)

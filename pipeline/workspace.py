@@ -74,6 +74,19 @@ def check_installation() -> None:
         )
 
 
+def provide_untracked_folders() -> None:
+    """DVC needs these even when empty, but neither it nor git carries them into a clone.
+
+    Nor into the copy that `dvc exp run --temp` works in, which must see the real workspace's.
+    """
+    for folder in (paths.CAPTURES, paths.MORPHABLE_FILES):
+        real = Path(os.environ.get("DVC_ROOT", ".")).resolve() / folder
+        real.mkdir(parents=True, exist_ok=True)
+        if not folder.exists():
+            folder.parent.mkdir(exist_ok=True)
+            folder.symlink_to(real)
+
+
 def _bring_up_to_date() -> None:
     ignored_links = "".join(f"/{link}\n" for link in _LINKS)
     _include(Path(".gitignore"), f"{_original('.gitignore')}\n# Installed code.\n{ignored_links}")

@@ -36,7 +36,7 @@ from pipeline.runner import MODULES, TRACKED
 from tests.recipes import ROOT, TINY, recipe
 from tests.stand_ins import gap, resized, results, shot
 
-SOURCE = ("biorestore", "models", "pipeline", "pyproject.toml", "README.md", "LICENSE")
+SOURCE = ("biorestore", "flows", "models", "pipeline", "pyproject.toml", "README.md", "LICENSE")
 COMMITTED = ("dvc.yaml", "params.yaml", ".gitignore", ".dvcignore")
 
 

@@ -84,7 +84,7 @@ def _expand(path: Path, name: str) -> Iterator[SourceFile]:
 
 
 def is_litter(name: str) -> bool:
-    return name.startswith(".") or name.lower() in _LITTER
+    return (name.startswith(".") and name != ".") or name.lower() in _LITTER
 
 
 @lru_cache(maxsize=16)

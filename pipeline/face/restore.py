@@ -45,7 +45,7 @@ class FaceRestorer:
             reason = "no face found: if the picture is one tightly cropped face, add --aligned"
             return Outcome.refusal(reason, faces=0)
         if not small and max(window.side for window in windows) >= FACE_SIZE:
-            reason = f"already {FACE_SIZE} px or more across, which is what the model makes"
+            reason = f"head already {FACE_SIZE} px or more across, which is what the model makes"
             details = {"enlarged": 1.0, "faces": len(windows), "faces_restored": 0}
             return Outcome(Status.UNCHANGED, reason, picture, details)
         if not small:

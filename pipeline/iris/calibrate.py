@@ -1,6 +1,5 @@
 """Sets a Gformer's limits on validation people, by spoiling their crops past all restoring."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -19,6 +18,7 @@ from pipeline.iris.likeness import find_iris
 from pipeline.iris.limits import Limits
 from pipeline.iris.matcher import THRESHOLD, distances, find_code
 from pipeline.iris.pattern import Pattern, measure_pattern
+from pipeline.iris.selection import few_per_eye
 from pipeline.progress import track
 from pipeline.seeds import generator_of
 
@@ -39,7 +39,11 @@ Spoiler = Callable[[_Sighting, np.random.Generator], Pixels]
 
 
 def calibrate(sets: Sequence[Shards], restore: Restore, window_radii: float) -> Limits:
-    crops = [(shards.rows[index], shards.image(index)) for shards in sets for index in _few(shards)]
+    crops = [
+        (shards.rows[index], shards.image(index))
+        for shards in sets
+        for index in few_per_eye(shards.rows, _CROPS_PER_EYE, _EYES)
+    ]
     clean = list(_sightings(crops))
     rows = [seen.row for seen in clean]
     if not (rows and Protocol(rows, rows).genuine.any()):
@@ -88,14 +92,6 @@ def break_even(values: Sequence[float], match_rates: Sequence[float]) -> float:
     order = np.argsort(values, kind="stable")
     gained = np.cumsum([0, *(1 - 2 * np.take(match_rates, order))])[:-1]
     return float(np.take(values, order)[gained.argmax()]) if len(order) else 0
-
-
-def _few(shards: Shards) -> list[int]:
-    eyes = defaultdict(list)
-    for index, row in enumerate(shards.rows):
-        eyes[row.person, row.eye].append(index)
-    paired_first = sorted(eyes.values(), key=lambda indices: len(indices) < 2)
-    return [index for indices in paired_first[:_EYES] for index in indices[:_CROPS_PER_EYE]]
 
 
 def _quantile(values: list[float], share: float) -> float:

@@ -3,9 +3,11 @@
 from functools import partial
 
 from pipeline import paths
-from pipeline.data.manifest import Row
+from pipeline.data.manifest import FILE_NAME, Manifest, Row
 from pipeline.data.shards import write_shards
-from pipeline.data.survey import survey
+from pipeline.data.sources import find_files
+from pipeline.data.survey import Entry, Survey, survey
+from pipeline.errors import UserError
 from pipeline.iris.params import IrisCrop
 from pipeline.iris.readers import read_irises
 from pipeline.iris.screen import screen_and_crop
@@ -17,12 +19,25 @@ from pipeline.stage import Stage
 
 def run(stage: Stage) -> None:
     params = stage.params(IrisCrop)
-    found = survey(paths.CAPTURES, read_irises, params)
+    ingested = (paths.CAPTURES / FILE_NAME).exists()
+    found = _ingested() if ingested else survey(paths.CAPTURES, read_irises, params)
     entries = sorted(found.entries, key=lambda entry: (entry.row.person, entry.row.key))
     crops = parallel_map(partial(screen_and_crop, params), entries, "Locating irises")
     manifest = write_shards(paths.CAPTURE_CROPS, crops, found.is_sample, _shard_of)
     manifest.write(paths.CAPTURE_CROPS)
     say(manifest.tally() if entries else f"No captures in {paths.CAPTURES}.")
+
+
+def _ingested() -> Survey:
+    """`biorestore retrain` has labelled, split and located these."""
+    rows = {row.source: row for row in Manifest.read(paths.CAPTURES).rows}
+    files = [file for file in find_files(paths.CAPTURES) if file.name != FILE_NAME]
+    if odd := rows.keys() ^ {file.name for file in files}:
+        raise UserError(
+            f"{paths.CAPTURES / min(odd)} was added or removed by hand: send captures through "
+            "the inbox, and restore the folder with `dvc checkout --force`."
+        )
+    return Survey([Entry(rows[file.name], file) for file in files], is_sample=False)
 
 
 def _shard_of(row: Row) -> str:

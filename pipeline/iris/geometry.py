@@ -1,5 +1,6 @@
 """The two circles of an iris, and the windows cut by them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
 
@@ -46,6 +47,13 @@ class Iris:
     def moved(self, dx: float, dy: float) -> Self:
         return type(self)(self.pupil.moved(dx, dy), self.limbus.moved(dx, dy))
 
+    @classmethod
+    def from_numbers(cls, numbers: Mapping[str, float]) -> Self:
+        parts = ("x", "y", "radius")
+        return cls(
+            *(Circle(*(numbers[f"{name}_{p}"] for p in parts)) for name in ("pupil", "iris"))
+        )
+
     def as_numbers(self) -> dict[str, float]:
         circles = {"pupil": self.pupil, "iris": self.limbus}
         return {
@@ -77,6 +85,11 @@ def square_around(iris: Iris, radii: float) -> Box:
     return Box(left, top, side, side)
 
 
+def within_crop(iris: Iris, radii: float, size: int) -> Iris:
+    left, top, side, _ = square_around(iris, radii)
+    return iris.moved(-left, -top).scaled(size / side)
+
+
 def crop(frame: Pixels, iris: Iris, radii: float, size: int) -> tuple[Pixels, Iris]:
     """The square around the iris at `size` pixels, and the iris within it."""
     left, top, side, _ = square_around(iris, radii)
@@ -91,4 +104,4 @@ def crop(frame: Pixels, iris: Iris, radii: float, size: int) -> tuple[Pixels, Ir
         # Past the frame's edge lies a haze. A mirror would copy iris texture, and repeated pixels
         # would make stripes for the networks to learn.
         window = np.where(outside, cv2.blur(window, (side // 4 + 1,) * 2), window).astype(np.uint8)
-    return resize(window, size), iris.moved(-left, -top).scaled(size / side)
+    return resize(window, size), within_crop(iris, radii, size)

@@ -11,6 +11,7 @@ from pipeline.iris.locate import NO_IRIS, Fit, best_fit
 
 # Between the irises of training and validation people and other pictures: see docs/restoring.md.
 _MIN_RINGS, _MIN_LIMBUS = 0.31, 0.5
+_RAISED_BLACK = 20
 _RIGHT = np.radians(np.linspace(5, 50, 12))  # Below the horizontal, where lashes seldom reach.
 _SIDES = np.concatenate([_RIGHT, np.pi - _RIGHT])
 _OUTWARDS = np.linspace(-0.2, 1.25, 24)  # The pupil's edge is at 0 and the limbus at 1.
@@ -27,6 +28,16 @@ class Likeness:
 
 def find_iris(frame: Pixels) -> Iris:
     """Raises UnusableImageError unless the frame shows one."""
+    try:
+        return _convincing(frame)
+    except UnusableImageError:
+        # Haze, or a camera's raised black level, hides how dark the pupil is.
+        if (black := round(float(np.quantile(frame[::2, ::2], 0.001)))) < _RAISED_BLACK:
+            raise
+        return _convincing(frame.clip(min=black) - black)
+
+
+def _convincing(frame: Pixels) -> Iris:
     fit = best_fit(frame)
     found = likeness(frame, fit)
     if found.rings < _MIN_RINGS or found.limbus < _MIN_LIMBUS:

@@ -3,6 +3,7 @@
 import posixpath
 import re
 import unicodedata
+from collections.abc import Iterator
 from dataclasses import replace
 
 from pipeline.data.manifest import Row
@@ -12,6 +13,7 @@ from pipeline.data.tables import read_columns
 from pipeline.errors import UserError
 
 COLUMNS = ("file", "person", "eye")
+TABLE_SUFFIXES = (".csv", ".tsv")
 UNLABELLED = "no identity: not in person/L|R/file, and in no CSV of file, person, eye"
 _FOLDERS = "person/eye folders"
 _EYES = {"l": "L", "left": "L", "r": "R", "right": "R"}
@@ -22,8 +24,13 @@ _IITD_PATH = re.compile(r"(\d{3})/\d{2}_([LR])", re.IGNORECASE)
 
 
 def read_irises(images: list[SourceFile], documents: list[SourceFile]) -> list[Entry]:
-    tables = [file for file in documents if file.path.suffix.lower() in (".csv", ".tsv")]
-    listed, unusable = _read_tables(tables, images)
+    tables = [file for file in documents if file.path.suffix.lower() in TABLE_SUFFIXES]
+    listed: dict[str, Entry] = {}
+    for where, entry in read_listings(tables, images):
+        if listed.setdefault(entry.row.source, entry).row != entry.row:
+            raise UserError(
+                f"{where}: {entry.row.source} is already listed as another eye; keep one row."
+            )
     entries = [replace(listed.pop(file.name, _from_path(file)), file=file) for file in images]
     if entries and not any(entry.row.person for entry in entries):
         if listed:
@@ -32,18 +39,18 @@ def read_irises(images: list[SourceFile], documents: list[SourceFile]) -> list[E
                 "give each path from the CSV's own folder."
             )
         way_out = "arrange them as person/L|R/file, or add a CSV with the columns file, person, eye"
-        if unusable:
+        if unusable := [table for table in tables if read_columns(table, COLUMNS) is None]:
             way_out = f"give {unusable[0].name} a header with the columns file, person, eye"
         raise UserError(f"{images[0].name} and the other irises have no identities: {way_out}.")
     return entries + [Entry(entry.row.rejected(NO_FILE)) for entry in listed.values()]
 
 
 def _from_path(file: SourceFile) -> Entry:
-    row = _row_from_path(file)
+    row = row_from_path(file)
     return Entry(row, named_in=str(file.path.parent.parent) if row.layout == _FOLDERS else "")
 
 
-def _row_from_path(file: SourceFile) -> Row:
+def row_from_path(file: SourceFile) -> Row:
     path = file.full_path
     folder = path.parent.name
     if folder.lower() == "normalized_images":
@@ -68,20 +75,15 @@ def _plain(name: str) -> str:
     return unicodedata.normalize("NFKC", name)
 
 
-def _read_tables(
+def read_listings(
     tables: list[SourceFile], images: list[SourceFile]
-) -> tuple[dict[str, Entry], list[SourceFile]]:
-    """Entries by file name, and the tables that lack the columns, as Kaggle's index does."""
+) -> Iterator[tuple[str, Entry]]:
+    """Each row, and where it stands. A table may lack the columns, as Kaggle's index does."""
     names = {file.name for file in images}
     # A list made on Windows may spell a name in another case.
     folded = {_plain(name).casefold(): name for name in sorted(names)}
-    listed: dict[str, Entry] = {}
-    unusable = []
     for table in tables:
-        lines = read_columns(table, COLUMNS)
-        if lines is None:
-            unusable.append(table)
-        for line in lines or []:
+        for line in read_columns(table, COLUMNS) or []:
             where = f"{table.name}, line {line.number}"
             file, person, eye = (line.cells[column] for column in COLUMNS)
             if not (file and person):
@@ -91,6 +93,4 @@ def _read_tables(
             name = posixpath.normpath(str(table.path.parent / file.replace("\\", "/")))
             name = name if name in names else folded.get(_plain(name).casefold(), name)
             row = Row(name, "CSV", person=_plain(person), eye=_EYES[eye.lower()])
-            if listed.setdefault(name, Entry(row, named_in=table.name)).row != row:
-                raise UserError(f"{where}: {file} is already listed as another eye; keep one row.")
-    return listed, unusable
+            yield where, Entry(row, named_in=table.name)

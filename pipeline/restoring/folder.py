@@ -103,7 +103,9 @@ class Job:
         except TooLargeError as error:
             outcome = Outcome.refusal(f"{error}: crop it")
         except UnusableImageError as error:
-            outcome = Outcome(Status.ERROR, str(error))
+            outcome = Outcome(Status.ERROR, f"{error}: copy it again, or convert it to PNG")
+        except FileExistsError as error:
+            outcome = Outcome(Status.ERROR, f"{error}: name another folder")
         except OSError as error:
             outcome = Outcome(Status.ERROR, f"can't be read or written: {error.strerror}")
         except Exception as error:  # One bad file never stops the rest.
@@ -116,9 +118,9 @@ class Job:
         destination = self.destination.resolve()
         set_aside = destination.is_relative_to(source) and resolved.is_relative_to(destination)
         if resolved == item.file.resolve() or (resolved.is_relative_to(source) and not set_aside):
-            raise UnusableImageError("its output would land on the inputs: name another folder")
+            raise FileExistsError("its output would land on the inputs")
         if target.exists() and origin_of(target) != digest:
-            raise UnusableImageError("another image has its output's name: name another folder")
+            raise FileExistsError("another image has its output's name")
         target.unlink(missing_ok=True)
 
 
@@ -137,7 +139,7 @@ def _row(item: Input, outcome: Outcome, digest: str, model: Model) -> dict[str, 
         "output": _as_text(item.output.as_posix()) if outcome.picture else "",
         **{name: f"{round(value, 3):g}" for name, value in outcome.details.items()},
         "input_sha256": digest,
-        "model": _as_text(model.name),
+        "model": model.name if model.name.startswith("models:/") else _as_text(model.name),
         "warning": model.warning,
     }
 

@@ -37,7 +37,11 @@ def register(client: MlflowClient, copy: MlflowRun, run: Run, title: str) -> Non
         folder = Path(temporary) / _FOLDER
         notice = _save_flavour(model, folder)
         shutil.copyfile(model.file, folder / _WEIGHTS)
-        (folder / "provenance.json").write_text(json.dumps(asdict(run.provenance), indent=2))
+        provenance = asdict(run.provenance)
+        for name, text in provenance.pop("files").items():
+            (folder / "rebuild" / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / "rebuild" / name).write_text(text)
+        (folder / "provenance.json").write_text(json.dumps(provenance, indent=2))
         client.log_artifacts(run_id, str(folder), _FOLDER)
     if not client.search_registered_models(f"name = '{run.model}'"):
         client.create_registered_model(run.model)
@@ -85,14 +89,17 @@ def fetch_model(reference: str, folder: Path) -> Model | None:
         # The store's own record of this path is absolute, and wrong once a workspace has moved.
         file = paths.STATE / "artifacts" / found.run_id / "artifacts" / _FOLDER / _WEIGHTS
         if not file.exists():
-            file = client.download_artifacts(found.run_id, f"{_FOLDER}/{_WEIGHTS}", str(folder))
+            folder.mkdir(exist_ok=True)
+            file = Path(
+                client.download_artifacts(found.run_id, f"{_FOLDER}/{_WEIGHTS}", str(folder))
+            )
     except MlflowException as error:
         # Never another model in its place: the champion may be there, and differ.
         raise UserError(
             f"Couldn't get models:/{reference} from MLflow ({error.error_code}): check the server "
             "in MLFLOW_TRACKING_URI, or give --model a weights file."
         ) from error
-    return Model(Path(file), name)
+    return Model(file, name)
 
 
 def _find_version(

@@ -1,6 +1,8 @@
 """Copies journals to MLflow as runs."""
 
+import os
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from filelock import FileLock
@@ -10,7 +12,7 @@ from mlflow.entities import Run as MlflowRun
 from mlflow.exceptions import MlflowException
 
 from pipeline import paths
-from pipeline.errors import UserError
+from pipeline.errors import PassingError
 from pipeline.journal import Journal, Run
 from pipeline.tracking.registry import register
 from pipeline.tracking.store import open_client, remote_uri, store_folder, tracking_uri
@@ -26,7 +28,7 @@ def sync() -> Iterator[str]:
             if (run := journal.run()) and publish(journal, stopped=True):
                 yield _name(run)
         except MlflowException as error:
-            raise UserError(
+            raise PassingError(
                 f"MLflow didn't take {folder} ({error.error_code}): check that the server in "
                 "MLFLOW_TRACKING_URI is up, or unset it to use the workspace's own store."
             ) from error
@@ -59,11 +61,25 @@ def publish(journal: Journal, stopped: bool) -> bool:
         return True
 
 
+def page_of(run: Run) -> str:
+    """Its address in MLflow's UI; empty unless a server has it."""
+    if not remote_uri().startswith("http"):
+        return ""
+    with suppress(MlflowException, ValueError):
+        client = open_client(remote_uri())
+        experiment = _experiment(client, run)
+        (copy, *_) = client.search_runs([experiment], f"tags.{FINGERPRINT} = '{run.fingerprint}'")
+        address = os.environ.get("BIORESTORE_MLFLOW_PAGE", remote_uri()).rstrip("/")
+        return f"{address}/#/experiments/{experiment}/runs/{copy.info.run_id}"
+    return ""
+
+
 def _name(run: Run) -> str:
     return f"{run.stage} · {run.title} · {run.provenance.experiment or run.fingerprint[:6]}"
 
 
-def _experiment(client: MlflowClient, name: str) -> str:
+def _experiment(client: MlflowClient, run: Run) -> str:
+    name = "biorestore-" + run.stage.partition("_")[0]
     if found := client.get_experiment_by_name(name):
         return str(found.experiment_id)
     location = None if remote_uri().startswith("http") else (store_folder() / "artifacts").as_uri()
@@ -74,7 +90,7 @@ def _experiment(client: MlflowClient, name: str) -> str:
 
 
 def _find_or_create(client: MlflowClient, run: Run) -> MlflowRun:
-    experiment = _experiment(client, "biorestore-" + run.stage.partition("_")[0])
+    experiment = _experiment(client, run)
     found = client.search_runs([experiment], f"tags.{FINGERPRINT} = '{run.fingerprint}'")
     origin = run.provenance
     tags = {

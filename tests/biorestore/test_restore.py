@@ -63,7 +63,7 @@ def test_match_tells_eyes_apart_and_names_a_restored_image(biorestore):
     ("command", "message"),
     [
         ("restore iris in out", "biorestore init"),
-        ("restore iris in out --model nothing", "no file 'nothing'"),
+        ("restore iris in out --model nothing", "'nothing' is no weights file"),
         ("restore iris in out --model in/sharp.png", "no biorestore weights"),
         ("restore iris in out --model face.safetensors", "no finished iris model"),
         ("restore iris in out --model bare.safetensors", "iris_adapt"),

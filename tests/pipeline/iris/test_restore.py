@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 
-from pipeline.data.images import resize
+from pipeline.data.images import UnusableImageError, resize
 from pipeline.data.pictures import Picture
 from pipeline.face.portraits import draw_portrait
 from pipeline.iris import restore
@@ -11,6 +11,7 @@ from pipeline.iris.calibrate import break_even
 from pipeline.iris.degrade import Degradation
 from pipeline.iris.geometry import crop
 from pipeline.iris.likeness import find_iris
+from pipeline.iris.locate import locate
 from pipeline.iris.pattern import measure_pattern
 from pipeline.iris.restore import IrisRestorer
 from tests.stand_ins import gap, iris_model, resized, shot
@@ -85,6 +86,15 @@ def test_a_small_iris_is_found_in_a_large_frame():
     small = resized(CLEAN, 25 / TRUTH.limbus.radius)
     outcome = restored(np.pad(small, ((300, 1300), (2000, 400)), "edge"), "same size")
     assert outcome.details["iris_radius"] == pytest.approx(25, abs=1.5)
+
+
+def test_a_washed_out_frame_is_restored():
+    hazy = BLURRED // 2 + 120
+    with pytest.raises(UnusableImageError):
+        locate(hazy)
+    outcome = restored(hazy)
+    assert outcome.status == "restored"
+    assert outcome.details["iris_radius"] == pytest.approx(TRUTH.limbus.radius, rel=0.05)
 
 
 def test_grey_in_three_channels_gets_the_same_grey():

@@ -1,0 +1,79 @@
+"""The commands that run through Prefect."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+app = typer.Typer()
+
+
+class Pool(StrEnum):
+    cpu = "cpu"
+    gpu = "gpu"
+
+
+Inbox = Annotated[
+    str,
+    typer.Option(envvar="BIORESTORE_INBOX", help="s3://BUCKET/PREFIX, or a folder, of captures."),
+]
+
+
+@app.command()
+def reproduce(
+    targets: Annotated[list[str] | None, typer.Argument(help="Stages.", show_default="all")] = None,
+) -> None:
+    """Run the stale stages through Prefect: here, or on the pools if PREFECT_API_URL is set."""
+    from flows import reproduce
+
+    ran = reproduce.reproduce(targets or [])
+    print(f"Ran {', '.join(ran)}." if ran else "No stage had to run.")
+
+
+@app.command()
+def retrain(
+    inbox: Inbox,
+    force: Annotated[
+        bool, typer.Option("--force", help="Go on however few captures are new.")
+    ] = False,
+    release: Annotated[
+        bool, typer.Option("--release", help="The same, and end the hold of a rollback.")
+    ] = False,
+) -> None:
+    """Learn from new iris captures once, now, and promote the result if it is better."""
+    from flows import retrain
+
+    print(retrain.retrain(inbox, force=force, release=release))
+
+
+@app.command()
+def deploy(
+    remote: Annotated[
+        str, typer.Option(envvar="BIORESTORE_REMOTE", help="s3://BUCKET/PREFIX, for DVC's files.")
+    ],
+    inbox: Inbox,
+    cron: Annotated[str, typer.Option(envvar="BIORESTORE_CRON")] = "0 2 * * *",
+    timezone: Annotated[str, typer.Option(envvar="BIORESTORE_TIMEZONE")] = "UTC",
+    webhook: Annotated[
+        str, typer.Option(envvar="BIORESTORE_WEBHOOK", help="Told of failures and promotions.")
+    ] = "",
+) -> None:
+    """Share this workspace with the workers, and schedule retraining. Repeat it after a change."""
+    from flows import deploy
+
+    deploy.deploy(remote, inbox, cron, timezone, webhook)
+    print(f"Retraining from {inbox} is scheduled at '{cron}', {timezone}.")
+
+
+@app.command()
+def worker(
+    pool: Pool,
+    home: Annotated[Path, typer.Option(help="For its workspaces and DVC cache.")] = Path(
+        ".biorestore/worker"
+    ),
+) -> None:
+    """Serve a work pool until stopped."""
+    from flows import worker
+
+    worker.serve(pool, home)

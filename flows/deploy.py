@@ -1,0 +1,141 @@
+"""Sets a site up: the remote and its data, pools, deployments and automations. Safe to repeat."""
+
+from contextlib import suppress
+from datetime import timedelta
+from typing import Any
+
+import httpx
+from prefect import get_client
+from prefect.blocks.webhook import Webhook
+from prefect.client.orchestration import SyncPrefectClient
+from prefect.client.schemas.actions import WorkPoolCreate
+from prefect.client.schemas.objects import (
+    ConcurrencyLimitConfig,
+    ConcurrencyLimitStrategy,
+    StateType,
+)
+from prefect.client.schemas.schedules import CronSchedule
+from prefect.events import actions
+from prefect.events.schemas.automations import AutomationCore, EventTrigger, Posture
+from prefect.exceptions import ObjectAlreadyExists
+from prefect.schedules import Cron, Schedule
+from prefect.types import SecretDict
+from prefect.types.entrypoint import EntrypointType
+from prefect.workers.process import ProcessWorker
+from pydantic import SecretStr
+
+from flows.reproduce import reproduce
+from flows.retrain import IDLE, PROMOTED, retrain
+from flows.worker import POOLS, require_servers, stage
+from pipeline.errors import UserError
+from pipeline.site.founding import share_workspace
+
+_TAG, _WEBHOOK = "biorestore", "biorestore-webhook"
+_SECONDS_BETWEEN_HEARTBEATS, _SECONDS_OF_SILENCE = 30, 100
+_ENDED = ("Completed", "Failed", "Refused", "Cancelled", "Crashed")
+_NEWS, _FAILURES = "biorestore: notify of news", "biorestore: notify of failures"
+
+
+def deploy(remote: str, inbox: str, cron: str, timezone: str, webhook: str) -> None:
+    require_servers()
+    schedule = _schedule(cron, timezone)
+    try:
+        with get_client(sync_client=True) as client:
+            template = ProcessWorker.get_default_base_job_template()
+            for name in POOLS:
+                with suppress(ObjectAlreadyExists):
+                    pool = WorkPoolCreate(name=name, type="process", base_job_template=template)
+                    client.create_work_pool(pool)
+            share_workspace(remote, inbox)
+            for name in POOLS:
+                _deploy(stage, name, name)
+            _deploy(reproduce, "site", "cpu", parameters={"remote": remote})
+            nightly = _deploy(
+                retrain,
+                "nightly",
+                "cpu",
+                parameters={"inbox": inbox, "remote": remote},
+                schedules=[schedule],
+                concurrency_limit=ConcurrencyLimitConfig(
+                    limit=1, collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW
+                ),
+            )
+            _replace(client, "biorestore: end the runs of dead workers", _ending_dead_runs())
+            _notify(client, webhook, nightly)
+    except httpx.HTTPError as error:
+        raise UserError(
+            f"Prefect's server didn't take it ({str(error).splitlines()[0]}): check "
+            "PREFECT_API_URL and PREFECT_API_AUTH_STRING."
+        ) from None
+
+
+def _schedule(cron: str, timezone: str) -> Schedule:
+    try:
+        CronSchedule(cron=cron, timezone=timezone)
+    except ValueError:
+        raise UserError(
+            f"{cron!r} in {timezone!r} is no schedule: give one like '0 2 * * *' in Europe/Paris."
+        ) from None
+    return Cron(cron, timezone=timezone, slug="nightly")
+
+
+def _deploy(flow: Any, name: str, pool: str, **options: Any) -> str:
+    """By module path: workers run the code that they have installed, and fetch none."""
+    heartbeats = {"PREFECT_FLOWS_HEARTBEAT_FREQUENCY": str(_SECONDS_BETWEEN_HEARTBEATS)}
+    deployment = flow.to_deployment(
+        name,
+        work_pool_name=pool,
+        entrypoint_type=EntrypointType.MODULE_PATH,
+        tags=[_TAG],
+        job_variables={"env": heartbeats},
+        **options,
+    )
+    return str(deployment.apply())
+
+
+def _ending_dead_runs() -> dict[str, Any]:
+    """A killed worker's run would stay Running for ever, and block every later night."""
+    alive = {f"prefect.flow-run.{event}" for event in ("Running", "heartbeat")}
+    trigger = EventTrigger(
+        match={"prefect.resource.id": "prefect.flow-run.*"},
+        match_related={"prefect.resource.id": f"prefect.tag.{_TAG}"},
+        after=alive,
+        expect=alive | {f"prefect.flow-run.{state}" for state in _ENDED},
+        for_each={"prefect.resource.id"},
+        posture=Posture.Proactive,
+        within=timedelta(seconds=_SECONDS_OF_SILENCE),
+    )
+    crash = actions.ChangeFlowRunState(
+        name=None, force=False, state=StateType.CRASHED, message="Its worker went silent."
+    )
+    return {"trigger": trigger, "actions": [crash]}
+
+
+def _notify(client: SyncPrefectClient, webhook: str, nightly: str) -> None:
+    if not webhook:
+        for name in (_NEWS, _FAILURES):
+            _replace(client, name, None)
+        return
+    block = Webhook(
+        url=SecretStr(webhook), headers=SecretDict({"Content-Type": "application/json"})
+    )
+    saved: Any = block.save(_WEBHOOK, overwrite=True)
+    failed = EventTrigger(
+        expect={"prefect.flow-run.Failed", "prefect.flow-run.Crashed"},
+        match_related={"prefect.resource.id": f"prefect.deployment.{nightly}"},
+    )
+    for name, trigger, text in (
+        (_NEWS, EventTrigger(expect={PROMOTED, IDLE}), "event.payload.message"),
+        (_FAILURES, failed, "'Retraining failed. ' ~ event.resource['prefect.state-message']"),
+    ):
+        body = '{"event": {{ event.event | tojson }}, "text": {{ (TEXT) | tojson }}}'
+        call = actions.CallWebhook(block_document_id=saved, payload=body.replace("TEXT", text))
+        _replace(client, name, {"trigger": trigger, "actions": [call]})
+
+
+def _replace(client: SyncPrefectClient, name: str, parts: dict[str, Any] | None) -> None:
+    earlier = client.read_automations_by_name(name)
+    if parts:
+        client.create_automation(AutomationCore(name=name, **parts))
+    for automation in earlier:
+        client.delete_automation(automation.id)

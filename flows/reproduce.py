@@ -1,0 +1,138 @@
+"""The `reproduce` flow: a task for each stale stage, here or on the work pools."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from prefect import flow, task
+from prefect.artifacts import create_link_artifact
+from prefect.futures import PrefectFuture
+
+from flows.local import run_here
+from flows.outcomes import RETRYING, logged
+from flows.pools import run_on
+from flows.worker import has_server, workspace_for
+from pipeline import paths, sharing, workspace
+from pipeline.errors import PassingError, UserError
+from pipeline.graph import Node, describe, plan
+from pipeline.journal import Journal
+from pipeline.progress import say
+from pipeline.recipe import read_params
+from pipeline.site.ingest import check_out
+from pipeline.site.ledger import read_ledger
+from pipeline.tracking.runs import page_of
+
+
+@flow(name="reproduce")
+def reproduce(targets: Sequence[str] = (), remote: str = "") -> list[str]:
+    """Returns the stages that ran. With `remote` it works on the recipe that was deployed there."""
+    with logged(), entered("reproduce", remote):
+        if remote:
+            check_out(read_ledger(sharing.site_store())[0])
+        return Reproduction().run(targets)
+
+
+@contextmanager
+def entered(purpose: str, remote: str) -> Iterator[None]:
+    """The current workspace, or on a worker one with the deployed recipe and its data."""
+    if not remote:
+        workspace.check_installation()
+        read_params()
+        workspace.provide_untracked_folders()
+        yield
+        return
+    with workspace_for(purpose, remote):
+        recipe = sharing.published_recipe()
+        captures = paths.CAPTURES.with_suffix(".dvc")  # The ledger's to change, not the recipe's.
+        sharing.adopt(
+            ({captures.as_posix(): captures.read_text()} if captures.exists() else {}) | recipe
+        )
+        sharing.pull([name for name in recipe if name.endswith(".dvc")])
+        yield
+
+
+class Reproduction:
+    """Stages outside `may_run`, if that is given, are only ever fetched."""
+
+    def __init__(self, may_run: Collection[str] | None = None) -> None:
+        self.may_run, self.on_pools = may_run, has_server()
+        self.remote = sharing.remote_address()
+        if self.on_pools and not self.remote:
+            raise UserError("Workers share results through a DVC remote: run `biorestore deploy`.")
+        self.stop = threading.Event()
+        self.dvc = threading.Lock()  # DVC's library is for one thread at a time.
+        self.turns: dict[str, threading.Lock] = defaultdict(threading.Lock)
+
+    def run(self, targets: Sequence[str]) -> list[str]:
+        futures: dict[str, PrefectFuture[bool]] = {}
+        try:
+            for node in (node for node in plan(targets) if node.stale):
+                earlier: list[Any] = [futures[name] for name in node.after if name in futures]
+                update = task(name=node.name, **RETRYING)(self._update)
+                futures[node.name] = update.submit(node, wait_for=earlier, return_state=False)
+            for future in futures.values():
+                future.wait()  # A branch that fails lets the other finish.
+            return [name for name, future in futures.items() if future.result()]
+        finally:
+            self.stop.set()
+
+    def _update(self, node: Node) -> bool:
+        """Whether it had to run."""
+        with logged():
+            if self.stop.is_set():
+                raise UserError(f"{node.name} was cancelled.")
+            with self.dvc:
+                # An earlier stage may have run and given the same result.
+                if not plan([node.name])[-1].stale:
+                    return False
+            if not node.pool:
+                run_here(node.name, self.stop)
+                return False
+            ran = self._run_on_pool(node) if self.on_pools else self._run_here(node)
+            _link(node.name)
+            return ran
+
+    def _run_here(self, node: Node) -> bool:
+        self._require_allowed(node)
+        with self.turns[node.pool]:  # One training at a time, beside one preparation.
+            run_here(node.name, self.stop)
+        return True
+
+    def _run_on_pool(self, node: Node) -> bool:
+        with self.dvc:
+            stage = describe(node.name, read_params())
+            if sharing.fetch_result(stage):
+                say(f"{node.name}: fetched, as it has run before with these inputs.")
+                return False
+            self._require_allowed(node)
+            sharing.push(node.after)
+        say(f"{node.name}: sent to the {node.pool} pool.")
+        run_on(node.pool, stage, self.remote, self.stop)
+        with self.dvc:
+            if not sharing.fetch_result(stage):
+                raise PassingError(f"The worker left no result of {node.name} in {self.remote}.")
+        return True
+
+    def _require_allowed(self, node: Node) -> None:
+        if self.may_run is not None and node.name not in self.may_run:
+            raise UserError(
+                f"{node.name} is stale, and retraining never runs it: run "
+                "`biorestore reproduce iris_evaluate` first."
+            )
+
+
+def _link(name: str) -> None:
+    if not (run := Journal(paths.journal(name)).run()):
+        return
+    page = page_of(run)
+    links = {"MLflow run": page}
+    if run.report:
+        local = (Path(run.report) / "index.html").resolve().as_uri()
+        links["report"] = f"{page}/artifacts/report/index.html" if page else local
+    for title, address in links.items():
+        if address:
+            create_link_artifact(address, f"{name}: {title}")
+            say(f"{name}: {title} at {address}")

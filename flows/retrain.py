@@ -1,0 +1,95 @@
+"""The `retrain` flow: ingest, `capture_crop`, `iris_adapt`, evaluate, gate, promote."""
+
+from collections import Counter
+from dataclasses import asdict
+from datetime import date
+
+from prefect import flow, task
+from prefect.artifacts import create_table_artifact
+from prefect.events import emit_event
+
+from flows.outcomes import RETRYING, logged
+from flows.reproduce import Reproduction, entered
+from pipeline import paths, sharing
+from pipeline.data.manifest import Manifest
+from pipeline.iris.params import IrisCrop, IrisEvaluate
+from pipeline.progress import say
+from pipeline.recipe import read_params
+from pipeline.site.drift import shifts
+from pipeline.site.ingest import Night, ingest
+from pipeline.site.ledger import Fate, mark_decided
+from pipeline.site.params import Retrain
+from pipeline.storage import open_store
+from pipeline.tracking import promotion
+
+PROMOTED, IDLE = "biorestore.promoted", "biorestore.idle"
+_NIGHTLY = ("capture_crop", "iris_adapt", "iris_evaluate")
+
+
+@flow(name="retrain")
+def retrain(inbox: str, remote: str = "", force: bool = False, release: bool = False) -> str:
+    """`force` trains however few captures are new; `release` ends a person's hold on promotion."""
+    with logged(), entered("retrain", remote):
+        params = Retrain.parse(read_params())
+        if release:
+            promotion.release()
+        Reproduction(may_run=()).run(["iris_train"])
+        new = take_in(inbox, params)
+        if len(new) < params.min_new and not (force or release):
+            summary = (
+                f"{len(new)} new captures, and retraining takes {params.min_new}: nothing to do."
+            )
+        else:
+            Reproduction(may_run=_NIGHTLY).run(["iris_evaluate"])
+            summary = gate(new, params)
+        say(summary)
+        return summary
+
+
+@task(name="ingest", **RETRYING)
+def take_in(inbox: str, params: Retrain) -> list[str]:
+    """Returns the captures that no decision covers yet."""
+    today = date.today()
+    night = ingest(open_store(inbox), IrisCrop.parse(read_params()), params, today)
+    _report(night)
+    if (idle := (today - night.ledger.last_usable).days) >= params.idle_nights:
+        _announce(IDLE, f"No usable capture has reached {inbox} for {idle} nights.")
+    return night.ledger.new()
+
+
+@task(name="gate", **RETRYING)
+def gate(new: list[str], params: Retrain) -> str:
+    from pipeline.site.contest import Verdict, hold_contest  # PyTorch: not on a quiet night.
+
+    result = hold_contest(params, IrisEvaluate.parse(read_params()).degradation)
+    if result.figures:
+        rows = [{"figure": name, "value": f"{x:.4g}"} for name, x in result.figures.items()]
+        create_table_artifact(rows, "gate", str(result))
+    if result.verdict is Verdict.PROMOTED:
+        _announce(PROMOTED, str(result))
+    mark_decided(sharing.site_store(), new)
+    return str(result)
+
+
+def _report(night: Night) -> None:
+    fates = Counter(capture.fate for capture in night.judged)
+    say(
+        f"{len(night.judged)} captures arrived: " + ", ".join(f"{fates[f]} {f}" for f in Fate) + "."
+    )
+    for capture in night.judged:
+        if capture.fate is Fate.SET_ASIDE:
+            say(f"Set aside {capture.name!r}: {capture.reason}")
+    training = [row.quality for row in Manifest.read(paths.IRIS_CROPS).kept("train")]
+    found = shifts(training, [capture.quality for capture in night.judged if capture.quality])
+    for shift in found:
+        say(
+            f"{shift.measure}: median {shift.new_median:.3g}, against {shift.training_median:.3g}; "
+            f"{shift.outside:.0%} outside the training data's middle 90%"
+        )
+    if found:
+        create_table_artifact([asdict(shift) for shift in found], "quality", "The new captures")
+
+
+def _announce(event: str, message: str) -> None:
+    say(message)
+    emit_event(event, {"prefect.resource.id": "biorestore.gformer"}, payload={"message": message})

@@ -1,0 +1,90 @@
+"""A worker: its process, its workspaces, and the flow that runs one stage on it."""
+
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import chdir, contextmanager
+from pathlib import Path
+from typing import Any, NoReturn
+
+from filelock import FileLock
+from prefect import flow
+from prefect.client.schemas.objects import State
+from prefect.settings import get_current_settings
+from prefect.states import Completed, Failed
+
+from flows.local import run_here
+from flows.outcomes import logged
+from pipeline import paths, sharing, workspace
+from pipeline.errors import PassingError, UserError
+from pipeline.graph import describe, plan
+from pipeline.recipe import read_params
+
+POOLS = ("cpu", "gpu")
+REFUSED = "Refused"  # The state of a stage that no retry would help.
+_HOME = "BIORESTORE_WORKER_HOME"
+
+
+def has_server() -> bool:
+    return bool(get_current_settings().api.url)
+
+
+def require_servers() -> None:
+    if not has_server():
+        raise UserError("PREFECT_API_URL isn't set: point it at Prefect's server, with /api.")
+    if not os.environ.get("MLFLOW_TRACKING_URI", "").startswith("http"):
+        raise UserError("Workers need one registry: point MLFLOW_TRACKING_URI at MLflow's server.")
+
+
+def serve(pool: str, home: Path) -> NoReturn:
+    """Becomes Prefect's process worker. `cpu` has no limit, as flows wait there for stages."""
+    require_servers()
+    os.environ[_HOME] = str(home.resolve())
+    options = [
+        "--pool",
+        pool,
+        "--type",
+        "process",
+        "--install-policy",
+        "never",
+        *(["--limit", "1"] if pool == "gpu" else []),
+    ]
+    os.execv(sys.executable, [sys.executable, "-m", "prefect", "worker", "start", *options])
+
+
+@contextmanager
+def workspace_for(purpose: str, remote: str) -> Iterator[None]:
+    """One for each stage and flow, so that they can run side by side and find their checkpoints."""
+    home = Path(os.environ[_HOME])
+    folder = home / paths.slug(purpose)
+    with FileLock(home / f"{folder.name}.lock"):
+        (workspace.upgrade if workspace.is_workspace(folder) else workspace.create)(folder)
+        with chdir(folder):
+            sharing.set_remote(remote, cache=home / "cache")
+            yield
+
+
+@flow(name="stage", flow_run_name="{name}")
+def stage(
+    name: str, remote: str, files: dict[str, str], hashes: dict[str, str], fingerprint: str
+) -> State[Any]:
+    """`files` are the parameters, lock and pointers of the flow that asks; `hashes` its inputs."""
+    try:
+        with logged(), workspace_for(name, remote):
+            sharing.adopt(files)
+            sharing.pull(plan([name])[-1].after)
+            here = describe(name, read_params())
+            if here.fingerprint != fingerprint:
+                differing = {path for path, _ in here.hashes.items() ^ hashes.items()}
+                raise UserError(
+                    f"This worker's {min(differing, default='dvc.yaml')} isn't the flow's: "
+                    "install the same biorestore on both, and track all data with DVC."
+                )
+            run_here(name, threading.Event())
+            sharing.publish_result(here)
+    except UserError as error:
+        return Failed(
+            message=str(error), name="Failed" if isinstance(error, PassingError) else REFUSED
+        )
+    return Completed()

@@ -1,0 +1,193 @@
+"""Takes in what is new in the inbox: locate, screen, check the label, cap, and version in DVC."""
+
+import re
+import shutil
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass
+from datetime import date
+from pathlib import Path
+
+from filelock import FileLock
+
+from pipeline import paths, sharing
+from pipeline.data.images import UnusableImageError
+from pipeline.data.manifest import FILE_NAME, Manifest
+from pipeline.data.pictures import decode
+from pipeline.data.shards import Shards
+from pipeline.errors import UserError
+from pipeline.iris.geometry import Iris, within_crop
+from pipeline.iris.likeness import find_iris
+from pipeline.iris.matcher import IrisCode, encode
+from pipeline.iris.params import IrisCrop
+from pipeline.iris.pattern import measure_pattern
+from pipeline.iris.quality import Quality, measure
+from pipeline.iris.screen import objection
+from pipeline.iris.selection import few_per_eye
+from pipeline.iris.unwrap import unwrap
+from pipeline.parallel import parallel_map
+from pipeline.site.inbox import Inbox, offers
+from pipeline.site.labels import blaming, due_offers, labelled, spellings_of
+from pipeline.site.ledger import Capture, Fate, Ledger, read_ledger, write_ledger
+from pipeline.site.mislabels import Labelled, true_owners
+from pipeline.site.params import Retrain
+from pipeline.storage import Store
+
+POINTER = paths.CAPTURES.with_suffix(".dvc")
+_OURS = re.compile(rf"[0-9a-f]{{64}}|{re.escape(FILE_NAME)}")
+_STAGING = paths.STATE / "ingest"
+_REFERENCES_PER_EYE = 2
+
+
+@dataclass(frozen=True)
+class Night:
+    """The ledger as it stands, and the captures that this run judged."""
+
+    ledger: Ledger
+    judged: list[Capture]
+
+
+def ingest(source: Store, crop: IrisCrop, params: Retrain, today: date) -> Night:
+    """Nothing counts until the ledger is written, so a run that dies is simply run again."""
+    with FileLock(paths.STATE / "locks" / "ingest"):
+        shutil.rmtree(_STAGING, ignore_errors=True)
+        _STAGING.mkdir()
+        try:
+            return _ingest(Inbox(source), crop, params, today)
+        finally:
+            shutil.rmtree(_STAGING)
+
+
+def _ingest(inbox: Inbox, crop: IrisCrop, params: Retrain, today: date) -> Night:
+    store = sharing.site_store()
+    found, tag = read_ledger(store)
+    ledger = found or Ledger(fractions=(crop.val_fraction, crop.test_fraction), last_usable=today)
+    ledger.require_splits(crop)
+    check_out(ledger)
+    uploads = inbox.survey(ledger.uploads)
+    due = due_offers(offers(uploads), ledger)
+    if found and not due and uploads == ledger.uploads:
+        return Night(ledger, [])
+
+    ledger.uploads, before, batch = uploads, ledger.rows(), {}
+    spellings = spellings_of(ledger, Manifest.read(paths.IRIS_CROPS).kept())
+    for digest, offer in due.items():
+        if (data := inbox.read(offer, digest)) is not None:
+            (_STAGING / digest).write_bytes(data)
+            earlier = ledger.captures.pop(digest, None)
+            batch[digest] = labelled(offer, earlier, spellings, crop, today)
+    _set_mislabelled_aside(batch, _examine(batch, crop), ledger, crop)
+    if any(capture.in_use for capture in batch.values()):
+        ledger.last_usable = today
+    _turn_surplus_away(batch, ledger, params, today)
+    ledger.captures |= batch
+    _retire_oldest(ledger, params)
+    if ledger.rows() != before:
+        ledger.pointer = _version(ledger)
+    write_ledger(store, ledger, tag)
+    return Night(ledger, list(batch.values()))
+
+
+def check_out(ledger: Ledger | None) -> None:
+    """Makes data/captures what the ledger says."""
+    paths.CAPTURES.mkdir(parents=True, exist_ok=True)
+    for path in paths.CAPTURES.iterdir():
+        if not _OURS.fullmatch(path.name):
+            raise UserError(f"{path} didn't come through the inbox: move it there.")
+    if ledger and ledger.pointer:
+        POINTER.write_text(ledger.pointer)
+        sharing.pull([POINTER.as_posix()])
+
+
+def _examine(batch: dict[str, Capture], crop: IrisCrop) -> dict[str, IrisCode]:
+    """Gives each labelled capture its geometry, quality and fate, and returns the codes."""
+    codes, digests = {}, [digest for digest, capture in batch.items() if capture.person]
+    sightings = parallel_map(_sight, [_STAGING / digest for digest in digests], "Locating irises")
+    for digest, seen in zip(digests, sightings, strict=True):
+        capture = batch[digest]
+        if isinstance(seen, str):
+            capture.reason = seen
+            continue
+        iris, quality, is_fine, codes[digest] = seen
+        capture.geometry, capture.quality = iris.as_numbers(), asdict(quality)
+        # Noise can lift a blurred capture past the screening, and no one will look at these.
+        capture.reason = objection(crop, quality) or ("" if is_fine else "blurred, under its noise")
+        if not capture.reason or capture.split == "val":
+            capture.fate = Fate.POOR if capture.reason else Fate.GOOD
+    return codes
+
+
+def _sight(path: Path) -> tuple[Iris, Quality, bool, IrisCode] | str:
+    try:
+        frame = decode(path.read_bytes(), "L")
+        iris = find_iris(frame)
+    except UnusableImageError as error:
+        return str(error)
+    is_fine = measure_pattern(frame, iris).is_fine
+    return iris, measure(frame, iris), is_fine, encode(unwrap(frame, iris))
+
+
+def _by_eye(captures: Iterable[Capture]) -> dict[tuple[str, str, Fate], list[Capture]]:
+    """Those in use. Good and poor ones have a cap each."""
+    groups = defaultdict(list)
+    for capture in captures:
+        if capture.in_use:
+            groups[(*capture.label, capture.fate)].append(capture)
+    return dict(groups)
+
+
+def _turn_surplus_away(
+    batch: dict[str, Capture], ledger: Ledger, params: Retrain, today: date
+) -> None:
+    """Were every new capture to replace an old one, each night would store every shard anew."""
+    held = _by_eye(ledger.captures.values())
+    for group, captures in _by_eye(batch.values()).items():
+        recent = sum((today - c.received).days < params.refresh_days for c in held.get(group, []))
+        for capture in captures[max(0, params.per_eye - recent) :]:
+            capture.fate = Fate.SURPLUS
+
+
+def _retire_oldest(ledger: Ledger, params: Retrain) -> None:
+    for captures in _by_eye(ledger.captures.values()).values():
+        for capture in sorted(captures, key=lambda c: c.received)[: -params.per_eye]:
+            capture.fate = Fate.SURPLUS
+
+
+def _set_mislabelled_aside(
+    batch: dict[str, Capture], codes: dict[str, IrisCode], ledger: Ledger, crop: IrisCrop
+) -> None:
+    # The good ones first: they are the surer witnesses for the rest.
+    digests = sorted((d for d in batch if batch[d].in_use), key=lambda d: batch[d].fate)
+    if not digests:
+        return
+    new = [(batch[digest].label, codes[digest]) for digest in digests]
+    for digest, owner in zip(digests, true_owners(new, [*_references(ledger, crop)]), strict=True):
+        if owner:
+            batch[digest].fate = Fate.SET_ASIDE
+            batch[digest].reason = blaming(owner)
+
+
+def _references(ledger: Ledger, crop: IrisCrop) -> Iterator[Labelled]:
+    base = Shards(paths.IRIS_CROPS)
+    for index in few_per_eye(base.rows, _REFERENCES_PER_EYE):
+        row = base.rows[index]
+        iris = within_crop(Iris.from_numbers(row.geometry), crop.window_radii, crop.size)
+        yield (row.person, row.eye), encode(unwrap(base.image(index), iris))
+    rows = [row for row in ledger.rows() if ledger.captures[row.sha256].fate is Fate.GOOD]
+    for row in (rows[index] for index in few_per_eye(rows, _REFERENCES_PER_EYE)):
+        frame = decode((paths.CAPTURES / row.source).read_bytes(), "L")
+        yield (row.person, row.eye), encode(unwrap(frame, Iris.from_numbers(row.geometry)))
+
+
+def _version(ledger: Ledger) -> str:
+    """Puts the captures in use into data/captures and the remote, and returns DVC's pointer."""
+    rows = ledger.rows()
+    wanted, present = {row.source for row in rows}, {path.name for path in paths.CAPTURES.iterdir()}
+    for name in present - wanted:
+        (paths.CAPTURES / name).unlink()
+    for name in wanted - present:
+        shutil.move(_STAGING / name, paths.CAPTURES / name)
+    Manifest(rows).write(paths.CAPTURES)
+    sharing.track(paths.CAPTURES)
+    sharing.push([POINTER.as_posix()])
+    return POINTER.read_text()

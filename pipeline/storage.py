@@ -1,0 +1,141 @@
+"""Objects by key, under an S3 prefix or in a folder. The only module that talks to S3."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+import boto3
+from botocore.exceptions import BotoCoreError, ClientError
+from filelock import FileLock
+
+from pipeline.errors import PassingError, UserError
+from pipeline.progress import say
+
+ABSENT = ""  # The tag of an object that doesn't exist.
+
+
+@dataclass(frozen=True)
+class Listed:
+    """`tag` changes whenever the object does."""
+
+    key: str
+    tag: str
+    size: int
+
+
+class Store(Protocol):
+    def list(self) -> Iterator[Listed]: ...
+
+    def read(self, key: str) -> tuple[bytes, str]:
+        """The contents and their tag."""
+
+    def write(self, key: str, data: bytes, replacing: str | None = None) -> None:
+        """With a tag, it fails if someone else has written since that was read."""
+
+
+def open_store(address: str) -> Store:
+    if address.startswith("s3://"):
+        return S3Store(address)
+    if "://" in address:
+        raise UserError(f"{address} is neither a folder nor s3://BUCKET/PREFIX: give one of those.")
+    return FolderStore(Path(address))
+
+
+class FolderStore:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def list(self) -> Iterator[Listed]:
+        if not self.folder.is_dir():
+            raise UserError(f"There is no folder {self.folder}: name the one that has the uploads.")
+        for folder, _, names in os.walk(
+            self.folder, onerror=lambda e: say(str(e)), followlinks=True
+        ):
+            for path in filter(Path.is_file, (Path(folder, name) for name in names)):
+                key = path.relative_to(self.folder).as_posix()
+                yield Listed(key, _tag(path), path.stat().st_size)
+
+    def read(self, key: str) -> tuple[bytes, str]:
+        tag = _tag(self.folder / key)
+        return (self.folder / key).read_bytes() if tag else b"", tag
+
+    def write(self, key: str, data: bytes, replacing: str | None = None) -> None:
+        path = self.folder / key
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(self.folder / ".lock"):
+            if replacing not in (None, _tag(path)):
+                raise _collision(key)
+            partial = path.with_suffix(".partial")
+            partial.write_bytes(data)
+            partial.replace(path)
+
+
+class S3Store:
+    """The address and the keys come from the environment, as for any AWS client."""
+
+    def __init__(self, address: str) -> None:
+        self.address, self.client = address, boto3.Session().client("s3")
+        self.bucket, _, prefix = address.removeprefix("s3://").partition("/")
+        self.prefix = f"{prefix.strip('/')}/" if prefix.strip("/") else ""
+
+    def list(self) -> Iterator[Listed]:
+        with self._explained():
+            pages = self.client.get_paginator("list_objects_v2")
+            for page in pages.paginate(Bucket=self.bucket, Prefix=self.prefix):
+                for item in page.get("Contents", []):
+                    if not item["Key"].endswith("/"):
+                        yield Listed(
+                            item["Key"].removeprefix(self.prefix), item["ETag"], item["Size"]
+                        )
+
+    def read(self, key: str) -> tuple[bytes, str]:
+        with self._explained():
+            try:
+                found = self.client.get_object(Bucket=self.bucket, Key=self.prefix + key)
+            except self.client.exceptions.NoSuchKey:
+                return b"", ABSENT
+            return found["Body"].read(), found["ETag"]
+
+    def write(self, key: str, data: bytes, replacing: str | None = None) -> None:
+        condition = {"IfMatch": replacing} if replacing else {}
+        if replacing == ABSENT:
+            condition = {"IfNoneMatch": "*"}
+        with self._explained():
+            self.client.put_object(
+                Bucket=self.bucket, Key=self.prefix + key, Body=data, **condition
+            )
+
+    def create_bucket(self) -> None:
+        """If there is none."""
+        with self._explained():
+            try:
+                self.client.list_objects_v2(Bucket=self.bucket, Prefix=self.prefix, MaxKeys=1)
+            except self.client.exceptions.NoSuchBucket:
+                self.client.create_bucket(Bucket=self.bucket)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (BotoCoreError, ClientError) as error:
+            status = getattr(error, "response", None) or {}
+            if status.get("ResponseMetadata", {}).get("HTTPStatusCode") in (409, 412):
+                raise _collision(self.address) from None
+            raise PassingError(
+                f"Couldn't use {self.address} ({error}): check the bucket, AWS_ENDPOINT_URL, "
+                "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
+            ) from None
+
+
+def _tag(path: Path) -> str:
+    if not path.exists():
+        return ABSENT
+    status = path.stat()
+    return f"{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}"
+
+
+def _collision(what: str) -> PassingError:
+    return PassingError(f"Another run changed {what} meanwhile: run this again when it has ended.")

@@ -1,0 +1,92 @@
+"""The `champion` alias of `gformer`, and the gate's decisions on its versions."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+from mlflow import MlflowClient
+from mlflow.exceptions import MlflowException
+
+from pipeline.errors import PassingError
+from pipeline.tracking.store import open_client, tracking_uri
+
+MODEL, ALIAS = "gformer", "champion"
+# On the registered model: the champion that the gate last saw or chose, and the one it replaced.
+_LAST_SEEN, _REPLACED = "gate.last_champion", "gate.replaced"
+
+
+@contextmanager
+def _registry() -> Iterator[MlflowClient]:
+    try:
+        yield open_client(tracking_uri())
+    except MlflowException as error:
+        raise PassingError(
+            f"MLflow's registry didn't answer ({error.error_code}): check MLFLOW_TRACKING_URI."
+        ) from error
+
+
+def version_of(fingerprint: str) -> int:
+    with _registry() as client:
+        found = client.search_model_versions(
+            f"name = '{MODEL}' and tags.fingerprint = '{fingerprint}'"
+        )
+    if not found:
+        raise PassingError("The new model isn't in MLflow's registry: run `biorestore sync`.")
+    return min(int(version.version) for version in found)
+
+
+def champion() -> int:
+    """Its version, or 0."""
+    with _registry() as client:
+        return int(client.get_registered_model(MODEL).aliases.get(ALIAS, 0))
+
+
+def is_held() -> bool:
+    """Whether a person has moved the alias back or removed it, and not yet called `release`."""
+    with _registry() as client:
+        tags, present = client.get_registered_model(MODEL).tags, champion()
+        last_seen = int(tags.get(_LAST_SEEN, 0))
+        if present != last_seen and (present < last_seen or str(present) == tags.get(_REPLACED)):
+            return True
+        client.set_registered_model_tag(MODEL, _LAST_SEEN, present)
+    return False
+
+
+def tags_of(version: int) -> dict[str, str]:
+    with _registry() as client:
+        return dict(client.get_model_version(MODEL, str(version)).tags)
+
+
+def release() -> None:
+    with _registry() as client:
+        if client.search_registered_models(f"name = '{MODEL}'"):
+            client.set_registered_model_tag(MODEL, _LAST_SEEN, champion())
+
+
+def promote(version: int, replacing: int) -> None:
+    if champion() != replacing:
+        raise PassingError("The champion changed while the gate ran: run it again.")
+    with _registry() as client:
+        client.set_registered_model_tag(MODEL, _REPLACED, replacing)
+        client.set_registered_model_alias(MODEL, ALIAS, str(version))
+    finish_promotion(version)
+
+
+def finish_promotion(version: int) -> None:
+    with _registry() as client:
+        client.set_registered_model_tag(MODEL, _LAST_SEEN, version)
+        client.set_model_version_tag(MODEL, str(version), "gate", "promoted")
+
+
+def record(
+    version: int, decision: str, reason: str, against: int, figures: Mapping[str, float]
+) -> None:
+    tags = {
+        "gate.against": f"version {against}" if against else "no restoration",
+        "gate.figures": json.dumps({name: float(f"{x:.4g}") for name, x in figures.items()}),
+        "gate.reason": reason,
+        "gate": decision,
+    }
+    with _registry() as client:
+        for name, value in tags.items():
+            client.set_model_version_tag(MODEL, str(version), name, value)

@@ -1,0 +1,83 @@
+"""The registry's side of the gate, with the measuring left out."""
+
+import pytest
+from mlflow import MlflowClient
+
+from pipeline import paths
+from pipeline.errors import PassingError
+from pipeline.journal import Journal, Provenance, Run
+from pipeline.site import contest
+from pipeline.site.gate import Decision
+from pipeline.tracking import promotion
+from pipeline.tracking.store import tracking_uri
+
+
+@pytest.fixture
+def client():
+    client = MlflowClient(tracking_uri(), tracking_uri())
+    client.create_registered_model("gformer")
+    return client
+
+
+@pytest.fixture
+def challenge(client, monkeypatch):
+    def run(fingerprint, wins=True, meanwhile=dict):
+        if not client.search_model_versions(f"tags.fingerprint = '{fingerprint}'"):
+            client.create_model_version("gformer", "nowhere", tags={"fingerprint": fingerprint})
+        Journal(paths.journal("iris_adapt")).begin(Run("", fingerprint, "", Provenance(), ""))
+        monkeypatch.setattr(contest.runs, "sync", list)
+        monkeypatch.setattr(contest, "fetch_model", lambda *_: None)
+        monkeypatch.setattr(contest, "gather", lambda *_: meanwhile())
+        monkeypatch.setattr(contest, "decide", lambda *_: Decision(wins, "why", {"gain": 0.5}))
+        return contest.hold_contest(None, "paper").verdict, promotion.champion()
+
+    return run
+
+
+def test_only_a_winner_moves_the_alias_and_each_decision_is_on_its_version(challenge, client):
+    assert challenge("a", wins=False) == ("refused", 0)
+    assert challenge("b") == ("promoted", 2)
+    assert challenge("b") == ("already the champion", 2)
+    assert challenge("c", wins=False) == ("refused", 2)
+    tags = client.get_model_version("gformer", 3).tags
+    assert (tags["gate"], tags["gate.against"]) == ("refused", "version 2")
+    assert tags["gate.figures"] == '{"gain": 0.5}'
+
+
+@pytest.mark.parametrize("back_to", [0, 1])
+def test_after_a_rollback_promotion_waits_for_a_persons_word(challenge, client, back_to):
+    challenge("a"), challenge("b")
+    client.delete_registered_model_alias("gformer", "champion")
+    if back_to:
+        client.set_registered_model_alias("gformer", "champion", back_to)
+    assert challenge("c") == challenge("d") == ("held", back_to)
+    promotion.release()
+    assert challenge("d") == ("promoted", 4)
+
+
+def test_a_persons_choice_during_the_gate_stands(challenge, client):
+    challenge("a", wins=False)
+    with pytest.raises(PassingError):
+        challenge(
+            "b", meanwhile=lambda: client.set_registered_model_alias("gformer", "champion", 1)
+        )
+    assert promotion.champion() == 1
+
+
+def test_a_promotion_that_broke_off_is_finished_and_can_be_rolled_back(
+    challenge, client, monkeypatch
+):
+    challenge("a")
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(promotion, "finish_promotion", lambda _: 1 / 0)
+        challenge("b")
+    assert challenge("b") == ("promoted", 2)
+    client.set_registered_model_alias("gformer", "champion", 1)
+    assert challenge("c") == ("held", 1)
+
+
+def test_back_may_be_to_a_higher_number(challenge, client):
+    challenge("a", wins=False), challenge("b")
+    assert challenge("a") == ("promoted", 1)
+    client.set_registered_model_alias("gformer", "champion", 2)
+    assert challenge("a") == ("held", 2)

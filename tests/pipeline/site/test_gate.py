@@ -1,0 +1,87 @@
+import numpy as np
+import pytest
+
+from pipeline.site.gate import (
+    BASE,
+    CHALLENGER,
+    CHAMPION,
+    NONE,
+    SITE,
+    Evidence,
+    Scores,
+    chance_of,
+    decide,
+)
+from pipeline.site.params import Retrain
+from tests.recipes import recipe
+
+PARAMS = Retrain.parse(recipe())
+PROBES = 6
+
+
+def evidence(site=30, base=30, seed=0, arms=(NONE, CHAMPION, CHALLENGER), **changes):
+    """Restoring gives 0.03. `changes` add to the challenger's, as `site_lead=0.01` does.
+
+    A model's luck is the same for all of a person's probes, which a test on probes would miss.
+    """
+    random, people = np.random.default_rng(seed), np.repeat(np.arange(site + base), PROBES)
+    groups = {SITE: people < site, BASE: people >= site}
+    ease = random.uniform(0.1, 0.3, len(people))
+    scores = {}
+    for arm in arms:
+        luck = random.normal(0, 0.01, site + base)[people] * groups[SITE]
+        lead = ease + luck + 0.03 * (arm != NONE)
+        scores[arm] = Scores(lead, np.full(len(people), 0.9), np.full(len(people), 0.001))
+    for key, change in changes.items():
+        group, _, name = key.partition("_")
+        getattr(scores[CHALLENGER], name)[groups[group]] += change
+    return Evidence(people.astype(str).tolist(), groups, scores)
+
+
+def test_a_clear_gain_is_promoted_with_its_figures():
+    decision = decide(evidence(site_lead=0.02), PARAMS)
+    assert decision.promote
+    assert decision.figures["gain"] == pytest.approx(0.02, abs=0.006)
+    assert decision.figures["people"] == 30
+
+
+@pytest.mark.parametrize(
+    ("changes", "reason"),
+    [
+        ({"site_false_accepts": 0.0005}, "more false accepts than the champion on the site"),
+        ({"base_false_accepts": 0.0005}, "more false accepts than the champion on the base"),
+        ({"base_true_accepts": -0.01}, "fewer true accepts than the champion on the base"),
+        ({"base_lead": -0.01}, "smaller lead than the champion on the base"),
+        ({"site": 5, "base": 0, "site_lead": 0.2}, "too little evidence"),
+        ({"site": 0, "base": 0}, "too little evidence"),
+        ({"site": 0, "base_lead": 0.001}, "no gain"),
+    ],
+)
+def test_what_keeps_the_champion(changes, reason):
+    decision = decide(evidence(**{"site_lead": 0.02} | changes), PARAMS)
+    assert not decision.promote
+    assert reason in decision.reason
+
+
+def test_the_first_champion_must_beat_no_restoration():
+    arms = NONE, CHALLENGER
+    assert decide(evidence(arms=arms), PARAMS).promote
+    assert not decide(evidence(arms=arms, site_lead=-0.03), PARAMS).promote
+    assert decide(evidence(arms=arms, site=0), PARAMS).promote  # On a site's first day.
+
+
+def test_beating_a_champion_that_is_worse_than_nothing_is_not_enough():
+    found = evidence(site_lead=0.02)
+    found.arms[NONE].lead[:] += 0.1
+    assert "than no restoration" in decide(found, PARAMS).reason
+
+
+def test_a_year_of_equally_good_challengers_lets_about_one_through():
+    nights = [decide(evidence(site=15, base=0, seed=night), PARAMS) for night in range(365)]
+    assert sum(night.figures["gain"] >= PARAMS.min_gain for night in nights) > 60
+    assert sum(night.promote for night in nights) <= 2
+
+
+def test_the_sign_flip_test_gives_the_exact_chance():
+    assert chance_of(np.array([1.0, 2, 3, 4])) == pytest.approx(1 / 16, rel=0.05)
+    assert chance_of(np.array([-1.0, 2, 3, 4])) == pytest.approx(2 / 16, rel=0.05)

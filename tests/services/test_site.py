@@ -1,0 +1,292 @@
+"""A site's nights, against real servers. The tests share the site and run in order."""
+
+import json
+import os
+import shutil
+import subprocess
+import tempfile
+import threading
+from contextlib import chdir, suppress
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+
+import boto3
+import httpx
+import psutil
+import pytest
+from mlflow import MlflowClient
+
+from pipeline.errors import PassingError
+from pipeline.recipe import update_params
+from pipeline.site.ledger import read_ledger
+from pipeline.storage import ABSENT, open_store
+from tests.captures import people, png_of, uploads
+from tests.recipes import ROOT, TINY, recipe
+from tests.services.servers import Site, wait_for
+from tests.stand_ins import results
+
+pytestmark = pytest.mark.services
+REMOTE, INBOX, NEVER = "s3://site/dvc", "s3://captures/inbox", "0 0 29 2 *"
+LEARNING = {
+    "iris_prior": {"widths": [16, 16, 16, 32]},
+    "iris_train": {"steps": 2500, "widths": [16, 16, 32, 32], "heads": [1], "lr": 0.002},
+    "iris_adapt": {"steps": 300},
+    # With so few people, one comparison moves a rate by more than the usual tolerances.
+    "retrain": {"min_new": 8, "max_far_rise": 0.002, "max_tar_loss": 0.02},
+}
+
+
+class Operator:
+    def __init__(self, site, webhook):
+        self.site, self.webhook, self.folder = site, webhook, site.folder / "workspace"
+        self.folder.mkdir()
+        login = tuple(site.variables["PREFECT_API_AUTH_STRING"].split(":"))
+        self.prefect = httpx.Client(
+            base_url=site.variables["PREFECT_API_URL"], auth=login, timeout=60
+        )
+        keys = (site.variables[f"CAMERA_{name}"] for name in ("KEY_ID", "SECRET_KEY"))
+        self.camera = boto3.Session(*keys).client("s3")
+        self.mlflow = MlflowClient(*[site.variables["MLFLOW_TRACKING_URI"]] * 2)
+
+    def run(self, *command, folder=None, fails=False):
+        done = subprocess.run(command, cwd=folder or self.folder, capture_output=True, text=True)
+        assert bool(done.returncode) == fails, done.stdout + done.stderr
+        return done.stdout + done.stderr
+
+    def deploy(self, cron=NEVER):
+        places = "--remote", REMOTE, "--inbox", INBOX, "--webhook", self.webhook
+        self.run("biorestore", "deploy", *places, "--cron", cron)
+
+    def upload(self, files):
+        for key, data in files.items():
+            self.camera.put_object(Bucket="captures", Key=f"inbox/{key}", Body=data)
+
+    def post(self, path, **body):
+        return self.prefect.post(path, json=body).raise_for_status().json()
+
+    def runs(self, flow, *states):
+        found = self.post(
+            "/flow_runs/filter", flows={"name": {"any_": [flow]}}, sort="EXPECTED_START_TIME_ASC"
+        )
+        return [run for run in found if run["state_type"] in states]
+
+    def log_of(self, run):
+        lines = self.post("/logs/filter", logs={"flow_run_id": {"any_": [run["id"]]}})
+        return "\n".join(line["message"] for line in lines)
+
+    def tick(self):
+        nightly = self.prefect.get("/deployments/name/retrain/nightly").json()["id"]
+        return self.post(f"/deployments/{nightly}/create_flow_run")
+
+    def ending_of(self, run, seconds=900):
+        def ending():
+            state = self.prefect.get(f"/flow_runs/{run['id']}").json()["state_type"]
+            return state in ("COMPLETED", "FAILED", "CANCELLED", "CRASHED") and state
+
+        return wait_for(ending, seconds, "end of the run")
+
+    def training(self):
+        """The gpu worker's processes, once one of them is fine-tuning."""
+
+        def found():
+            with suppress(psutil.NoSuchProcess):
+                family = self.site.family("gpu")[1:]
+                return any(p.cmdline()[-2:] == ["stage", "iris_adapt"] for p in family) and family
+
+        return wait_for(found, 400, "training")
+
+    def champion(self):
+        return self.mlflow.get_model_version_by_alias("gformer", "champion")
+
+    def ledger(self):
+        return read_ledger(open_store(f"{REMOTE}/biorestore"))[0]
+
+
+@pytest.fixture(scope="module")
+def notices():
+    class Listener(BaseHTTPRequestHandler):
+        def do_POST(self):
+            notice = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            server.received[notice["event"]] = notice["text"]
+            self.send_response(200)
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Listener) as server:
+        server.received = {}
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture(scope="module")
+def operator(notices):
+    site = Site(Path(tempfile.mkdtemp(prefix="site")))  # PostgreSQL's user can't enter pytest's.
+    try:
+        with pytest.MonkeyPatch.context() as patch:
+            for name, value in site.variables.items():
+                patch.setenv(name, value)
+            site.start_servers()
+            operator = Operator(site, f"http://127.0.0.1:{notices.server_port}/")
+            operator.run("biorestore", "init", ".")
+            with chdir(operator.folder):
+                update_params(recipe(TINY, LEARNING))
+            site.start_worker("cpu")
+            operator.deploy()
+            site.start_worker("gpu")
+            yield operator
+    finally:
+        site.stop()
+        print(f"The servers' and workers' logs are in {site.folder}.")
+        for folder in filter(Path.is_dir, site.folder.iterdir()):
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def test_compose_wants_every_secret_and_publishes_on_loopback_alone(operator):
+    command = "docker-compose", "--file", ROOT / "infra/compose.yaml", "config", "--format", "json"
+    services = json.loads(operator.run(*command))["services"]
+    assert {port["host_ip"] for s in services.values() for port in s.get("ports", [])} == {
+        "127.0.0.1"
+    }
+    blank = "--env-file", ROOT / "infra/.env.example"
+    assert "infra/.env" in operator.run(
+        "env", "-i", shutil.which(command[0]), *blank, *command[1:], fails=True
+    )
+
+
+def test_no_server_lets_a_stranger_in(operator):
+    for variable, path in {
+        "AWS_ENDPOINT_URL": "/site",
+        "MLFLOW_TRACKING_URI": "/api/2.0/mlflow/registered-models/search",
+        "PREFECT_API_URL": "/work_pools/cpu",
+    }.items():
+        assert httpx.get(os.environ[variable] + path).status_code in (401, 403)
+
+
+def test_a_camera_can_read_nothing_and_write_only_to_the_inbox(operator):
+    recipe_file = {"Bucket": "site", "Key": "dvc/biorestore/recipe-v1.json"}
+    operator.camera.put_object(Bucket="captures", Key="trial")
+    for attempt in (
+        lambda: operator.camera.get_object(Bucket="captures", Key="trial"),
+        lambda: operator.camera.get_object(**recipe_file),
+        lambda: operator.camera.put_object(**recipe_file),
+    ):
+        with pytest.raises(operator.camera.exceptions.ClientError, match="AccessDenied"):
+            attempt()
+
+
+def test_s3_is_listed_past_one_page_and_written_on_condition(operator):
+    store = open_store("s3://site/many")
+    for number in range(1001):
+        store.write(f"{number}", b"")
+    assert len({item.key for item in store.list()}) == 1001
+    _, tag = store.read("1")
+    store.write("1", b"mine", replacing=tag)
+    for outdated in (tag, ABSENT):
+        with pytest.raises(PassingError, match="Another run"):
+            store.write("1", b"theirs", replacing=outdated)
+
+
+def test_each_stage_runs_on_its_own_pool(operator):
+    printed = operator.run("biorestore", "reproduce", "iris_train")
+    pools = {run["name"]: run["work_pool_name"] for run in operator.runs("stage", "COMPLETED")}
+    assert pools == {
+        "sample@iris": "cpu",
+        "iris_crop": "cpu",
+        "iris_prior": "gpu",
+        "iris_train": "gpu",
+    }
+    assert f"iris_train: MLflow run at {os.environ['MLFLOW_TRACKING_URI']}" in printed
+    assert json.loads(operator.run("dvc", "status", "--json", "iris_train")) == {}
+
+
+def test_a_worker_refuses_other_code_than_the_flows(operator):
+    link = operator.folder / "models"
+    link.unlink()
+    shutil.copytree(ROOT / "models", link)
+    with (link / "iris/layers.py").open("a") as file:
+        file.write("# Edited.\n")
+    printed = operator.run("biorestore", "reproduce", "iris_prior", fails=True)
+    shutil.rmtree(link)
+    link.symlink_to(ROOT / "models")
+    assert "This worker's models/iris/layers.py isn't the flow's" in printed
+    assert len(operator.runs("stage", "FAILED")) == 1
+
+
+def test_the_schedule_promotes_and_its_next_tick_does_nothing(operator, notices):
+    operator.upload(uploads(people("val", 20), range(3)) | uploads(people("train", 6), range(2)))
+    inbox = list(open_store(INBOX).list())
+    operator.deploy("* * * * *")
+    endings = "COMPLETED", "FAILED", "CRASHED"
+    wait_for(lambda: len(operator.runs("retrain", *endings)) > 1, 1200, "second tick")
+    operator.deploy()
+    first, second, *_ = operator.runs("retrain", *endings)
+    assert "version 1: promoted" in operator.log_of(first)
+    assert "0 new captures" in operator.log_of(second)
+    assert operator.runs("retrain", "CANCELLED"), "ticks during the first run"
+
+    stages = [(run["name"], run["work_pool_name"]) for run in operator.runs("stage", "COMPLETED")]
+    assert stages[4:] == [("capture_crop", "cpu"), ("iris_adapt", "gpu"), ("iris_evaluate", "gpu")]
+    assert json.loads(operator.champion().tags["gate.figures"])["people"] == 20
+    notice = wait_for(lambda: notices.received.get("biorestore.promoted"), 60, "notice")
+    assert "version 1: promoted" in notice
+    assert list(open_store(INBOX).list()) == inbox
+    assert len(operator.post("/automations/filter")) == 3
+
+
+def test_restore_uses_the_new_champion_from_anywhere(operator):
+    Path("blurred.png").write_bytes(png_of("stranger", focus=3))
+    arguments = "blurred.png", "out", "--model", "models:/gformer@champion"
+    operator.run("biorestore", "restore", "iris", *arguments, folder=".")
+    (row,) = results().values()
+    assert (row["status"], row["model"]) == ("restored", "models:/gformer/1")
+
+
+def test_cancelling_leaves_no_process_behind(operator):
+    with chdir(operator.folder):
+        update_params({"iris_adapt": {"lr": 0.01, "steps": 150}})  # Worse, on purpose.
+    operator.deploy()
+    operator.upload(uploads(people("train", 6), [2]))
+    wait_for(lambda: not operator.runs("retrain", "PENDING", "RUNNING"), 120, "pause")
+    run, processes = operator.tick(), operator.training()
+    processes += operator.site.family("cpu")[1:]
+    operator.post(f"/flow_runs/{run['id']}/set_state", state={"type": "CANCELLING"})
+    assert operator.ending_of(run, 120) == "CANCELLED"
+    wait_for(lambda: not any(map(is_at_work, processes)), 90, "end of its processes")
+    assert len(operator.mlflow.search_model_versions("name = 'gformer'")) == 1
+
+
+def is_at_work(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+
+
+def test_killed_workers_block_nothing_and_a_worse_challenger_is_refused(operator, notices):
+    run, _ = operator.tick(), operator.training()
+    for pool in ("gpu", "cpu"):
+        operator.site.kill(pool)
+        operator.site.start_worker(pool)
+    assert operator.ending_of(run, 240) == "CRASHED"
+    assert len(operator.ledger().new()) == 12
+
+    assert operator.ending_of(operator.tick()) == "COMPLETED"
+    challenger = operator.mlflow.get_model_version("gformer", "2")
+    assert (challenger.tags["gate"], challenger.tags["gate.against"]) == ("refused", "version 1")
+    assert json.loads(challenger.tags["gate.figures"])["gain"] < 0
+    assert operator.champion().version == "1"
+    assert not operator.ledger().new()
+    assert not operator.runs("stage", "RUNNING")
+    assert "went silent" in notices.received["prefect.flow-run.Crashed"]
+
+
+def test_the_first_version_is_rebuilt_from_what_it_stores(operator):
+    stored = Path(operator.mlflow.download_artifacts(operator.champion().run_id, "model", "."))
+    operator.run("biorestore", "init", "rebuilt", folder=".")
+    shutil.copytree(stored / "rebuild", "rebuilt", dirs_exist_ok=True)
+    operator.run("dvc", "remote", "add", "--default", "site", REMOTE, folder="rebuilt")
+    inputs = "data/captures.dvc", "sample@iris", "iris_crop", "iris_prior", "iris_train"
+    operator.run("dvc", "pull", *inputs, folder="rebuilt")
+    assert "Running stage 'iris_adapt'" in operator.run(
+        "dvc", "repro", "iris_adapt", folder="rebuilt"
+    )
+    rebuilt = Path("rebuilt/weights/iris_adapt.safetensors").read_bytes()
+    assert rebuilt == (stored / "weights.safetensors").read_bytes()
