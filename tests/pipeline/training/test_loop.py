@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from safetensors.torch import load_file, save
 
 from pipeline import paths
 from pipeline.data.manifest import Manifest
@@ -98,7 +99,8 @@ def test_adapting_learns_from_the_captures_by_their_share():
             shutil.copytree(f"data/sample/iris/00{person}/{captures}", paths.CAPTURES / str(person))
         run("capture_crop", "any")
         run("iris_adapt", f"{share}{captures}", iris_adapt={"capture_share": share})
-        return paths.weights("iris_adapt").read_bytes()
+        # The tensors alone: the file's limits depend on the captures, whatever their share.
+        return save(load_file(paths.weights("iris_adapt")))
 
     run("iris_train", "base")
     assert adapted(0, "L") == adapted(0, "R")
