@@ -25,9 +25,10 @@ def reproduce(
     targets: Annotated[list[str] | None, typer.Argument(help="Stages.", show_default="all")] = None,
 ) -> None:
     """Run the stale stages through Prefect: here, or on the pools if PREFECT_API_URL is set."""
-    from flows import reproduce
+    from flows import outcomes, reproduce
 
-    ran = reproduce.reproduce(targets or [])
+    with outcomes.ending_on_sigterm():
+        ran = reproduce.reproduce(targets or [])
     print(f"Ran {', '.join(ran)}." if ran else "No stage had to run.")
 
 
@@ -42,9 +43,10 @@ def retrain(
     ] = False,
 ) -> None:
     """Learn from new iris captures once, now, and promote the result if it is better."""
-    from flows import retrain
+    from flows import outcomes, retrain
 
-    print(retrain.retrain(inbox, force=force, release=release))
+    with outcomes.ending_on_sigterm():
+        print(retrain.retrain(inbox, force=force, release=release))
 
 
 @app.command()

@@ -40,6 +40,8 @@ def run_here(name: str, stop: threading.Event) -> None:
         _end(process)
     if complaint and status:
         raise UserError(complaint)  # The stage's own sentence: another try would end the same.
+    if status and stop.wait(1):  # One signal may have reached the stage first, and the flow next.
+        raise UserError(f"{name} was cancelled.")
     if status:
         raise PassingError(f"{name} broke off: its log says how.")
 

@@ -8,6 +8,7 @@ from typing import Any
 from prefect import get_run_logger
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import State
+from prefect.exceptions import TerminationSignal
 
 from pipeline import progress
 from pipeline.errors import PassingError, UserError
@@ -34,8 +35,17 @@ def logged() -> Iterator[None]:
         yield
 
 
+@contextmanager
+def ending_on_sigterm() -> Iterator[None]:
+    """Around a flow that a command runs. Prefect turns the signal into an exception of its own."""
+    try:
+        yield
+    except TerminationSignal as stop:
+        raise SystemExit(128 + stop.signal) from None
+
+
 def _without_traceback(record: logging.LogRecord) -> bool:
-    if record.exc_info and isinstance(record.exc_info[1], UserError):
+    if record.exc_info and isinstance(record.exc_info[1], UserError | TerminationSignal):
         record.exc_info = None
     return True
 

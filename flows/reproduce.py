@@ -70,9 +70,9 @@ class Reproduction:
         futures: dict[str, PrefectFuture[bool]] = {}
         try:
             for node in (node for node in plan(targets) if node.stale):
-                earlier: list[Any] = [futures[name] for name in node.after if name in futures]
-                update = task(name=node.name, **RETRYING)(self._update)
-                futures[node.name] = update.submit(node, wait_for=earlier, return_state=False)
+                earlier = [futures[name] for name in node.after if name in futures]
+                update: Any = task(name=node.name, **RETRYING)(self._update)
+                futures[node.name] = update.submit(node, wait_for=earlier)
             for future in futures.values():
                 future.wait()  # A branch that fails lets the other finish.
             return [name for name, future in futures.items() if future.result()]

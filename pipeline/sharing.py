@@ -22,9 +22,13 @@ _TRAVELS = re.compile(r"params\.yaml|dvc\.lock|data/(raw/)?\w[\w.-]*\.dvc")
 
 def remote_address() -> str:
     """Of DVC's default remote; empty if there is none."""
+    return _remote_settings().get("url", "")
+
+
+def _remote_settings() -> dict[str, str]:
     with open_repository() as repository:
         name = repository.config["core"].get("remote")
-        return str(repository.config["remote"][name]["url"]) if name else ""
+        return dict(repository.config["remote"][name]) if name else {}
 
 
 def set_remote(address: str, cache: Path | None = None) -> None:
@@ -38,8 +42,9 @@ def set_remote(address: str, cache: Path | None = None) -> None:
 
 def site_store() -> Store:
     """For the ledger and the notes below: beside DVC's files on the remote, or else here."""
-    address = remote_address()
-    return open_store(f"{address.rstrip('/')}/biorestore" if address else str(paths.LOCAL_SITE))
+    if settings := _remote_settings():
+        return open_store(f"{settings['url'].rstrip('/')}/biorestore", settings)
+    return open_store(str(paths.LOCAL_SITE))
 
 
 def track(folder: Path) -> None:

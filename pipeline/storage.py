@@ -1,7 +1,7 @@
 """Objects by key, under an S3 prefix or in a folder. The only module that talks to S3."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +15,10 @@ from pipeline.errors import PassingError, UserError
 from pipeline.progress import say
 
 ABSENT = ""  # The tag of an object that doesn't exist.
+
+
+class DeniedError(PassingError):
+    """S3 answered, and said no: wrong keys, or one object that is another's or archived."""
 
 
 @dataclass(frozen=True)
@@ -36,9 +40,9 @@ class Store(Protocol):
         """With a tag, it fails if someone else has written since that was read."""
 
 
-def open_store(address: str) -> Store:
+def open_store(address: str, settings: Mapping[str, str] | None = None) -> Store:
     if address.startswith("s3://"):
-        return S3Store(address)
+        return S3Store(address, settings)
     if "://" in address:
         raise UserError(f"{address} is neither a folder nor s3://BUCKET/PREFIX: give one of those.")
     return FolderStore(Path(address))
@@ -74,10 +78,14 @@ class FolderStore:
 
 
 class S3Store:
-    """The address and the keys come from the environment, as for any AWS client."""
+    """`settings` are a DVC remote's. What they lack comes from the environment, as usual."""
 
-    def __init__(self, address: str) -> None:
-        self.address, self.client = address, boto3.Session().client("s3")
+    def __init__(self, address: str, settings: Mapping[str, str] | None = None) -> None:
+        setting = (settings or {}).get
+        keys = map(setting, ("access_key_id", "secret_access_key", "session_token"))
+        session = boto3.Session(*keys, setting("region"), profile_name=setting("profile"))
+        self.address = address
+        self.client = session.client("s3", endpoint_url=setting("endpointurl"))
         self.bucket, _, prefix = address.removeprefix("s3://").partition("/")
         self.prefix = f"{prefix.strip('/')}/" if prefix.strip("/") else ""
 
@@ -121,10 +129,11 @@ class S3Store:
         try:
             yield
         except (BotoCoreError, ClientError) as error:
-            status = getattr(error, "response", None) or {}
-            if status.get("ResponseMetadata", {}).get("HTTPStatusCode") in (409, 412):
+            response = getattr(error, "response", None) or {}
+            status = response.get("ResponseMetadata", {}).get("HTTPStatusCode")
+            if status in (409, 412):
                 raise _collision(self.address) from None
-            raise PassingError(
+            raise (DeniedError if status == 403 else PassingError)(
                 f"Couldn't use {self.address} ({error}): check the bucket, AWS_ENDPOINT_URL, "
                 "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
             ) from None

@@ -28,7 +28,13 @@ def read_lines(file: SourceFile) -> list[str]:
 
 def read_columns(file: SourceFile, columns: Sequence[str]) -> list[Line] | None:
     """The rows below the first line that names all `columns`; None if no line does."""
-    lines = read_lines(file)
+    try:
+        return _below_header(file, read_lines(file), columns)
+    except csv.Error:
+        raise UserError(f"{file.name} has a cell that never ends: close its quotes.") from None
+
+
+def _below_header(file: SourceFile, lines: list[str], columns: Sequence[str]) -> list[Line] | None:
     for index, line in enumerate(lines[:50]):
         for delimiter in ",;\t|":
             cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])

@@ -1,6 +1,5 @@
 """Reads the inbox, and never writes to it. A key is only ever a name here, never a path."""
 
-import csv
 import hashlib
 import io
 import zipfile
@@ -17,7 +16,7 @@ from pipeline.errors import UserError
 from pipeline.iris.readers import TABLE_SUFFIXES, read_listings, row_from_path
 from pipeline.progress import say, track
 from pipeline.site.ledger import Label, Upload
-from pipeline.storage import Listed, Store
+from pipeline.storage import DeniedError, Listed, Store
 
 MAX_BYTES = 2**30
 _UNKNOWN = "not named as an image, a CSV or a zip"
@@ -54,7 +53,7 @@ class Inbox:
             try:
                 key.encode()
                 uploads[key] = self._examine(listed[key])
-            except (UnicodeEncodeError, PermissionError):
+            except (UnicodeEncodeError, PermissionError, DeniedError):
                 say(f"Skipped {key!a}, until it is readable and named in UTF-8.")
         return dict(sorted(uploads.items()))
 
@@ -127,7 +126,7 @@ def _is_sound(table: SourceFile) -> bool:
     """One bad list must not stop every night to come. Its images wait until it is mended."""
     try:
         list(read_listings([table], []))
-    except (UserError, csv.Error) as error:
+    except UserError as error:
         say(f"Ignored the list {table.name!r}: {error}")
         return False
     return True

@@ -36,6 +36,7 @@ def true_owners(new: Sequence[Labelled], known: Sequence[Labelled]) -> list[Labe
                 other = gallery[column][0]
                 if origins[column] != index and (other == label or row[column] <= CLEAR):
                     (earlier if origins[column] is None else tonight)[other] += 1
+            tonight[label] = min(tonight[label], PEERS_PER_EYE)  # No rival can have more.
             owners.append(_rival(label, earlier or tonight))
     return owners
 

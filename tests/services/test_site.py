@@ -7,6 +7,7 @@ import subprocess
 import tempfile
 import threading
 from contextlib import chdir, suppress
+from datetime import timedelta
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
@@ -18,7 +19,9 @@ from mlflow import MlflowClient
 
 from pipeline.errors import PassingError
 from pipeline.recipe import update_params
-from pipeline.site.ledger import read_ledger
+from pipeline.sharing import site_store
+from pipeline.site.inbox import Inbox
+from pipeline.site.ledger import read_ledger, write_ledger
 from pipeline.storage import ABSENT, open_store
 from tests.captures import people, png_of, uploads
 from tests.recipes import ROOT, TINY, recipe
@@ -174,6 +177,17 @@ def test_a_camera_can_read_nothing_and_write_only_to_the_inbox(operator):
             attempt()
 
 
+def test_an_object_that_s3_refuses_waits_and_stops_no_night(operator):
+    camera = {"access_key_id": "CAMERA_KEY_ID", "secret_access_key": "CAMERA_SECRET_KEY"}
+    store = open_store("s3://captures/sealed")
+    for key in ("open.png", "sealed.png"):
+        store.write(key, b"")
+    blind = open_store(store.address, {name: os.environ[v] for name, v in camera.items()})
+    read = store.read
+    store.read = lambda key: blind.read(key) if key == "sealed.png" else read(key)
+    assert list(Inbox(store).survey({})) == ["open.png"]
+
+
 def test_s3_is_listed_past_one_page_and_written_on_condition(operator):
     store = open_store("s3://site/many")
     for number in range(1001):
@@ -184,6 +198,17 @@ def test_s3_is_listed_past_one_page_and_written_on_condition(operator):
     for outdated in (tag, ABSENT):
         with pytest.raises(PassingError, match="Another run"):
             store.write("1", b"theirs", replacing=outdated)
+
+
+def test_the_ledger_goes_to_the_server_that_dvcs_remote_names(operator, monkeypatch, dead_address):
+    operator.run("dvc", "init", "--no-scm", folder=".")
+    operator.run("dvc", "remote", "add", "--default", "own", "s3://site/own", folder=".")
+    endpoint = os.environ["AWS_ENDPOINT_URL"]
+    operator.run("dvc", "remote", "modify", "own", "endpointurl", endpoint, folder=".")
+    with monkeypatch.context() as patch:
+        patch.setenv("AWS_ENDPOINT_URL", dead_address)
+        site_store().write("note", b"here")
+    assert open_store("s3://site/own/biorestore").read("note")[0] == b"here"
 
 
 def test_each_stage_runs_on_its_own_pool(operator):
@@ -276,6 +301,15 @@ def test_killed_workers_block_nothing_and_a_worse_challenger_is_refused(operator
     assert not operator.ledger().new()
     assert not operator.runs("stage", "RUNNING")
     assert "went silent" in notices.received["prefect.flow-run.Crashed"]
+
+
+def test_nights_with_no_usable_capture_are_announced(operator, notices):
+    assert "biorestore.idle" not in notices.received
+    ledger, tag = read_ledger(store := open_store(f"{REMOTE}/biorestore"))
+    ledger.last_usable -= timedelta(days=3)
+    write_ledger(store, ledger, tag)
+    assert operator.ending_of(operator.tick()) == "COMPLETED"
+    assert " nights" in wait_for(lambda: notices.received.get("biorestore.idle"), 60, "notice")
 
 
 def test_the_first_version_is_rebuilt_from_what_it_stores(operator):
