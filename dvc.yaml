@@ -1,7 +1,8 @@
 # A stage's `deps` are its data, then every module that it imports. `make deps` rewrites the
 # modules, and a test holds them against the imports. `python -m` runs the code in the current
 # folder, which under `dvc exp run --temp` is the experiment's copy. `meta.pool` is the Prefect work
-# pool that runs a stage; the default is cpu.
+# pool that runs a stage; the default is cpu. The stages that read users' files come first, so that a
+# fault in those shows before any training.
 stages:
   sample:
     foreach:
@@ -18,7 +19,7 @@ stages:
       deps: [
         'pipeline/${key}/sample.py', 'pipeline/${key}/params.py', '${item.drawing}',
         '${item.geometry}',
-        pipeline/data/images.py, pipeline/data/sources.py, pipeline/journal.py,
+        pipeline/atomic.py, pipeline/data/images.py, pipeline/data/sources.py, pipeline/journal.py,
         pipeline/parallel.py, pipeline/params.py, pipeline/paths.py, pipeline/seeds.py,
         pipeline/stage.py]
 
@@ -28,13 +29,14 @@ stages:
     outs: [data/prepared/iris]
     deps: [
       '${iris_crop.source}',
-      pipeline/data/images.py, pipeline/data/manifest.py, pipeline/data/pictures.py,
-      pipeline/data/shards.py, pipeline/data/sources.py, pipeline/data/splits.py,
-      pipeline/data/survey.py, pipeline/data/tables.py, pipeline/iris/crop.py,
-      pipeline/iris/geometry.py, pipeline/iris/locate.py, pipeline/iris/params.py,
-      pipeline/iris/quality.py, pipeline/iris/readers.py, pipeline/iris/screen.py,
-      pipeline/iris/unwrap.py, pipeline/journal.py, pipeline/parallel.py, pipeline/params.py,
-      pipeline/paths.py, pipeline/seeds.py, pipeline/stage.py]
+      pipeline/atomic.py, pipeline/data/images.py, pipeline/data/manifest.py,
+      pipeline/data/pictures.py, pipeline/data/preparing.py, pipeline/data/shards.py,
+      pipeline/data/sources.py, pipeline/data/splits.py, pipeline/data/survey.py,
+      pipeline/data/tables.py, pipeline/iris/crop.py, pipeline/iris/geometry.py,
+      pipeline/iris/locate.py, pipeline/iris/params.py, pipeline/iris/quality.py,
+      pipeline/iris/readers.py, pipeline/iris/screen.py, pipeline/iris/unwrap.py,
+      pipeline/journal.py, pipeline/parallel.py, pipeline/params.py, pipeline/paths.py,
+      pipeline/seeds.py, pipeline/stage.py]
 
   capture_crop:
     cmd: python -m biorestore stage capture_crop
@@ -42,13 +44,43 @@ stages:
     outs: [data/prepared/captures]
     deps: [
       data/captures,
-      pipeline/data/images.py, pipeline/data/manifest.py, pipeline/data/pictures.py,
-      pipeline/data/shards.py, pipeline/data/sources.py, pipeline/data/splits.py,
-      pipeline/data/survey.py, pipeline/data/tables.py, pipeline/iris/capture_crop.py,
-      pipeline/iris/geometry.py, pipeline/iris/locate.py, pipeline/iris/params.py,
-      pipeline/iris/quality.py, pipeline/iris/readers.py, pipeline/iris/screen.py,
-      pipeline/iris/unwrap.py, pipeline/journal.py, pipeline/parallel.py, pipeline/params.py,
-      pipeline/paths.py, pipeline/seeds.py, pipeline/stage.py]
+      pipeline/atomic.py, pipeline/data/images.py, pipeline/data/manifest.py,
+      pipeline/data/pictures.py, pipeline/data/shards.py, pipeline/data/sources.py,
+      pipeline/data/splits.py, pipeline/data/survey.py, pipeline/data/tables.py,
+      pipeline/iris/capture_crop.py, pipeline/iris/geometry.py, pipeline/iris/locate.py,
+      pipeline/iris/params.py, pipeline/iris/quality.py, pipeline/iris/readers.py,
+      pipeline/iris/screen.py, pipeline/iris/unwrap.py, pipeline/journal.py, pipeline/parallel.py,
+      pipeline/params.py, pipeline/paths.py, pipeline/seeds.py, pipeline/stage.py]
+
+  face_align:
+    cmd: python -m biorestore stage face_align
+    params: [face_align]
+    outs: [data/prepared/face]
+    deps: [
+      '${face_align.source}',
+      pipeline/atomic.py, pipeline/data/images.py, pipeline/data/manifest.py,
+      pipeline/data/pictures.py, pipeline/data/preparing.py, pipeline/data/shards.py,
+      pipeline/data/sources.py, pipeline/data/splits.py, pipeline/data/survey.py,
+      pipeline/data/tables.py, pipeline/downloads.py, pipeline/face/align.py,
+      pipeline/face/celeba.py, pipeline/face/detect.py, pipeline/face/landmarks.py,
+      pipeline/face/params.py, pipeline/face/readers.py, pipeline/face/window.py,
+      pipeline/journal.py, pipeline/parallel.py, pipeline/params.py, pipeline/paths.py,
+      pipeline/seeds.py, pipeline/stage.py]
+
+  face_morphable:
+    cmd: python -m biorestore stage face_morphable
+    params: [face_morphable]
+    outs: [weights/face_morphable.safetensors]
+    deps: [
+      data/prepared/face, '${face_morphable.folder}',
+      models/face/mesh/coefficients.py, models/face/mesh/head.py, models/face/mesh/morphable.py,
+      models/face/mesh/rasteriser.py, models/face/mesh/renderer.py, models/face/texture.py,
+      pipeline/atomic.py, pipeline/data/images.py, pipeline/data/manifest.py,
+      pipeline/data/shards.py, pipeline/data/tensors.py, pipeline/downloads.py,
+      pipeline/face/basel.py, pipeline/face/ict.py, pipeline/face/ict.sha256,
+      pipeline/face/landmarks.py, pipeline/face/morphable.py, pipeline/face/params.py,
+      pipeline/journal.py, pipeline/params.py, pipeline/paths.py, pipeline/stage.py,
+      pipeline/training/weights.py]
 
   iris_prior:
     cmd: python -m biorestore stage iris_prior
@@ -58,12 +90,13 @@ stages:
     deps: [
       data/prepared/iris,
       models/iris/augment.py, models/iris/layers.py, models/iris/losses.py,
-      models/iris/stylegan2.py, pipeline/backbones.py, pipeline/data/images.py,
+      models/iris/stylegan2.py, pipeline/atomic.py, pipeline/backbones.py, pipeline/data/images.py,
       pipeline/data/manifest.py, pipeline/data/shards.py, pipeline/data/tensors.py,
-      pipeline/iris/examples.py, pipeline/iris/kid.py, pipeline/iris/params.py,
-      pipeline/iris/prior.py, pipeline/journal.py, pipeline/params.py, pipeline/paths.py,
-      pipeline/seeds.py, pipeline/stage.py, pipeline/training/batches.py,
-      pipeline/training/checkpoint.py, pipeline/training/device.py, pipeline/training/loop.py,
+      pipeline/downloads.py, pipeline/iris/examples.py, pipeline/iris/kid.py,
+      pipeline/iris/params.py, pipeline/iris/prior.py, pipeline/journal.py, pipeline/params.py,
+      pipeline/paths.py, pipeline/seeds.py, pipeline/stage.py, pipeline/stopping.py,
+      pipeline/training/batches.py, pipeline/training/checkpoint.py, pipeline/training/device.py,
+      pipeline/training/loop.py, pipeline/training/meter.py, pipeline/training/ranks.py,
       pipeline/training/task.py, pipeline/training/weights.py]
 
   iris_train:
@@ -74,14 +107,16 @@ stages:
     deps: [
       data/prepared/iris, weights/iris_prior.safetensors,
       models/iris/gformer.py, models/iris/layers.py, models/iris/losses.py,
-      models/iris/stylegan2.py, models/iris/transformer.py, pipeline/backbones.py,
-      pipeline/data/images.py, pipeline/data/manifest.py, pipeline/data/shards.py,
-      pipeline/data/tensors.py, pipeline/evaluation/psnr.py, pipeline/iris/degrade.py,
-      pipeline/iris/examples.py, pipeline/iris/gformer_task.py, pipeline/iris/params.py,
-      pipeline/iris/train.py, pipeline/journal.py, pipeline/params.py, pipeline/paths.py,
-      pipeline/seeds.py, pipeline/stage.py, pipeline/training/batches.py,
+      models/iris/stylegan2.py, models/iris/transformer.py, pipeline/atomic.py,
+      pipeline/backbones.py, pipeline/data/images.py, pipeline/data/manifest.py,
+      pipeline/data/shards.py, pipeline/data/tensors.py, pipeline/downloads.py,
+      pipeline/evaluation/psnr.py, pipeline/iris/degrade.py, pipeline/iris/examples.py,
+      pipeline/iris/gformer_task.py, pipeline/iris/params.py, pipeline/iris/train.py,
+      pipeline/journal.py, pipeline/params.py, pipeline/paths.py, pipeline/seeds.py,
+      pipeline/stage.py, pipeline/stopping.py, pipeline/training/batches.py,
       pipeline/training/checkpoint.py, pipeline/training/device.py, pipeline/training/loop.py,
-      pipeline/training/task.py, pipeline/training/weights.py]
+      pipeline/training/meter.py, pipeline/training/ranks.py, pipeline/training/task.py,
+      pipeline/training/weights.py]
 
   iris_adapt:
     cmd: python -m biorestore stage iris_adapt
@@ -91,18 +126,20 @@ stages:
     deps: [
       data/prepared/iris, data/prepared/captures, weights/iris_train.safetensors,
       models/iris/gformer.py, models/iris/layers.py, models/iris/losses.py,
-      models/iris/stylegan2.py, models/iris/transformer.py, pipeline/backbones.py,
-      pipeline/data/images.py, pipeline/data/manifest.py, pipeline/data/shards.py,
-      pipeline/data/tensors.py, pipeline/evaluation/intervals.py, pipeline/evaluation/psnr.py,
+      models/iris/stylegan2.py, models/iris/transformer.py, pipeline/atomic.py,
+      pipeline/backbones.py, pipeline/data/images.py, pipeline/data/manifest.py,
+      pipeline/data/shards.py, pipeline/data/tensors.py, pipeline/downloads.py,
+      pipeline/evaluation/intervals.py, pipeline/evaluation/psnr.py,
       pipeline/evaluation/verification.py, pipeline/iris/adapt.py, pipeline/iris/calibrate.py,
       pipeline/iris/degrade.py, pipeline/iris/examples.py, pipeline/iris/geometry.py,
       pipeline/iris/gformer_task.py, pipeline/iris/inference.py, pipeline/iris/likeness.py,
       pipeline/iris/limits.py, pipeline/iris/locate.py, pipeline/iris/matcher.py,
       pipeline/iris/params.py, pipeline/iris/pattern.py, pipeline/iris/selection.py,
       pipeline/iris/unwrap.py, pipeline/journal.py, pipeline/params.py, pipeline/paths.py,
-      pipeline/seeds.py, pipeline/stage.py, pipeline/training/batches.py,
+      pipeline/seeds.py, pipeline/stage.py, pipeline/stopping.py, pipeline/training/batches.py,
       pipeline/training/checkpoint.py, pipeline/training/device.py, pipeline/training/loop.py,
-      pipeline/training/task.py, pipeline/training/weights.py]
+      pipeline/training/meter.py, pipeline/training/ranks.py, pipeline/training/task.py,
+      pipeline/training/weights.py]
 
   iris_evaluate:
     cmd: python -m biorestore stage iris_evaluate
@@ -112,9 +149,10 @@ stages:
     deps: [
       data/prepared/iris, weights/iris_adapt.safetensors,
       models/iris/gformer.py, models/iris/layers.py, models/iris/stylegan2.py,
-      models/iris/transformer.py, pipeline/backbones.py, pipeline/data/images.py,
-      pipeline/data/manifest.py, pipeline/data/shards.py, pipeline/data/splits.py,
-      pipeline/data/tensors.py, pipeline/evaluation/fidelity.py, pipeline/evaluation/intervals.py,
+      models/iris/transformer.py, pipeline/atomic.py, pipeline/backbones.py,
+      pipeline/data/images.py, pipeline/data/manifest.py, pipeline/data/shards.py,
+      pipeline/data/splits.py, pipeline/data/tensors.py, pipeline/downloads.py,
+      pipeline/evaluation/fidelity.py, pipeline/evaluation/intervals.py,
       pipeline/evaluation/psnr.py, pipeline/evaluation/report.html, pipeline/evaluation/report.py,
       pipeline/evaluation/verification.py, pipeline/iris/charts.py, pipeline/iris/degrade.py,
       pipeline/iris/evaluate.py, pipeline/iris/examples.py, pipeline/iris/findings.py,
@@ -123,34 +161,6 @@ stages:
       pipeline/iris/trials.py, pipeline/iris/unwrap.py, pipeline/journal.py, pipeline/parallel.py,
       pipeline/params.py, pipeline/paths.py, pipeline/seeds.py, pipeline/stage.py,
       pipeline/training/device.py, pipeline/training/weights.py]
-
-  face_align:
-    cmd: python -m biorestore stage face_align
-    params: [face_align]
-    outs: [data/prepared/face]
-    deps: [
-      '${face_align.source}',
-      pipeline/data/images.py, pipeline/data/manifest.py, pipeline/data/pictures.py,
-      pipeline/data/shards.py, pipeline/data/sources.py, pipeline/data/splits.py,
-      pipeline/data/survey.py, pipeline/data/tables.py, pipeline/downloads.py,
-      pipeline/face/align.py, pipeline/face/celeba.py, pipeline/face/detect.py,
-      pipeline/face/landmarks.py, pipeline/face/params.py, pipeline/face/readers.py,
-      pipeline/face/window.py, pipeline/journal.py, pipeline/parallel.py, pipeline/params.py,
-      pipeline/paths.py, pipeline/seeds.py, pipeline/stage.py]
-
-  face_morphable:
-    cmd: python -m biorestore stage face_morphable
-    params: [face_morphable]
-    outs: [weights/face_morphable.safetensors]
-    deps: [
-      data/prepared/face, '${face_morphable.folder}',
-      models/face/mesh/coefficients.py, models/face/mesh/head.py, models/face/mesh/morphable.py,
-      models/face/mesh/rasteriser.py, models/face/mesh/renderer.py, models/face/texture.py,
-      pipeline/data/images.py, pipeline/data/manifest.py, pipeline/data/shards.py,
-      pipeline/data/tensors.py, pipeline/downloads.py, pipeline/face/basel.py, pipeline/face/ict.py,
-      pipeline/face/ict.sha256, pipeline/face/landmarks.py, pipeline/face/morphable.py,
-      pipeline/face/params.py, pipeline/journal.py, pipeline/params.py, pipeline/paths.py,
-      pipeline/stage.py, pipeline/training/weights.py]
 
   face_regressor:
     cmd: python -m biorestore stage face_regressor
@@ -161,12 +171,13 @@ stages:
       data/prepared/face, weights/face_morphable.safetensors,
       models/face/mesh/coefficients.py, models/face/mesh/morphable.py,
       models/face/mesh/rasteriser.py, models/face/mesh/renderer.py, models/face/regressor.py,
-      models/face/texture.py, pipeline/backbones.py, pipeline/data/images.py,
+      models/face/texture.py, pipeline/atomic.py, pipeline/backbones.py, pipeline/data/images.py,
       pipeline/data/manifest.py, pipeline/data/shards.py, pipeline/data/tensors.py,
-      pipeline/face/landmarks.py, pipeline/face/params.py, pipeline/face/regressor.py,
-      pipeline/journal.py, pipeline/params.py, pipeline/paths.py, pipeline/seeds.py,
-      pipeline/stage.py, pipeline/training/batches.py, pipeline/training/checkpoint.py,
-      pipeline/training/device.py, pipeline/training/loop.py, pipeline/training/task.py,
+      pipeline/downloads.py, pipeline/face/landmarks.py, pipeline/face/params.py,
+      pipeline/face/regressor.py, pipeline/journal.py, pipeline/params.py, pipeline/paths.py,
+      pipeline/seeds.py, pipeline/stage.py, pipeline/stopping.py, pipeline/training/batches.py,
+      pipeline/training/checkpoint.py, pipeline/training/device.py, pipeline/training/loop.py,
+      pipeline/training/meter.py, pipeline/training/ranks.py, pipeline/training/task.py,
       pipeline/training/weights.py]
 
   face_priors:
@@ -178,7 +189,7 @@ stages:
       data/prepared/face, weights/face_morphable.safetensors, weights/face_regressor.safetensors,
       models/face/enlarger.py, models/face/mesh/coefficients.py, models/face/mesh/morphable.py,
       models/face/mesh/rasteriser.py, models/face/mesh/renderer.py, models/face/regressor.py,
-      models/face/sam3d.py, pipeline/data/images.py, pipeline/data/manifest.py,
+      models/face/sam3d.py, pipeline/atomic.py, pipeline/data/images.py, pipeline/data/manifest.py,
       pipeline/data/shards.py, pipeline/data/splits.py, pipeline/data/tensors.py,
       pipeline/face/params.py, pipeline/face/prior_shards.py, pipeline/face/priors.py,
       pipeline/journal.py, pipeline/params.py, pipeline/paths.py, pipeline/seeds.py,
@@ -197,13 +208,15 @@ stages:
         weights/face_regressor.safetensors,
         models/face/enlarger.py, models/face/mesh/coefficients.py, models/face/mesh/morphable.py,
         models/face/mesh/rasteriser.py, models/face/mesh/renderer.py, models/face/regressor.py,
-        models/face/sam3d.py, pipeline/data/images.py, pipeline/data/manifest.py,
-        pipeline/data/shards.py, pipeline/data/splits.py, pipeline/data/tensors.py,
-        pipeline/evaluation/psnr.py, pipeline/face/params.py, pipeline/face/prior_shards.py,
-        pipeline/face/priors.py, pipeline/face/train.py, pipeline/journal.py, pipeline/params.py,
-        pipeline/paths.py, pipeline/seeds.py, pipeline/stage.py, pipeline/training/batches.py,
+        models/face/sam3d.py, pipeline/atomic.py, pipeline/data/images.py,
+        pipeline/data/manifest.py, pipeline/data/shards.py, pipeline/data/splits.py,
+        pipeline/data/tensors.py, pipeline/evaluation/psnr.py, pipeline/face/params.py,
+        pipeline/face/prior_shards.py, pipeline/face/priors.py, pipeline/face/train.py,
+        pipeline/journal.py, pipeline/params.py, pipeline/paths.py, pipeline/seeds.py,
+        pipeline/stage.py, pipeline/stopping.py, pipeline/training/batches.py,
         pipeline/training/checkpoint.py, pipeline/training/device.py, pipeline/training/loop.py,
-        pipeline/training/task.py, pipeline/training/weights.py]
+        pipeline/training/meter.py, pipeline/training/ranks.py, pipeline/training/task.py,
+        pipeline/training/weights.py]
 
   face_evaluate:
     cmd: python -m biorestore stage face_evaluate
@@ -214,13 +227,14 @@ stages:
       data/prepared/priors, weights/face_train_x4.safetensors, weights/face_train_x8.safetensors,
       models/face/enlarger.py, models/face/mesh/coefficients.py, models/face/mesh/morphable.py,
       models/face/mesh/rasteriser.py, models/face/mesh/renderer.py, models/face/regressor.py,
-      models/face/sam3d.py, pipeline/backbones.py, pipeline/data/images.py,
+      models/face/sam3d.py, pipeline/atomic.py, pipeline/backbones.py, pipeline/data/images.py,
       pipeline/data/manifest.py, pipeline/data/shards.py, pipeline/data/splits.py,
-      pipeline/data/tensors.py, pipeline/evaluation/fidelity.py, pipeline/evaluation/intervals.py,
-      pipeline/evaluation/psnr.py, pipeline/evaluation/report.html, pipeline/evaluation/report.py,
-      pipeline/face/evaluate.py, pipeline/face/params.py, pipeline/face/prior_shards.py,
-      pipeline/face/report.py, pipeline/journal.py, pipeline/params.py, pipeline/paths.py,
-      pipeline/seeds.py, pipeline/stage.py, pipeline/training/device.py, pipeline/training/task.py,
+      pipeline/data/tensors.py, pipeline/downloads.py, pipeline/evaluation/fidelity.py,
+      pipeline/evaluation/intervals.py, pipeline/evaluation/psnr.py,
+      pipeline/evaluation/report.html, pipeline/evaluation/report.py, pipeline/face/evaluate.py,
+      pipeline/face/params.py, pipeline/face/prior_shards.py, pipeline/face/report.py,
+      pipeline/journal.py, pipeline/params.py, pipeline/paths.py, pipeline/seeds.py,
+      pipeline/stage.py, pipeline/training/device.py, pipeline/training/task.py,
       pipeline/training/weights.py]
 
 metrics:

@@ -103,7 +103,7 @@ face_regressor:
   steps: 1000
   batch_size: 24
   lr: 0.002
-  backbone: small             # or a pretrained timm ResNet, such as resnet50.a1_in1k
+  backbone: small             # or pretrained: resnet18.a1_in1k, and the same for 34, 50 and 101
   input_size: 64              # the small face is enlarged to this
   render_size: 64             # of the training render
   rendered_share: 0.25        # of each batch; the rest teach by their landmarks alone

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from biorestore import restore, site
-from pipeline.errors import UserError
+from pipeline.errors import UserError, naming_a_full_disk
 
 if TYPE_CHECKING:
     from pipeline.recipe import Change
@@ -112,8 +112,25 @@ def inspect(
 
 
 @app.command()
+def check(
+    targets: Annotated[list[str] | None, typer.Argument(help="Stages.", show_default="all")] = None,
+    downloads: Annotated[
+        bool, typer.Option("--downloads", help="Only fill the cache, as on a login node.")
+    ] = False,
+) -> None:
+    """Find what would end a long run, and say what each stale stage will need."""
+    from pipeline.check import run
+
+    for line in run.check(targets or [], downloads):
+        print(line, flush=True)
+
+
+@app.command()
 def stage(name: Annotated[str, typer.Argument(help="Such as iris_crop or face_train@4.")]) -> None:
     """Run one stage, as `dvc repro` does."""
+    from pipeline.stopping import stop_with_dvc
+
+    stop_with_dvc()  # Before the slow imports, while `dvc` is surely still there to be found.
     from pipeline.runner import run_stage
 
     run_stage(name)
@@ -205,6 +222,7 @@ def _print_changes(changes: "list[Change]") -> None:
 
 def main() -> None:
     try:
-        app(prog_name="biorestore")
+        with naming_a_full_disk():
+            app(prog_name="biorestore")
     except UserError as error:
         sys.exit(f"Error: {error}")

@@ -17,6 +17,7 @@ from prefect.states import Completed, Failed
 from flows.local import run_here
 from flows.outcomes import logged
 from pipeline import paths, sharing, workspace
+from pipeline.custody import drop_recorded
 from pipeline.errors import PassingError, UserError
 from pipeline.graph import describe, plan
 from pipeline.recipe import read_params
@@ -83,6 +84,7 @@ def stage(
                 )
             run_here(name, threading.Event())
             sharing.publish_result(here)
+            drop_recorded([name])
     except UserError as error:
         return Failed(
             message=str(error), name="Failed" if isinstance(error, PassingError) else REFUSED

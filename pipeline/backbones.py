@@ -1,21 +1,40 @@
 """Pretrained networks from timm. One that can't be had is an error, never random weights."""
 
+from pathlib import Path
 from typing import Any
 
 import timm
+from huggingface_hub import hf_hub_download
+from safetensors import SafetensorError
 from torch import nn
 
+from pipeline.downloads import cache_folder
 from pipeline.errors import UserError
+
+FOR_KID, FOR_LPIPS = "resnet18.a1_in1k", "vgg16.tv_in1k"
+
+
+def backbone_file(name: str) -> Path:
+    """A plain file in the cache, which is copied with ease and never asks the network again."""
+    path = cache_folder() / "timm" / name / "model.safetensors"
+    if not path.exists():
+        try:
+            hf_hub_download(f"timm/{name}", path.name, local_dir=path.parent)
+        except Exception as error:  # The hub's client raises many unrelated types.
+            raise UserError(
+                f"Couldn't download timm/{name} from huggingface.co ({type(error).__name__}): get "
+                f"it with `biorestore check --downloads` on a machine that can, and copy it to "
+                f"{path}."
+            ) from error
+    return path
 
 
 def load_backbone(name: str, **options: Any) -> nn.Module:
     """`name` is a timm model with its tag, such as `resnet50.a1_in1k`."""
-    if name not in timm.list_pretrained():
-        raise UserError(f"timm has no pretrained {name!r}: name one such as resnet50.a1_in1k.")
+    path = backbone_file(name)
     try:
-        return timm.create_model(name, pretrained=True, **options)
-    except Exception as error:  # The hub's client raises many unrelated types.
-        raise UserError(
-            f"Couldn't get the pretrained weights timm/{name} ({type(error).__name__}): connect "
-            "to huggingface.co, or copy its cache from a machine that can, and set HF_HOME to it."
-        ) from error
+        return timm.create_model(
+            name, pretrained=True, pretrained_cfg_overlay={"file": str(path)}, **options
+        )
+    except SafetensorError:
+        raise UserError(f"{path} is damaged: delete it, or copy it again.") from None

@@ -1,5 +1,10 @@
 """The error that the command line prints as a sentence, with no traceback."""
 
+import errno
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class UserError(Exception):
     """Something the user can put right. The message names the file or key, and the way out."""
@@ -7,3 +12,26 @@ class UserError(Exception):
 
 class PassingError(UserError):
     """An outage or a collision, which may be over at the next try."""
+
+
+@contextmanager
+def naming_a_full_disk() -> Iterator[None]:
+    """Libraries wrap it in errors of their own: PyTorch's speaks of an unexpected position."""
+    try:
+        yield
+    except Exception as error:
+        cause: BaseException | None = error
+        while cause and not _is_full(cause):
+            cause = cause.__context__
+        if cause:
+            raise UserError(
+                "The disk is full: free some space and run this again; a training resumes from "
+                "its last checkpoint."
+            ) from None
+        raise
+
+
+def _is_full(error: BaseException) -> bool:
+    if isinstance(error, sqlite3.Error):
+        return error.sqlite_errorcode == sqlite3.SQLITE_FULL
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)

@@ -4,7 +4,7 @@ import hashlib
 import json
 import logging
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -73,7 +73,7 @@ def snapshot() -> dict[str, str]:
     return {path.as_posix(): path.read_text("utf-8-sig") for path in files if path.exists()}
 
 
-def describe(name: str, params: dict[str, Any]) -> Stage:
+def describe(name: str, params: Mapping[str, Any]) -> Stage:
     with open_repository() as repository:
         (stage,) = repository.stage.collect(name)
         hashes = {}
@@ -91,7 +91,6 @@ def describe(name: str, params: dict[str, Any]) -> Stage:
         for earlier in networkx.descendants(repository.index.graph, stage):
             upstream |= _sections(earlier, params)
         git = _git_state(repository)
-    fingerprint = hashlib.sha256(json.dumps([name, own, hashes], sort_keys=True).encode())
     data = {path: digest for path, digest in hashes.items() if not path.startswith(_CODE)}
     provenance = Provenance(
         params=dict(sorted(upstream.items())),
@@ -101,10 +100,24 @@ def describe(name: str, params: dict[str, Any]) -> Stage:
         version=version("biorestore"),
         files=snapshot(),
     )
-    return Stage(name, own, fingerprint.hexdigest()[:32], provenance, hashes)
+    return Stage(name, own, _fingerprint(name, own, hashes), provenance, hashes)
 
 
-def _sections(stage: Any, params: dict[str, Any]) -> dict[str, Any]:
+def recorded_fingerprint(name: str) -> str:
+    """Of the run whose result dvc.lock holds."""
+    with open_repository() as repository:
+        (stage,) = repository.stage.collect(name)
+    own = {k: v for entry in stage.params for k, v in (entry.hash_info.value or {}).items()}
+    files = (entry for entry in stage.deps if entry not in stage.params)
+    return _fingerprint(name, own, {entry.def_path: entry.hash_info.value for entry in files})
+
+
+def _fingerprint(name: str, sections: dict[str, Any], hashes: dict[str, str]) -> str:
+    inputs = json.dumps([name, sections, hashes], sort_keys=True)
+    return hashlib.sha256(inputs.encode()).hexdigest()[:32]
+
+
+def _sections(stage: Any, params: Mapping[str, Any]) -> dict[str, Any]:
     return {
         section: params[section] for dependency in stage.params for section in dependency.params
     }

@@ -13,6 +13,9 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from pipeline import atomic
+from pipeline.errors import UserError
+
 FORMAT_VERSION = 1
 _AXES = ("step", "time")
 
@@ -61,13 +64,20 @@ class Journal:
         self._pictures = folder / "pictures"
 
     def begin(self, run: Run) -> None:
-        self._pictures.mkdir(parents=True, exist_ok=True)
         self._write_rows([])
-        _write(self._run, json.dumps(asdict(run), indent=2).encode())
+        atomic.write(self._run, json.dumps(asdict(run), indent=2).encode())
 
-    def rewind(self, step: int) -> None:
-        """Forgets the points after `step`, which a resumed run is about to log again."""
-        self._write_rows([row for row in self._rows() if int(row["step"]) <= step])
+    def contents(self) -> dict[str, bytes]:
+        """For a checkpoint, which may be resumed on another machine."""
+        return {
+            path.name: path.read_bytes() for path in (*self.pictures(), self._curves, self._run)
+        }
+
+    def restore(self, contents: Mapping[str, bytes]) -> None:
+        """It loses the points after the checkpoint, which a resumed run is about to log again."""
+        for name, data in contents.items():
+            folder = self._pictures if name.endswith(".png") else self.folder
+            atomic.write(folder / Path(name).name, data)
 
     def log(self, step: int, metrics: Mapping[str, float]) -> None:
         rows = {row["step"]: row for row in self._rows()}
@@ -76,17 +86,21 @@ class Journal:
         self._write_rows(list(rows.values()))
 
     def log_picture(self, name: str, png: bytes) -> None:
-        _write(self._pictures / f"{name}.png", png)
+        atomic.write(self._pictures / f"{name}.png", png)
 
     def finish(self) -> None:
         run = self.run()
         assert run is not None
-        _write(self._run, json.dumps(asdict(replace(run, finished=time.time())), indent=2).encode())
+        atomic.write(
+            self._run, json.dumps(asdict(replace(run, finished=time.time())), indent=2).encode()
+        )
 
     def run(self) -> Run | None:
         if not self._run.exists():
             return None
         record = json.loads(self._run.read_bytes())
+        if record["format"] > FORMAT_VERSION:
+            raise UserError(f"{self._run} was written by a later biorestore: upgrade to read it.")
         return Run(**record | {"provenance": Provenance(**record["provenance"])})
 
     def points(self) -> list[Point]:
@@ -109,11 +123,4 @@ class Journal:
         writer = csv.DictWriter(text, list(columns), lineterminator="\n")
         writer.writeheader()
         writer.writerows(rows)
-        _write(self._curves, text.getvalue().encode())
-
-
-def _write(path: Path, data: bytes) -> None:
-    """Whole or not at all: another process reads the journal while it grows."""
-    partial = path.with_suffix(".partial")
-    partial.write_bytes(data)
-    partial.replace(path)
+        atomic.write(self._curves, text.getvalue().encode())

@@ -54,7 +54,7 @@ class Section(BaseModel):
 class Preparation(Section):
     """What the first stage of either branch needs."""
 
-    source: str
+    source: Annotated[str, Field(min_length=1)]
     allow_sample: bool
     val_fraction: Fraction
     test_fraction: Fraction

@@ -1,5 +1,6 @@
 """Where stages find each other's results, relative to the workspace. dvc.yaml names the same."""
 
+import os
 from pathlib import Path
 
 PARAMS = Path("params.yaml")
@@ -24,6 +25,18 @@ MLFLOW_STORE = STATE / "mlflow.db"
 LOCAL_SITE = STATE / "site"  # The capture ledger, until there is a DVC remote.
 
 
+def lasting_state() -> Path:
+    """`dvc exp run --temp` works in a copy, and names the real workspace in DVC_ROOT."""
+    folder = Path(os.environ.get("DVC_ROOT", ".")).resolve() / STATE
+    folder.mkdir(exist_ok=True)
+    return folder
+
+
+def unpublished() -> Path:
+    """Finished runs that MLflow didn't take, each with its outputs as a workspace has them."""
+    return lasting_state() / "unpublished"
+
+
 def slug(stage: str) -> str:
     """A stage's name as a file name: `face_train@4` becomes `face_train_x4`."""
     return stage.replace("@", "_x")
@@ -39,6 +52,10 @@ def journal(stage: str) -> Path:
 
 def checkpoints(stage: str) -> Path:
     return STATE / "checkpoints" / slug(stage)
+
+
+def lock(name: str) -> Path:
+    return STATE / "locks" / slug(name)
 
 
 def pointers() -> list[Path]:

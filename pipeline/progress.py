@@ -14,8 +14,7 @@ T = TypeVar("T")
 SECONDS_BETWEEN_LINES = 20
 
 _console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
-
-
+_durations: ContextVar[list[float]] = ContextVar("durations")
 _listener: ContextVar[Callable[[str], None]] = ContextVar("listener", default=_console.print)
 
 
@@ -33,10 +32,27 @@ def told_to(listener: Callable[[str], None]) -> Iterator[None]:
         _listener.reset(token)
 
 
+@contextmanager
+def timing_loops() -> Iterator[list[float]]:
+    """Gathers the seconds of each tracked loop: the part of a stage that grows with its data."""
+    seconds: list[float] = []
+    token = _durations.set(seconds)
+    try:
+        yield seconds
+    finally:
+        _durations.reset(token)
+
+
 def track(
     items: Iterable[T], label: str, total: int, status: Callable[[], str] = str
 ) -> Iterator[T]:
     """Yields the items, and shows how many are done beside what `status` returns."""
+    started = time.monotonic()
+    yield from _shown(items, label, total, status)
+    _durations.get([]).append(time.monotonic() - started)
+
+
+def _shown(items: Iterable[T], label: str, total: int, status: Callable[[], str]) -> Iterator[T]:
     if _console.is_terminal:
         columns = (*Progress.get_default_columns(), MofNCompleteColumn())
         with Progress(*columns, TextColumn("{task.fields[status]}"), console=_console) as bar:

@@ -62,6 +62,18 @@ def check(values: Mapping[str, Any]) -> None:
     )
 
 
+def require_folders(values: Mapping[str, Any]) -> None:
+    """Those that parameters name, unless a stage makes them or DVC can fetch them."""
+    provided = [paths.SAMPLE / "iris", paths.SAMPLE / "face"]
+    provided += [pointer.with_suffix("") for pointer in paths.pointers()]
+    for key in ("iris_crop.source", "face_align.source", "face_morphable.folder"):
+        section, _, name = key.partition(".")
+        folder = Path(values[section][name])
+        awaited = any(folder.is_relative_to(p) and not p.exists() for p in provided)
+        if not (folder.exists() or awaited):
+            raise UserError(f"params.yaml: {key} is {folder}, which doesn't exist; correct it.")
+
+
 def read_profile(name: str) -> Values:
     return _load(YAML(), Path(__file__).with_name("profiles") / f"{name}.yaml")
 

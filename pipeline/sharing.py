@@ -13,7 +13,7 @@ from pipeline import paths
 from pipeline.errors import PassingError, UserError
 from pipeline.graph import open_repository
 from pipeline.stage import Stage
-from pipeline.storage import Store, open_store
+from pipeline.storage import S3Store, Store, open_store
 
 REMOTE = "site"
 _RECIPE = "recipe-v1.json"
@@ -45,6 +45,14 @@ def site_store() -> Store:
     if settings := _remote_settings():
         return open_store(f"{settings['url'].rstrip('/')}/biorestore", settings)
     return open_store(str(paths.LOCAL_SITE))
+
+
+def checkpoint_store(stage: str) -> S3Store | None:
+    """If DVC's default remote is on S3."""
+    settings = _remote_settings()
+    if not (address := settings.get("url", "")).startswith("s3://"):
+        return None
+    return S3Store(f"{address.rstrip('/')}/biorestore/checkpoints/{paths.slug(stage)}", settings)
 
 
 def track(folder: Path) -> None:

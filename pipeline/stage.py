@@ -35,14 +35,22 @@ class Stage:
         return self.name.partition("@")[2]
 
     @property
-    def checkpoint_file(self) -> Path:
-        """Other parameters, data or code have another fingerprint, and never resume from it."""
-        return paths.checkpoints(self.name) / f"{self.fingerprint}.pt"
+    def folder(self) -> Path:
+        """Other parameters, data or code have another fingerprint, and never resume from here."""
+        return paths.checkpoints(self.name) / self.fingerprint
+
+    def checkpoint(self, step: int) -> Path:
+        return self.folder / f"{step}.pt"
+
+    @property
+    def saved_step(self) -> int:
+        """Of the newest checkpoint, or 0."""
+        return max((int(path.stem) for path in self.folder.glob("*.pt")), default=0)
 
     @property
     def journal(self) -> Journal:
         """Kept beside the checkpoint while the stage runs, and copied to `runs/` when it ends."""
-        return Journal(paths.checkpoints(self.name) / self.fingerprint)
+        return Journal(self.folder / "journal")
 
     def begin_run(self, title: str, device: str, model: str = "", report: str = "") -> Journal:
         weights = paths.weights(self.name).as_posix() if model else ""

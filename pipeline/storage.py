@@ -1,20 +1,24 @@
 """Objects by key, under an S3 prefix or in a folder. The only module that talks to S3."""
 
 import os
+import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import BinaryIO, Protocol
 
 import boto3
+from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 from filelock import FileLock
 
+from pipeline import atomic
 from pipeline.errors import PassingError, UserError
 from pipeline.progress import say
 
 ABSENT = ""  # The tag of an object that doesn't exist.
+_PATIENCE = Config(connect_timeout=5, retries={"mode": "standard"})  # By default, five minutes.
 
 
 class DeniedError(PassingError):
@@ -28,6 +32,7 @@ class Listed:
     key: str
     tag: str
     size: int
+    modified: float
 
 
 class Store(Protocol):
@@ -60,7 +65,7 @@ class FolderStore:
         ):
             for path in filter(Path.is_file, (Path(folder, name) for name in names)):
                 key = path.relative_to(self.folder).as_posix()
-                yield Listed(key, _tag(path), path.stat().st_size)
+                yield Listed(key, _tag(path), path.stat().st_size, path.stat().st_mtime)
 
     def read(self, key: str) -> tuple[bytes, str]:
         tag = _tag(self.folder / key)
@@ -72,9 +77,7 @@ class FolderStore:
         with FileLock(self.folder / ".lock"):
             if replacing not in (None, _tag(path)):
                 raise _collision(key)
-            partial = path.with_suffix(".partial")
-            partial.write_bytes(data)
-            partial.replace(path)
+            atomic.write(path, data)
 
 
 class S3Store:
@@ -85,7 +88,7 @@ class S3Store:
         keys = map(setting, ("access_key_id", "secret_access_key", "session_token"))
         session = boto3.Session(*keys, setting("region"), profile_name=setting("profile"))
         self.address = address
-        self.client = session.client("s3", endpoint_url=setting("endpointurl"))
+        self.client = session.client("s3", endpoint_url=setting("endpointurl"), config=_PATIENCE)
         self.bucket, _, prefix = address.removeprefix("s3://").partition("/")
         self.prefix = f"{prefix.strip('/')}/" if prefix.strip("/") else ""
 
@@ -95,9 +98,8 @@ class S3Store:
             for page in pages.paginate(Bucket=self.bucket, Prefix=self.prefix):
                 for item in page.get("Contents", []):
                     if not item["Key"].endswith("/"):
-                        yield Listed(
-                            item["Key"].removeprefix(self.prefix), item["ETag"], item["Size"]
-                        )
+                        key, modified = item["Key"].removeprefix(self.prefix), item["LastModified"]
+                        yield Listed(key, item["ETag"], item["Size"], modified.timestamp())
 
     def read(self, key: str) -> tuple[bytes, str]:
         with self._explained():
@@ -115,6 +117,20 @@ class S3Store:
             self.client.put_object(
                 Bucket=self.bucket, Key=self.prefix + key, Body=data, **condition
             )
+
+    def upload(self, key: str, file: BinaryIO) -> None:
+        """In one request: parts left by a killed upload would be stored for ever, unseen."""
+        with self._explained():
+            self.client.put_object(Bucket=self.bucket, Key=self.prefix + key, Body=file)
+
+    def download(self, key: str, path: Path) -> None:
+        with self._explained(), atomic.writing(path) as file:
+            found = self.client.get_object(Bucket=self.bucket, Key=self.prefix + key)
+            shutil.copyfileobj(found["Body"], file)
+
+    def delete(self, key: str) -> None:
+        with self._explained():
+            self.client.delete_object(Bucket=self.bucket, Key=self.prefix + key)
 
     def create_bucket(self) -> None:
         """If there is none."""

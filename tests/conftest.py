@@ -1,4 +1,5 @@
 import os
+import shutil
 import socket
 
 import pytest
@@ -24,3 +25,17 @@ def dead_address():
     with socket.socket() as held:
         held.bind(("127.0.0.1", 0))
         yield f"http://127.0.0.1:{held.getsockname()[1]}"
+
+
+@pytest.fixture(scope="session")
+def _prepared(tmp_path_factory):
+    from tests.prepared import prepare
+
+    return prepare(tmp_path_factory.mktemp("prepared"))
+
+
+@pytest.fixture
+def trainable(_prepared, monkeypatch):
+    """The test's folder holds what every trainer needs, and each step is saved."""
+    shutil.copytree(_prepared, ".", dirs_exist_ok=True)
+    monkeypatch.setenv("BIORESTORE_CHECKPOINT_SECONDS", "0")

@@ -36,5 +36,5 @@ def recipe(*layers):
     return values
 
 
-def tiny_stage(name, fingerprint="first", **sections):
-    return Stage(name, recipe(TINY, sections), fingerprint)
+def tiny_stage(name, fingerprint="first", *layers, **sections):
+    return Stage(name, recipe(TINY, *layers, sections), fingerprint)

@@ -79,9 +79,12 @@ class Workspace:
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 
-    def stages_run(self, *arguments):
+    def order_of(self, *arguments):
         lines = self.run("dvc", *arguments).splitlines()
-        return {line.split("'")[1] for line in lines if line.startswith("Running stage")}
+        return [line.split("'")[1] for line in lines if line.startswith("Running stage")]
+
+    def stages_run(self, *arguments):
+        return set(self.order_of(*arguments))
 
     def stale(self):
         return set(json.loads(self.run("dvc", "status", "--json")))
@@ -135,12 +138,15 @@ def workspace(tmp_path_factory):
     workspace.run("git", "config", "user.email", "test@example.invalid")
     workspace.run("git", "add", ".")
     workspace.run("git", "commit", "--no-gpg-sign", "--message", "Start")
-    assert workspace.stages_run("repro") == set(MODULES)
+    order = workspace.order_of("repro")
+    assert set(order) == set(MODULES)
+    assert set(order[:6]).isdisjoint(TRACKED), "all data is read before any training"
     return workspace
 
 
 def test_a_second_repro_runs_nothing(workspace):
     assert workspace.stages_run("repro") == set()
+    assert not any((workspace.folder / ".biorestore/checkpoints").glob("*/*"))
 
 
 def test_dvc_shows_the_documented_metrics(workspace):

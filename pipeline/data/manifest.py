@@ -9,6 +9,7 @@ from typing import Self
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from pipeline import atomic
 from pipeline.errors import UserError
 
 FORMAT_VERSION = 1
@@ -77,13 +78,20 @@ class Manifest:
         columns = {name: [getattr(row, name) for row in self.rows] for name in _SCHEMA.names}
         about = {"format": FORMAT_VERSION, "shards": self.shards, "is_sample": self.is_sample}
         schema = _SCHEMA.with_metadata({"biorestore": json.dumps(about)})
-        pq.write_table(pa.table(columns, schema=schema), folder / FILE_NAME)
+        with atomic.writing(folder / FILE_NAME) as file:
+            pq.write_table(pa.table(columns, schema=schema), file)
 
     @classmethod
     def read(cls, folder: Path) -> Self:
         path = folder / FILE_NAME
-        table = pq.read_table(path)
-        about = json.loads(table.schema.metadata[b"biorestore"])
+        try:
+            table = pq.read_table(path)
+            about = json.loads((table.schema.metadata or {})[b"biorestore"])
+        except (OSError, KeyError, pa.ArrowException):
+            raise UserError(
+                f"{path} is missing or damaged: restore it with `dvc checkout --force`, or run "
+                "`dvc repro`."
+            ) from None
         if about["format"] > FORMAT_VERSION:
             raise UserError(f"{path} was written by a later biorestore: upgrade to read it.")
         records = table.drop_columns("status").to_pylist(maps_as_pydicts="strict")

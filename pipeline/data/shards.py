@@ -74,7 +74,9 @@ class Shards:
         self.manifest = Manifest.read(folder)
         # Keys are content hashes, so the first few samples are a fair draw.
         self.rows = sorted(self.manifest.kept(split), key=lambda row: row.key)
-        self._spans: dict[str, tuple[int, int]] = {}
+        # Offset and size by field and index: at CelebA's size, tuples would take a gigabyte.
+        self._spans: dict[str, NDArray[np.int64]] = {}
+        indices = {row.key: index for index, row in enumerate(self.rows)}
         for name in {row.shard for row in self.rows}:
             path = folder / name
             if not path.exists() or _sha256(path) != self.manifest.shards[name]:
@@ -83,7 +85,11 @@ class Shards:
                     "restore it with `dvc checkout --force`."
                 )
             with tarfile.open(path) as tar:
-                self._spans.update({item.name: (item.offset_data, item.size) for item in tar})
+                for item in tar:
+                    key, _, field = item.name.partition(".")
+                    if field not in self._spans:
+                        self._spans[field] = np.zeros((len(self), 2), np.int64)
+                    self._spans[field][indices[key]] = item.offset_data, item.size
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -93,9 +99,8 @@ class Shards:
         return [range(len(self))[start : start + size] for start in range(0, len(self), size)]
 
     def read(self, index: int, field: str) -> bytes:
-        row = self.rows[index]
-        offset, size = self._spans[f"{row.key}.{field}"]
-        with (self.folder / row.shard).open("rb") as file:
+        offset, size = self._spans[field][index]
+        with (self.folder / self.rows[index].shard).open("rb") as file:
             file.seek(offset)
             return file.read(size)
 

@@ -25,8 +25,6 @@ _UNSUPPORTED = {".heic", ".heif", ".avif", ".gif", ".jxl", ".dng", ".raw", ".zip
 _UNSUPPORTED |= {".tar", ".tgz", ".gz"}
 NO_FILE = "listed, but there is no such file"
 NOT_A_PHOTOGRAPH = "an unwrapped strip, not a photograph"
-# No picture of a person is lost for these reasons, so they don't count towards `max_rejected`.
-_HARMLESS = {DUPLICATE, NOT_AN_IMAGE, NO_FILE, NOT_A_PHOTOGRAPH}
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,39 +84,6 @@ def survey(root: Path, reader: Reader, params: Preparation) -> Survey:
     entries = [replace(entry, row=row) for entry, row in zip(entries, rows, strict=True)]
     _require_clear_names(entries)
     return Survey(entries, any(file.path.name == SAMPLE_MARKER for file in documents))
-
-
-def survey_source(reader: Reader, params: Preparation) -> Survey:
-    """Surveys a branch's data, and stops at once if it can't be trained on."""
-    found = survey(Path(params.source), reader, params)
-    if found.is_sample and not params.allow_sample:
-        raise UserError(
-            f"{params.source} is the built-in sample data, on which this recipe would be wasted: "
-            f"bring real data with `biorestore add`, or set {params.section}.allow_sample to true."
-        )
-    require_usable(found.manifest, params)
-    return found
-
-
-def require_usable(manifest: Manifest, params: Preparation) -> None:
-    lost = Counter(row.reason for row in manifest.left_out() if row.reason not in _HARMLESS)
-    total = lost.total() + len(manifest.kept())
-    if not total:
-        raise UserError(f"{params.source} holds no images: bring some with `biorestore add`.")
-    if lost.total() > params.max_rejected * total:
-        reason, count = lost.most_common(1)[0]
-        example = next(row.source for row in manifest.rows if row.reason == reason)
-        raise UserError(
-            f"{lost.total()} of the {total} images in {params.source} were left out, {count} of "
-            f"them as {example} was ({reason}): mend or remove them, or raise "
-            f"{params.section}.max_rejected."
-        )
-    for split in SPLITS:
-        if not manifest.kept(split):
-            raise UserError(
-                f"No one in {params.source} falls in the {split} split: add more people, or "
-                f"change {params.section}.val_fraction and test_fraction."
-            )
 
 
 def _hash_and_check(entry: Entry) -> Entry:

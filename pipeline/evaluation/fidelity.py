@@ -10,7 +10,7 @@ import torch
 from torch import nn
 from torchmetrics.functional.image import structural_similarity_index_measure
 
-from pipeline.backbones import load_backbone
+from pipeline.backbones import FOR_LPIPS, load_backbone
 from pipeline.data.images import Pixels
 from pipeline.data.tensors import to_batch
 from pipeline.evaluation.intervals import Estimate, Resampling
@@ -52,7 +52,7 @@ class Fidelity:
 @cache
 def _load_lpips() -> nn.Module:
     """LPIPS's own linear layers on timm's copy of torchvision's VGG-16."""
-    vgg = load_backbone("vgg16.tv_in1k").get_submodule("features").state_dict()
+    vgg = load_backbone(FOR_LPIPS).get_submodule("features").state_dict()
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         metric: nn.Module = lpips.LPIPS(net="vgg", pnet_rand=True, verbose=False)
     trunk = metric.get_submodule("net")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csr_array
+from scipy.sparse import csc_array
 
 from pipeline.data.manifest import Row
 from pipeline.evaluation.intervals import Estimate, Resampling, Values
@@ -13,7 +13,7 @@ from pipeline.evaluation.intervals import Estimate, Resampling, Values
 # Distances, from 0 to 1, are counted in steps this fine, so that a resample needs no sorting.
 STEPS = 10_000
 TARGETS = {"tar_at_far_0_001": 0.001, "tar_at_far_0_01": 0.01, "tar_at_far_0_1": 0.1}
-_DRAWS_AT_ONCE = 64
+_WEIGHTS_AT_ONCE = 2**22
 
 
 @dataclass(frozen=True)
@@ -49,14 +49,12 @@ class Curves:
     def __init__(
         self, distances: NDArray[np.floating], protocol: Protocol, people: Resampling
     ) -> None:
-        steps = np.rint(distances * STEPS).astype(np.int16)
         probes, gallery = (
             people.indices([row.person for row in rows])
             for rows in (protocol.probes, protocol.gallery)
         )
-        pairs = (probes[:, None] * people.counts.shape[1] + gallery).astype(np.int32)
         self.tar, self.far = (
-            _accepted(steps[trials], pairs[trials], people.counts)
+            _accepted(distances, trials, probes, gallery, people.counts)
             for trials in (protocol.genuine, protocol.impostor)
         )
 
@@ -89,17 +87,33 @@ class Curves:
         return Estimate(far[draws, after] - share * (far[draws, after] - far[draws, after - 1]))
 
 
-def _accepted(steps: NDArray[np.int16], pairs: NDArray[np.int32], counts: Values) -> Values:
-    size = counts.shape[1]
-    trials = csr_array((np.ones(len(steps)), (steps, pairs)), shape=(STEPS + 1, size**2))
-    histograms = []
-    for start in range(0, len(counts), _DRAWS_AT_ONCE):
-        drawn = counts[start : start + _DRAWS_AT_ONCE].T
-        weights = drawn[:, None] * drawn[None]
+def _accepted(
+    distances: NDArray[np.floating],
+    trials: NDArray[np.bool_],
+    probes: NDArray[np.int64],
+    gallery: NDArray[np.int64],
+    counts: Values,
+) -> Values:
+    """A trial counts as often as a draw holds its pair of people. Taken a few people at a time."""
+    drawn = np.ascontiguousarray(counts.T)
+    size, histogram = len(drawn), np.zeros((STEPS + 1, len(counts)))
+    at_once = max(1, min(_WEIGHTS_AT_ONCE // drawn.size, size // 16))
+    for start in range(0, size, at_once):
+        own = np.arange(start, min(start + at_once, size))
+        rows = np.flatnonzero(np.isin(probes, own))
+        row, column = np.nonzero(trials[rows])
+        steps = np.rint(distances[rows[row], column] * STEPS).astype(np.int16)
+        pairs = (probes[rows[row]] - start) * size + gallery[column]
+        seen_steps, step_index = np.unique(steps, return_inverse=True)
+        seen_pairs, pair_index = np.unique(pairs, return_inverse=True)
+        one, other = start + seen_pairs // size, seen_pairs % size
+        weights = drawn[one] * drawn[other]
         # A person drawn twice brings their own trials twice, and never meets their copy.
-        weights[np.arange(size), np.arange(size)] = drawn
-        histograms.append((trials @ weights.reshape(size**2, -1)).T)
-    accepted = np.vstack(histograms).cumsum(axis=1)
+        weights[one == other] = drawn[one[one == other]]
+        shape = len(seen_steps), len(seen_pairs)
+        tally = csc_array((np.ones(len(steps)), (step_index, pair_index)), shape=shape)
+        histogram[seen_steps] += tally @ weights
+    accepted = histogram.T.cumsum(axis=1)
     with np.errstate(invalid="ignore"):
         return np.asarray(accepted / accepted[:, -1:])
 

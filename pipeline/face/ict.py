@@ -59,6 +59,13 @@ def load_ict(folder: Path) -> MorphableModel:
     )
 
 
+def fetch_ict(folder: Path) -> None:
+    """Finds or downloads every file, and reads no mesh."""
+    find = _finder(folder)
+    for name in track(_hashes(), "ICT-FaceKit", len(_hashes())):
+        find(name)
+
+
 def _finder(folder: Path) -> Callable[[str], Path]:
     neutral = min(folder.rglob(NEUTRAL), default=None)
 

@@ -32,7 +32,9 @@ class FaceMorphable(Section):
 class FaceRegressor(Training):
     section = "face_regressor"
     batch_size: Annotated[int, Field(ge=2)]
-    backbone: Annotated[str, Field(pattern=r"^(small|resnet.+)$")]
+    backbone: Literal[
+        "small", "resnet18.a1_in1k", "resnet34.a1_in1k", "resnet50.a1_in1k", "resnet101.a1_in1k"
+    ]
     input_size: Annotated[int, Field(ge=32)]
     render_size: Annotated[int, Field(ge=16, le=FACE_SIZE)]
     rendered_share: Annotated[float, Field(gt=0, le=1)]

@@ -11,6 +11,7 @@ import cv2
 import numpy as np
 import torch
 import torch.nn.functional as F
+from torch import Tensor
 
 from models.face.mesh.coefficients import Coefficients
 from models.face.mesh.morphable import MorphableConfig, MorphableModel
@@ -88,6 +89,8 @@ def _jittered(face: Pixels, landmarks: Points, amounts: Points) -> tuple[Pixels,
 
 
 class RegressorTask(Task):
+    smallest_batch = 2  # For batch normalisation.
+
     def __init__(
         self,
         network: Regressor,
@@ -99,6 +102,9 @@ class RegressorTask(Task):
         self.network, self.morphable = network, morphable
         self.params, self.validation = params, validation
         self.optimizers = [adam(network.parameters(), params.lr)]
+
+    def statistics(self) -> list[Tensor]:
+        return [values for name, values in self.network.named_buffers() if ".running_" in name]
 
     def phases(self, step: int) -> Iterator[Phase]:
         set_lr(self.optimizers[0], self.params.lr * warm_cosine(step, self.params.steps))

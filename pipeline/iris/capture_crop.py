@@ -18,9 +18,16 @@ from pipeline.stage import Stage
 
 
 def run(stage: Stage) -> None:
-    params = stage.params(IrisCrop)
+    prepare(stage, read(stage))
+
+
+def read(stage: Stage) -> Survey:
     ingested = (paths.CAPTURES / FILE_NAME).exists()
-    found = _ingested() if ingested else survey(paths.CAPTURES, read_irises, params)
+    return _ingested() if ingested else survey(paths.CAPTURES, read_irises, stage.params(IrisCrop))
+
+
+def prepare(stage: Stage, found: Survey) -> None:
+    params = stage.params(IrisCrop)
     entries = sorted(found.entries, key=lambda entry: (entry.row.person, entry.row.key))
     crops = parallel_map(partial(screen_and_crop, params), entries, "Locating irises")
     manifest = write_shards(paths.CAPTURE_CROPS, crops, found.is_sample, _shard_of)

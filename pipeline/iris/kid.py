@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torchmetrics.image.kid import poly_mmd
 
 from models.iris.losses import as_imagenet
-from pipeline.backbones import load_backbone
+from pipeline.backbones import FOR_KID, load_backbone
 
 
 class KernelDistance(nn.Module):
@@ -13,7 +13,7 @@ class KernelDistance(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.backbone = load_backbone("resnet18.a1_in1k", num_classes=0).requires_grad_(False)
+        self.backbone = load_backbone(FOR_KID, num_classes=0).requires_grad_(False)
 
     def features(self, images: Tensor) -> Tensor:
         found: Tensor = self.backbone.eval()(as_imagenet(images.clamp(-1, 1)))

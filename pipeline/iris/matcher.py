@@ -19,6 +19,7 @@ _BANDWIDTH = 0.5
 _FRAGILE = 0.2  # The share of bits, those nearest to zero, that is masked.
 _MAX_SHIFT = 6  # Columns of the code, 2.8 degrees each.
 _TYPICAL_OVERLAP, _MIN_OVERLAP = 0.45, 0.04
+_PROBES_AT_ONCE = 512
 
 
 @dataclass(frozen=True)
@@ -60,22 +61,27 @@ def distances(
 ) -> NDArray[np.float32]:
     """(probes, gallery): near 0.45 for different eyes, lower for the same, at the best rotation."""
     result = np.full((len(probes), len(gallery)), FAILED, np.float32)
-    (rows, left), (columns, right) = _stack(probes), _stack(gallery)
-    if not (rows and columns):
-        return result
-    right = right.reshape(len(columns), -1)
+    columns, right = _stack(gallery)
+    for start in range(0, len(probes) if columns else 0, _PROBES_AT_ONCE):
+        rows, left = _stack(probes[start : start + _PROBES_AT_ONCE])
+        if rows:
+            result[np.ix_([start + row for row in rows], columns)] = _at_best_rotation(left, right)
+    return result
+
+
+def _at_best_rotation(left: NDArray[np.float32], right: NDArray[np.float32]) -> NDArray[np.float32]:
+    right = right.reshape(len(right), -1)
     right_mask = np.abs(right)
-    best = np.full((len(rows), len(columns)), FAILED, np.float32)
+    best = np.full((len(left), len(right)), FAILED, np.float32)
     for shift in range(-_MAX_SHIFT, _MAX_SHIFT + 1):
-        turned = np.roll(left, shift, axis=2).reshape(len(rows), -1)
+        turned = np.roll(left, shift, axis=2).reshape(len(left), -1)
         shared = np.abs(turned) @ right_mask.T
         agreement = (turned @ right.T) / shared.clip(min=1)
         overlap = shared / right.shape[1]
         # Daugman's normalisation: agreement on few bits is weaker evidence than on many.
         distance = (0.5 - 0.5 * agreement * np.sqrt(overlap / _TYPICAL_OVERLAP)).clip(0, 1)
         best = np.minimum(best, np.where(overlap < _MIN_OVERLAP, FAILED, distance))
-    result[np.ix_(rows, columns)] = best
-    return result
+    return best
 
 
 def _stack(codes: Sequence[IrisCode | None]) -> tuple[list[int], NDArray[np.float32]]:

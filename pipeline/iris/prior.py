@@ -68,6 +68,12 @@ class PriorTask(Task):
             )
         ]
 
+    def share_among(self, processes: int) -> None:
+        self.augment.ramp_images = self.params.augment_kimg * 1000 / processes
+
+    def statistics(self) -> list[Tensor]:
+        return [self.augment.probability, self.path_length.mean_length]
+
     def phases(self, step: int) -> Iterator[Phase]:
         for_generator, for_discriminator = self.optimizers
         yield Phase(for_generator, self._fool)

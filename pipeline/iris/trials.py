@@ -13,7 +13,7 @@ from pipeline.evaluation.fidelity import Fidelity
 from pipeline.evaluation.verification import Protocol
 from pipeline.iris.degrade import Degradation, Recipe
 from pipeline.iris.locate import NO_IRIS
-from pipeline.iris.matcher import IrisCode, distances, find_code
+from pipeline.iris.matcher import FAILED, IrisCode, distances, find_code
 from pipeline.parallel import parallel_map
 from pipeline.progress import track
 from pipeline.seeds import generator_of
@@ -31,6 +31,7 @@ class Trials:
     split: str
     codes: dict[str, list[IrisCode | None]] = field(default_factory=dict)
     fidelity: dict[str, Fidelity] = field(default_factory=dict)
+    _tables: dict[str, NDArray[np.float32]] = field(default_factory=dict, init=False)
 
     def left_out(self, screened_too: bool = False) -> list[Row]:
         """This split's captures in which `iris_crop` found no iris, or that it screened out."""
@@ -42,9 +43,10 @@ class Trials:
 
     def match(self, arm: str, failed: Sequence[Row]) -> tuple[NDArray[np.float32], Protocol]:
         """The `failed` captures are probes too, and are rejected by everyone."""
-        probes = self.codes[arm] + [None] * len(failed)
-        protocol = Protocol([*self.crops.rows, *failed], self.crops.rows)
-        return distances(probes, self.codes["clean"]), protocol
+        if arm not in self._tables:
+            self._tables[arm] = distances(self.codes[arm], self.codes["clean"])
+        table = np.pad(self._tables[arm], ((0, len(failed)), (0, 0)), constant_values=FAILED)
+        return table, Protocol([*self.crops.rows, *failed], self.crops.rows)
 
 
 def degradation_of(row: Row, recipe: Recipe) -> Degradation:

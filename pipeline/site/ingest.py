@@ -49,7 +49,7 @@ class Night:
 
 def ingest(source: Store, crop: IrisCrop, params: Retrain, today: date) -> Night:
     """Nothing counts until the ledger is written, so a run that dies is simply run again."""
-    with FileLock(paths.STATE / "locks" / "ingest"):
+    with FileLock(paths.lock("ingest")):
         shutil.rmtree(_STAGING, ignore_errors=True)
         _STAGING.mkdir()
         try:

@@ -28,11 +28,11 @@ _SERVING_NEEDS = ("mlflow", "numpy", "onnx", "onnxruntime")
 _REFERENCE = re.compile(r"(?P<name>[\w.-]+)(@(?P<alias>[\w-]+)|/(?P<number>\d+|latest))")
 
 
-def register(client: MlflowClient, copy: MlflowRun, run: Run, title: str) -> None:
+def register(client: MlflowClient, copy: MlflowRun, run: Run, weights: Path, title: str) -> None:
     run_id = copy.info.run_id
     if client.search_model_versions(f"name = '{run.model}' and run_id = '{run_id}'"):
         return
-    model = Model(Path(run.weights), run.model)
+    model = Model(weights, run.model)
     with TemporaryDirectory() as temporary:
         folder = Path(temporary) / _FOLDER
         notice = _save_flavour(model, folder)

@@ -1,13 +1,14 @@
 """Copies journals to MLflow as runs."""
 
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from filelock import FileLock
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param, RunStatus
+from mlflow.entities import Metric, Param, ViewType
 from mlflow.entities import Run as MlflowRun
 from mlflow.exceptions import MlflowException
 
@@ -15,17 +16,24 @@ from pipeline import paths
 from pipeline.errors import PassingError
 from pipeline.journal import Journal, Run
 from pipeline.tracking.registry import register
-from pipeline.tracking.store import open_client, remote_uri, store_folder, tracking_uri
+from pipeline.tracking.store import open_client, remote_uri, tracking_uri
 
-FINGERPRINT = "fingerprint"
+FINGERPRINT, _WHOLE = "fingerprint", "FINISHED"
 
 
 def sync() -> Iterator[str]:
     """Publishes every finished run in the workspace, and names those that MLflow lacked."""
-    for folder in sorted(paths.RUNS.glob("*")):
+    for root in sorted(paths.unpublished().glob("[!.]*"), key=os.path.getmtime):
+        yield from _sync(root)
+        shutil.rmtree(root, ignore_errors=True)
+    yield from _sync(Path())
+
+
+def _sync(root: Path) -> Iterator[str]:
+    for folder in sorted((root / paths.RUNS).glob("*")):
         journal = Journal(folder)
         try:
-            if (run := journal.run()) and publish(journal, stopped=True):
+            if (run := journal.run()) and publish(journal, stopped=True, root=root):
                 yield _name(run)
         except MlflowException as error:
             raise PassingError(
@@ -34,15 +42,15 @@ def sync() -> Iterator[str]:
             ) from error
 
 
-def publish(journal: Journal, stopped: bool) -> bool:
+def publish(journal: Journal, stopped: bool, root: Path = Path()) -> bool:
     """Adds what MLflow lacks of a run, found by its fingerprint. False if it had it all."""
     run = journal.run()
     assert run is not None
-    with FileLock(store_folder() / "mlflow.lock"):
+    with FileLock(paths.lasting_state() / "mlflow.lock"):
         client = open_client(tracking_uri())
         copy = _find_or_create(client, run)
         run_id = copy.info.run_id
-        if copy.info.status == RunStatus.to_string(RunStatus.FINISHED):
+        if copy.info.status == _WHOLE:
             return False
         _copy_curves(client, copy, journal)
         present = {Path(item.path).name for item in client.list_artifacts(run_id, "pictures")}
@@ -53,9 +61,9 @@ def publish(journal: Journal, stopped: bool) -> bool:
             client.update_run(run_id, "KILLED" if stopped else "RUNNING")
             return True
         if run.report:
-            client.log_artifacts(run_id, run.report, "report")
+            client.log_artifacts(run_id, str(root / run.report), "report")
         if run.model:
-            register(client, copy, run, _name(run))
+            register(client, copy, run, root / run.weights, _name(run))
         # Last, so that a finished run is a whole one.
         client.set_terminated(run_id, end_time=round(run.finished * 1000))
         return True
@@ -82,7 +90,9 @@ def _experiment(client: MlflowClient, run: Run) -> str:
     name = "biorestore-" + run.stage.partition("_")[0]
     if found := client.get_experiment_by_name(name):
         return str(found.experiment_id)
-    location = None if remote_uri().startswith("http") else (store_folder() / "artifacts").as_uri()
+    location = (
+        None if remote_uri().startswith("http") else (paths.lasting_state() / "artifacts").as_uri()
+    )
     # Without this tag the UI opens on its pages for language models.
     return client.create_experiment(
         name, location, {"mlflow.experimentKind": "custom_model_development"}
@@ -91,7 +101,11 @@ def _experiment(client: MlflowClient, run: Run) -> str:
 
 def _find_or_create(client: MlflowClient, run: Run) -> MlflowRun:
     experiment = _experiment(client, run)
-    found = client.search_runs([experiment], f"tags.{FINGERPRINT} = '{run.fingerprint}'")
+    copies = client.search_runs(
+        [experiment], f"tags.{FINGERPRINT} = '{run.fingerprint}'", ViewType.ALL
+    )
+    # A whole run that someone has deleted stays deleted.
+    found = [c for c in copies if c.info.lifecycle_stage == "active" or c.info.status == _WHOLE]
     origin = run.provenance
     tags = {
         FINGERPRINT: run.fingerprint,
@@ -106,7 +120,7 @@ def _find_or_create(client: MlflowClient, run: Run) -> MlflowRun:
         if found
         else client.create_run(experiment, round(run.started * 1000), tags, _name(run))
     )
-    if not copy.data.params:
+    if not copy.data.params and copy.info.status != _WHOLE:
         params = [
             Param(f"{section}.{key}", str(value))
             for section, values in origin.params.items()

@@ -7,7 +7,6 @@ import socket
 import subprocess
 import sys
 from functools import cache
-from pathlib import Path
 
 from mlflow import MlflowClient
 
@@ -30,7 +29,7 @@ def remote_uri() -> str:
 
 
 def tracking_uri() -> str:
-    return remote_uri() or f"sqlite:///{store_folder() / paths.MLFLOW_STORE.name}"
+    return remote_uri() or f"sqlite:///{paths.lasting_state() / paths.MLFLOW_STORE.name}"
 
 
 def serve(port: int) -> int:
@@ -43,19 +42,17 @@ def serve(port: int) -> int:
     address = f"http://127.0.0.1:{port}/#/experiments?workflowType=machine_learning"
     say(f"MLflow is starting at {address} and Ctrl-C stops it.")
     options = ["--backend-store-uri", tracking_uri(), "--host", "127.0.0.1", "--port", str(port)]
-    options += ["--artifacts-destination", str(store_folder() / "artifacts"), "--workers", "1"]
+    options += [
+        "--artifacts-destination",
+        str(paths.lasting_state() / "artifacts"),
+        "--workers",
+        "1",
+    ]
     # In a group of its own, or it would get Ctrl-C twice and end in tracebacks.
     server = subprocess.Popen([sys.executable, "-m", "mlflow", "server", *options], process_group=0)
     for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(stop, lambda *_: server.terminate())
     return max(0, server.wait())
-
-
-def store_folder() -> Path:
-    """`dvc exp run --temp` works in a copy, and names the real workspace in DVC_ROOT."""
-    folder = Path(os.environ.get("DVC_ROOT", ".")).resolve() / paths.STATE
-    folder.mkdir(exist_ok=True)
-    return folder
 
 
 @cache

@@ -1,15 +1,19 @@
 """A step's samples, which follow from the seed and the step's number alone."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch.utils.data import Dataset
+from torch.utils.data import DataLoader, Dataset
 
 from pipeline.seeds import generator_of
+from pipeline.stopping import ignore_signals
+from pipeline.training.device import Device
 from pipeline.training.task import Batch
 
 
@@ -28,18 +32,42 @@ class Examples:
 
 
 class StepBatches(Dataset[Batch]):
-    """Item `step` is that step's batch. Each epoch is a new permutation of all the examples."""
+    """Item `step` is one rank's share of that step's batch, which any number of ranks share alike.
 
-    def __init__(self, examples: Examples, batch_size: int, seed: int) -> None:
+    Each epoch is a new permutation of all the examples, whatever shards they lie in.
+    """
+
+    def __init__(
+        self, examples: Examples, batch_size: int, seed: int, rank: int = 0, ranks: int = 1
+    ) -> None:
         self.examples, self.batch_size, self.seed = examples, batch_size, seed
+        self.share = slice(rank, None, ranks)
 
     def __getitem__(self, step: int) -> Batch:
         samples = []
-        for position in range(step * self.batch_size, (step + 1) * self.batch_size):
+        for position in range(step * self.batch_size, (step + 1) * self.batch_size)[self.share]:
             epoch, offset = divmod(position, self.examples.count)
             index = int(_permutation(self.seed, epoch, self.examples.count)[offset])
             samples.append(self.examples.load(index, generator_of(self.seed, "sample", position)))
         return _stack(samples)
+
+
+@contextmanager
+def loading(batches: StepBatches, steps: range, device: Device) -> Iterator[Iterator[Batch]]:
+    loader = DataLoader(
+        batches,
+        batch_size=None,
+        sampler=steps,
+        num_workers=device.loader_workers,
+        pin_memory=device.device.type == "cuda",
+        worker_init_fn=ignore_signals,
+    )
+    iterator: Any = iter(loader)
+    try:
+        yield iterator
+    finally:
+        if loader.num_workers:
+            iterator._shutdown_workers()  # At exit, Python would signal them and wait for ever.
 
 
 @lru_cache(maxsize=2)

@@ -5,11 +5,24 @@ from dataclasses import dataclass
 from typing import Self, TypeVar
 
 import torch
+from joblib import cpu_count
 from torch import nn
 
 from pipeline.errors import UserError
 
 M = TypeVar("M", bound=nn.Module)
+
+
+def setting(name: str, default: int) -> int:
+    """A whole number from the environment."""
+    text = os.environ.get(f"BIORESTORE_{name}") or str(default)
+    if not text.isdecimal():
+        raise UserError(f"BIORESTORE_{name} is {text!r}: set it to a whole number, or unset it.")
+    return int(text)
+
+
+def is_out_of_memory(error: RuntimeError) -> bool:
+    return isinstance(error, torch.OutOfMemoryError) or "can't allocate memory" in str(error)
 
 
 @dataclass(frozen=True)
@@ -43,8 +56,15 @@ class Device:
     @property
     def loader_workers(self) -> int:
         """On a CPU the cores are better spent on the network."""
-        default = 0 if self.device.type == "cpu" else min(8, os.cpu_count() or 1)
-        return int(os.environ.get("BIORESTORE_WORKERS", default))
+        cores = cpu_count() // self.processes
+        return setting("WORKERS", 0 if self.device.type == "cpu" else min(8, max(1, cores)))
+
+    @property
+    def processes(self) -> int:
+        """That train together: one for each visible GPU."""
+        gpus = torch.cuda.device_count() if self.device.type == "cuda" else 0
+        count = setting("PROCESSES", gpus) or 1
+        return min(count, gpus or count)
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16)

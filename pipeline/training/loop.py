@@ -1,13 +1,12 @@
-"""The one training loop: device, precision, checkpoints and logging, for any task."""
+"""The one training loop: devices, precision, checkpoints and logging, for any task."""
 
 import math
-import os
 import time
 from collections import defaultdict
+from collections.abc import Iterable
+from functools import partial
 
 import torch
-from torch import Tensor
-from torch.utils.data import DataLoader
 
 from pipeline.data.images import to_png
 from pipeline.errors import UserError
@@ -16,124 +15,133 @@ from pipeline.params import Training
 from pipeline.progress import say, track
 from pipeline.seeds import seed_of
 from pipeline.stage import Stage
-from pipeline.training.batches import Examples, StepBatches
+from pipeline.training.batches import Examples, StepBatches, loading
 from pipeline.training.checkpoint import restore_checkpoint, save_checkpoint
-from pipeline.training.device import Device
+from pipeline.training.device import Device, is_out_of_memory, setting
+from pipeline.training.meter import Meter
+from pipeline.training.ranks import Rank, launch
 from pipeline.training.task import Batch, Losses, Task
 
-POINTS_PER_RUN, VALIDATIONS_PER_RUN = 100, 5
-MOST_STEPS_BETWEEN_POINTS, MOST_STEPS_BETWEEN_VALIDATIONS = 500, 5000
+
+def points_every(steps: int) -> int:
+    return min(math.ceil(steps / 100), 500)
+
+
+def validations_every(steps: int) -> int:
+    return min(max(math.ceil(steps / 5), 20), 5000)
 
 
 def train(
     stage: Stage, task: Task, examples: Examples, params: Training, data: str, model: str = ""
 ) -> None:
-    """Takes `params.steps` steps, resuming if it can. `data` names the run.
+    """Takes `params.steps` steps, resuming if it can, and leaves the result in `task`.
 
-    With a `model`, the stage's weights are registered under that name.
+    `data` names the run. With a `model`, the stage's weights are registered under that name.
     """
-    device, journal = Device.best(), stage.journal
-    device.place(task).train()
-    if done := restore_checkpoint(stage.checkpoint_file, task):
+    device, done = Device.best(), stage.saved_step
+    count = min(device.processes, params.batch_size // task.smallest_batch)
+    hardware = f"{count} processes on {device}" if count > 1 else str(device)
+    if done:
         say(f"{stage.name}: resuming after step {done}")
-        journal.rewind(done)
     else:
-        title = f"{data} · {params.steps} steps, lr {params.lr:g}"
-        stage.begin_run(title, str(device), model=model)
-    say(f"{stage.name}: {params.steps} steps on {examples.count} images ({device})")
+        stage.begin_run(f"{data} · {params.steps} steps, lr {params.lr:g}", hardware, model=model)
+    say(f"{stage.name}: {params.steps} steps on {examples.count} images ({hardware})")
+    launch(partial(_take_steps, stage, task, examples, params, done), count)
+    if count > 1:
+        restore_checkpoint(stage, task, params.steps, journal_too=False)
 
-    log_every = min(MOST_STEPS_BETWEEN_POINTS, math.ceil(params.steps / POINTS_PER_RUN))
-    validate_every = min(
-        MOST_STEPS_BETWEEN_VALIDATIONS, math.ceil(params.steps / VALIDATIONS_PER_RUN)
-    )
-    save_seconds = float(os.environ.get("BIORESTORE_CHECKPOINT_SECONDS", 60))
-    steps = range(done, params.steps)
-    loader = DataLoader(
-        StepBatches(examples, params.batch_size, params.seed),
-        batch_size=None,
-        sampler=steps,
-        num_workers=device.loader_workers,
-        pin_memory=device.device.type == "cuda",
-    )
-    meter, saved_at = _Meter(params.section), time.monotonic()
-    for step, batch in enumerate(track(loader, stage.name, len(steps), meter.status), done):
-        torch.manual_seed(seed_of(params.seed, "step", step))
-        meter.batch_arrived()
-        meter.add(take_step(task, batch, step, device))
-        done, last = step + 1, step + 1 == params.steps
-        if done % validate_every == 0 or last:
-            _validate(task, device, journal, done)
-        # Saving only after a point is logged keeps the curves whole, and a NaN out of the file.
-        if done % log_every == 0 or last:
-            journal.log(done, meter.drain(done))
-            if time.monotonic() - saved_at > save_seconds:
-                save_checkpoint(stage.checkpoint_file, task, done)
+
+def _take_steps(
+    stage: Stage, task: Task, examples: Examples, params: Training, done: int, rank: Rank
+) -> None:
+    device, meter = Device.best(), Meter(params.section, rank)
+    device.place(task).train()
+    task.share_among(rank.count)
+    if done:
+        restore_checkpoint(stage, task, done, journal_too=rank.leads)
+    batches = StepBatches(examples, params.batch_size, params.seed, rank.index, rank.count)
+    steps: Iterable[int] = (remaining := range(done, params.steps))
+    if rank.leads:
+        steps = track(remaining, stage.name, len(remaining), meter.status)
+    save_seconds, saved_at = setting("CHECKPOINT_SECONDS", 60), time.monotonic()
+    with loading(batches, remaining, device) as loader:
+        for step in steps:
+            with meter.timing("data"):
+                batch = next(loader)
+            torch.manual_seed((seed_of(params.seed, "step", step) + rank.index) % 2**64)
+            with meter.timing("step"):
+                meter.add(take_step(task, batch, step, device, rank, params.batch_size))
+            done, last = step + 1, step + 1 == params.steps
+            if last or done % points_every(params.steps) == 0:
+                point = meter.drain(done)
+                if rank.leads:
+                    stage.journal.log(done, point)
+            if rank.leads and (last or done % validations_every(params.steps) == 0):
+                _validate(task, device, stage.journal, done)
+            due = last or time.monotonic() - saved_at >= save_seconds
+            stopping, due = rank.any(bool(rank.signal.value), due)
+            if stopping or due:
+                if not all(values.isfinite().all() for values in task.state_dict().values()):
+                    raise meter.diverged("The weights stopped being numbers", done)
+                if rank.leads:
+                    save_checkpoint(stage, task, done)
                 saved_at = time.monotonic()
+            if stopping:
+                if rank.leads:
+                    say(f"{stage.name}: saved after step {done}; `dvc repro` goes on from there.")
+                return
 
 
-def take_step(task: Task, batch: Batch, step: int, device: Device) -> Losses:
-    batch = {name: values.to(device.device, non_blocking=True) for name, values in batch.items()}
-    record: Losses = {}
-    for phase in task.phases(step):
-        trained = [p for group in phase.optimizer.param_groups for p in group["params"]]
-        with device.autocast():
-            losses = phase.losses(batch)
-        phase.optimizer.zero_grad()
-        total = torch.stack([loss.float() for loss in losses.values()]).sum()
-        torch.autograd.backward(total, inputs=trained)
-        if phase.clip:
-            torch.nn.utils.clip_grad_norm_(trained, phase.clip)
-        phase.optimizer.step()
-        record |= {name: loss.detach().float() for name, loss in losses.items()}
+def take_step(
+    task: Task, batch: Batch, step: int, device: Device, rank: Rank, batch_size: int
+) -> Losses:
+    """`batch` is this process's share of `batch_size` samples, and so are the losses returned."""
+    parts = _micro_batches(batch, device, task.smallest_batch)
+    record: Losses = defaultdict(partial(torch.zeros, (), device=device.device))
+    try:
+        for phase in task.phases(step):
+            trained = [p for group in phase.optimizer.param_groups for p in group["params"]]
+            phase.optimizer.zero_grad()
+            for part in parts:
+                with device.autocast():
+                    losses = phase.losses(part)
+                shares = torch.stack([loss.float() for loss in losses.values()])
+                shares = shares * (_size(part) / batch_size)
+                torch.autograd.backward(shares.sum(), inputs=trained)
+                for name, share in zip(losses, shares.detach(), strict=True):
+                    record[name] += share
+            rank.add_up([p.grad for p in trained if p.grad is not None])
+            if phase.clip:
+                torch.nn.utils.clip_grad_norm_(trained, phase.clip)
+            phase.optimizer.step()
+    except RuntimeError as error:
+        if not is_out_of_memory(error):
+            raise
+        if (size := _size(parts[0])) < 2 * task.smallest_batch:
+            raise UserError("The smallest batch doesn't fit in memory: lower the widths.") from None
+        raise UserError(
+            f"{size} images at once don't fit in memory: set BIORESTORE_MICRO_BATCH={size // 2}, "
+            f"which keeps the batch of {batch_size} and the checkpoint."
+        ) from None
+    rank.add_up(task.statistics(), 1 / rank.count)
     return record
 
 
+def _micro_batches(batch: Batch, device: Device, smallest: int) -> list[Batch]:
+    size = _size(batch)
+    count = min(math.ceil(size / (setting("MICRO_BATCH", 0) or size)), size // smallest)
+    columns = [v.to(device.device, non_blocking=True).tensor_split(count) for v in batch.values()]
+    return [dict(zip(batch, part, strict=True)) for part in zip(*columns, strict=True)]
+
+
+def _size(batch: Batch) -> int:
+    return len(next(iter(batch.values())))
+
+
 def _validate(task: Task, device: Device, journal: Journal, done: int) -> None:
+    started = time.monotonic()
     with torch.no_grad(), device.autocast():
         result = task.eval().validate(device)
     task.train()
-    journal.log(done, result.metrics)
+    journal.log(done, result.metrics | {"seconds/validation": time.monotonic() - started})
     journal.log_picture(f"step-{done:07}", to_png(result.picture))
-
-
-class _Meter:
-    """Means of the losses, and the pace, since the last point of the curves."""
-
-    def __init__(self, section: str) -> None:
-        self._section, self._status = section, ""
-        self._reset()
-
-    def _reset(self) -> None:
-        self._losses: dict[str, list[Tensor]] = defaultdict(list)
-        self._steps, self._waiting, self._working = 0, 0.0, 0.0
-        self._mark = time.monotonic()
-
-    def _lap(self) -> float:
-        before, self._mark = self._mark, time.monotonic()
-        return self._mark - before
-
-    def batch_arrived(self) -> None:
-        self._waiting += self._lap()
-
-    def add(self, losses: Losses) -> None:
-        for name, loss in losses.items():
-            self._losses[name].append(loss)
-        self._steps += 1
-        self._working += self._lap()
-
-    def drain(self, done: int) -> dict[str, float]:
-        means = {name: torch.stack(values).mean().item() for name, values in self._losses.items()}
-        for name, mean in means.items():
-            if not math.isfinite(mean):
-                raise UserError(
-                    f"The {name} loss became {mean} by step {done}: lower {self._section}.lr."
-                )
-        self._status = ", ".join(f"{name} {mean:.4g}" for name, mean in means.items())
-        pace = {"step": self._working / self._steps, "data": self._waiting / self._steps}
-        self._reset()
-        return {f"loss/{name}": mean for name, mean in means.items()} | {
-            f"seconds/{name}": seconds for name, seconds in pace.items()
-        }
-
-    def status(self) -> str:
-        return self._status

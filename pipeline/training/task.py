@@ -38,6 +38,14 @@ class Task(nn.Module, ABC):
     """
 
     optimizers: list[torch.optim.Optimizer]
+    smallest_batch = 1  # That one forward pass can take.
+
+    def share_among(self, processes: int) -> None:
+        """Told, before the first step, how many copies of it divide each batch between them."""
+
+    def statistics(self) -> list[Tensor]:
+        """What forward passes change, and is therefore averaged over the processes each step."""
+        return []
 
     @abstractmethod
     def phases(self, step: int) -> Iterator[Phase]:

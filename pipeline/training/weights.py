@@ -11,6 +11,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save
 from torch import nn
 
+from pipeline import atomic
 from pipeline.errors import UserError
 
 FORMAT_VERSION = 1
@@ -37,9 +38,8 @@ def save_weights(
     as_json = TypeAdapter(type(config)).dump_python(config, mode="json")
     about = About(FORMAT_VERSION, type(network).__name__, as_json, sample_data, dict(limits or {}))
     tensors = {name: value.cpu().contiguous() for name, value in network.state_dict().items()}
-    path.parent.mkdir(parents=True, exist_ok=True)
     # One entry: safetensors orders several at random, and equal weights would hash differently.
-    path.write_bytes(save(tensors, {"biorestore": json.dumps(vars(about))}))
+    atomic.write(path, save(tensors, {"biorestore": json.dumps(vars(about))}))
 
 
 def read_about(path: Path) -> About:
@@ -60,6 +60,12 @@ def load_weights(path: Path, build: Callable[[C], M], config_type: type[C]) -> M
     about = read_about(path)
     if about.network != build.__name__:
         raise UserError(f"{path} holds a {about.network}: give the weights of a {build.__name__}.")
-    network = build(TypeAdapter(config_type).validate_python(about.config))
-    network.load_state_dict(load_file(path))
+    try:
+        network = build(TypeAdapter(config_type).validate_python(about.config))
+        network.load_state_dict(load_file(path))
+    except (RuntimeError, ValidationError):
+        raise UserError(
+            f"The weights in {path} don't fit the {about.network} that it describes: copy it "
+            "again, or restore it with `dvc checkout --force`."
+        ) from None
     return network.eval()

@@ -18,6 +18,7 @@ from flows.local import run_here
 from flows.reproduce import reproduce
 from pipeline.errors import UserError
 from tests.recipes import ROOT
+from tests.waiting import is_at_work
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -92,4 +93,4 @@ def test_stopping_ends_the_stage_as_well_as_dvc(graph):
     threading.Thread(target=stop_once_started, daemon=True).start()
     with pytest.raises(UserError):
         run_here("long", stop)
-    assert not started[0].is_running() or started[0].status() == psutil.STATUS_ZOMBIE
+    assert not is_at_work(started[0])

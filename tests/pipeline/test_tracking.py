@@ -41,6 +41,8 @@ def test_a_run_that_stopped_and_resumed_is_one_run_with_one_version(journal):
     assert [(point.step, point.value) for point in history] == [(1, 0.5), (2, 0.25)]
     (version,) = client.search_model_versions()
     assert version.tags["sample_data"] == "false"
+    client.delete_run(the_run().info.run_id)
+    assert not list(runs.sync())
 
 
 def test_the_champion_is_the_default_once_there_is_one(journal):

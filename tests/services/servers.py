@@ -9,7 +9,6 @@ import signal
 import socket
 import subprocess
 import sys
-import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -18,17 +17,9 @@ import psutil
 import pytest
 
 from tests.recipes import ROOT
+from tests.waiting import wait_for
 
 PROGRAMS = ("weed", "initdb", "postgres", "pg_isready")
-
-
-def wait_for(condition, seconds, what):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        if time.monotonic() > deadline:
-            pytest.fail(f"After {seconds} s, still no {what}.")
-        time.sleep(1)
-    return result
 
 
 def free_ports(number):
@@ -65,6 +56,7 @@ class Site:
             "MLFLOW_TRACKING_URI": f"http://127.0.0.1:{mlflow}",
             "MLFLOW_TRACKING_USERNAME": "admin",
             "PREFECT_API_URL": f"http://127.0.0.1:{prefect}/api",
+            "BIORESTORE_CHECKPOINT_SECONDS": "3",
             "PREFECT_HOME": str(folder / "prefect-home"),
             "PREFECT_SERVER_UI_ENABLED": "false",
             "PREFECT_WORKER_QUERY_SECONDS": "2",

@@ -25,8 +25,9 @@ from pipeline.site.ledger import read_ledger, write_ledger
 from pipeline.storage import ABSENT, open_store
 from tests.captures import people, png_of, uploads
 from tests.recipes import ROOT, TINY, recipe
-from tests.services.servers import Site, wait_for
+from tests.services.servers import Site
 from tests.stand_ins import results
+from tests.waiting import is_at_work, wait_for
 
 pytestmark = pytest.mark.services
 REMOTE, INBOX, NEVER = "s3://site/dvc", "s3://captures/inbox", "0 0 29 2 *"
@@ -280,15 +281,13 @@ def test_cancelling_leaves_no_process_behind(operator):
     assert len(operator.mlflow.search_model_versions("name = 'gformer'")) == 1
 
 
-def is_at_work(process):
-    with suppress(psutil.NoSuchProcess):
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-
-
 def test_killed_workers_block_nothing_and_a_worse_challenger_is_refused(operator, notices):
     run, _ = operator.tick(), operator.training()
+    checkpoints = open_store(f"{REMOTE}/biorestore/checkpoints")
+    wait_for(lambda: list(checkpoints.list()), 200, "checkpoint on the remote", pause=0.2)
     for pool in ("gpu", "cpu"):
         operator.site.kill(pool)
+        shutil.rmtree(operator.site.folder / f"{pool}-worker")  # Its machine is gone for good.
         operator.site.start_worker(pool)
     assert operator.ending_of(run, 240) == "CRASHED"
     assert len(operator.ledger().new()) == 12
@@ -300,6 +299,9 @@ def test_killed_workers_block_nothing_and_a_worse_challenger_is_refused(operator
     assert operator.champion().version == "1"
     assert not operator.ledger().new()
     assert not operator.runs("stage", "RUNNING")
+    *_, adapted = (r for r in operator.runs("stage", "COMPLETED") if r["name"] == "iris_adapt")
+    assert "resuming after step" in operator.log_of(adapted)
+    assert not list(checkpoints.list())
     assert "went silent" in notices.received["prefect.flow-run.Crashed"]
 
 

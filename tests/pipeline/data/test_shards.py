@@ -52,11 +52,17 @@ def test_two_runs_write_the_same_bytes():
         assert file.read_bytes() == Path("b", file.name).read_bytes()
 
 
-def test_a_truncated_shard_is_an_error():
+def test_batches_hold_each_sample_once():
     write("a")
-    shard = Path("a/val-00000.tar")
-    shard.write_bytes(shard.read_bytes()[:2048])
-    with pytest.raises(UserError, match=r"val-00000\.tar is missing or differs"):
+    assert [list(batch) for batch in Shards(Path("a"), "train").batches(2)] == [[0, 1], [2, 3], [4]]
+
+
+@pytest.mark.parametrize("name", ["val-00000.tar", "manifest.parquet"])
+@pytest.mark.parametrize("spoil", [lambda data: data[:2048], lambda data: data[:-1] + b"!"])
+def test_a_truncated_or_altered_file_is_an_error(name, spoil):
+    write("a")
+    Path("a", name).write_bytes(spoil(Path("a", name).read_bytes()))
+    with pytest.raises(UserError, match=f"{name} is missing or .*dvc checkout"):
         Shards(Path("a"), "val")
 
 

@@ -4,9 +4,10 @@ from pathlib import Path
 
 import pytest
 
+from pipeline.data.preparing import survey_source, write_prepared
 from pipeline.data.sources import SAMPLE_MARKER
 from pipeline.data.splits import split_of
-from pipeline.data.survey import CONFLICT, DUPLICATE, NOT_AN_IMAGE, survey, survey_source
+from pipeline.data.survey import CONFLICT, DUPLICATE, NOT_AN_IMAGE, survey
 from pipeline.errors import UserError
 from pipeline.iris.params import IrisCrop
 from pipeline.iris.readers import read_irises
@@ -85,3 +86,17 @@ def test_unusable_data_stops_the_run_and_says_why():
     Path("set", PEOPLE[0]).write_text("broken")
     with pytest.raises(UserError, match=r"1 of the 2 images .*not a readable image"):
         survey_source(read_irises, params())
+
+
+def test_preparing_ends_once_too_many_are_lost_and_leaves_no_manifest():
+    write_images("set", *PEOPLE)
+    found, tried = survey_source(read_irises, params()), []
+
+    def finding_nothing(entry):
+        tried.append(entry)
+        return entry.row.rejected("no iris found"), {}
+
+    with pytest.raises(UserError, match=r"At least 13 of the 40 .*no iris found"):
+        write_prepared(Path("out"), found, finding_nothing, "Locating", params())
+    assert len(tried) < 20
+    assert not Path("out/manifest.parquet").exists()

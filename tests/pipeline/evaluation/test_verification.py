@@ -27,19 +27,28 @@ def test_each_eye_is_a_class_and_no_probe_meets_itself():
     assert not (PROTOCOL.genuine | PROTOCOL.impostor).diagonal().any()
 
 
-@pytest.mark.parametrize("draw", [0, 1, 2])
-def test_rates_agree_with_scikit_learn_in_the_sample_and_its_resamples(draw):
-    scores = distances(draw)
-    owner = PEOPLE.indices([row.person for row in ROWS])
-    times = PEOPLE.counts[draw, owner]
+@pytest.mark.parametrize("seed", range(20))
+def test_rates_agree_with_scikit_learn_in_the_sample_and_its_resamples(seed):
+    """With uneven people, eyes of one image, tied scores and failed comparisons."""
+    random, draw = np.random.default_rng(seed), seed % 3
+    rows = [
+        Row("", key=str(n), person=f"p{random.integers(10 + 3 * seed)}", eye=random.choice([*"LR"]))
+        for n in range(150)
+    ]
+    protocol, people = Protocol(rows, rows), Resampling([row.person for row in rows], 2)
+    scores = random.normal(0.45 - random.uniform(0, 0.2) * protocol.genuine, 0.04)
+    scores = scores.clip(0, 1).round(random.integers(2, 5))
+    scores[random.random(len(rows)) < 0.05] = 1
+    owner = people.indices([row.person for row in rows])
+    times = people.counts[draw, owner]
     weights = np.where(owner[:, None] == owner, times, times[:, None] * times)
-    trials = (PROTOCOL.genuine | PROTOCOL.impostor) & (weights > 0)
-    labels, likeness, weights = PROTOCOL.genuine[trials], -scores[trials], weights[trials]
+    trials = (protocol.genuine | protocol.impostor) & (weights > 0)
+    labels, likeness, weights = protocol.genuine[trials], -scores[trials], weights[trials]
     far, tar, _ = roc_curve(labels, likeness, sample_weight=weights, drop_intermediate=False)
     expected = {name: tar[far <= target].max() for name, target in TARGETS.items()}
     expected["auc"] = roc_auc_score(labels, likeness, sample_weight=weights)
     expected["eer"] = np.interp(0, far + tar - 1, far)
-    ours = Curves(scores, PROTOCOL, PEOPLE).metrics()
+    ours = Curves(scores, protocol, people).metrics()
     assert {name: ours[name].draws[draw] for name in ours} == pytest.approx(expected)
 
 

@@ -1,8 +1,5 @@
-"""The loop, under each of the four real trainers."""
+"""The loop, under each of the real trainers. tests/test_faults.py kills them."""
 
-import shutil
-from contextlib import chdir
-from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -11,62 +8,17 @@ from safetensors.torch import load_file, save
 
 from pipeline import paths
 from pipeline.data.manifest import Manifest
-from pipeline.errors import UserError
-from pipeline.runner import MODULES
-from pipeline.training import loop
+from pipeline.errors import UserError, naming_a_full_disk
+from pipeline.face.train import SAM3DTask
 from pipeline.training.batches import Examples, StepBatches
 from pipeline.training.device import Device
+from tests.prepared import TRAINERS, logged_steps, run, take_captures
 from tests.recipes import tiny_stage
 
-IRIS = ("sample@iris", "iris_crop", "iris_prior")
-FACE = ("sample@face", "face_align", "face_morphable", "face_regressor", "face_priors")
-TRAINERS = ("iris_prior", "iris_train", "face_regressor", "face_train@4")
+pytestmark = pytest.mark.usefixtures("trainable")
+SAM3D = "face_train@8"
 
 
-def run(name, fingerprint, **sections):
-    stage = tiny_stage(name, fingerprint, iris_train={"adversarial": 0.1}, **sections)
-    import_module(MODULES[name]).run(stage)
-    return stage
-
-
-@pytest.fixture(scope="module")
-def _prepared(tmp_path_factory):
-    with chdir(folder := tmp_path_factory.mktemp("prepared")):
-        for name in (*IRIS, *FACE):
-            run(name, "prepared")
-    return folder
-
-
-@pytest.fixture
-def _workspace(_prepared, monkeypatch):
-    shutil.copytree(_prepared, ".", dirs_exist_ok=True)
-    monkeypatch.setenv("BIORESTORE_CHECKPOINT_SECONDS", "0")
-
-
-@pytest.mark.usefixtures("_workspace")
-@pytest.mark.parametrize("name", TRAINERS)
-def test_a_resumed_run_equals_an_unbroken_one(name, monkeypatch):
-    run(name, "unbroken")
-    unbroken = paths.weights(name).read_bytes()
-    paths.weights(name).unlink()
-    taken, take_step = [], loop.take_step
-
-    def breaking_once(task, batch, step, device):
-        taken.append(step)
-        if taken == [0, 1, 2]:
-            raise KeyboardInterrupt
-        return take_step(task, batch, step, device)
-
-    monkeypatch.setattr(loop, "take_step", breaking_once)
-    with pytest.raises(KeyboardInterrupt):
-        run(name, "broken")
-    stage = run(name, "broken")
-    assert taken == [0, 1, 2, 2]
-    assert paths.weights(name).read_bytes() == unbroken
-    assert [p.step for p in stage.journal.points() if p.name == "seconds/step"] == [1, 2, 3]
-
-
-@pytest.mark.usefixtures("_workspace")
 @pytest.mark.parametrize("name", TRAINERS)
 def test_a_trainer_learns_from_training_people_and_never_opens_the_test_peoples(name, capsys):
     for shard in Path("data/prepared").glob("*/test-*.tar"):
@@ -76,7 +28,6 @@ def test_a_trainer_learns_from_training_people_and_never_opens_the_test_peoples(
     assert f"on {len(Manifest.read(folder).kept('train'))} images" in capsys.readouterr().err
 
 
-@pytest.mark.usefixtures("_workspace")
 @pytest.mark.parametrize("name", TRAINERS)
 def test_a_gpus_precision_and_loader_workers_give_about_the_same_losses(name, monkeypatch):
     def first_losses(fingerprint):
@@ -91,32 +42,80 @@ def test_a_gpus_precision_and_loader_workers_give_about_the_same_losses(name, mo
     assert rounded == pytest.approx(plain, rel=0.1, abs=1e-3)
 
 
-@pytest.mark.usefixtures("_workspace")
 def test_adapting_learns_from_the_captures_by_their_share():
-    def adapted(share, captures):
-        shutil.rmtree(paths.CAPTURES, ignore_errors=True)
-        for person in range(1, 7):
-            shutil.copytree(f"data/sample/iris/00{person}/{captures}", paths.CAPTURES / str(person))
+    def adapted(share, eye):
+        take_captures(eye)
         run("capture_crop", "any")
-        run("iris_adapt", f"{share}{captures}", iris_adapt={"capture_share": share})
+        run("iris_adapt", f"{share}{eye}", iris_adapt={"capture_share": share})
         # The tensors alone: the file's limits depend on the captures, whatever their share.
         return save(load_file(paths.weights("iris_adapt")))
 
-    run("iris_train", "base")
     assert adapted(0, "L") == adapted(0, "R")
     assert adapted(1, "L") != adapted(1, "R")
 
 
-@pytest.mark.usefixtures("_workspace")
+def at_step(step, monkeypatch, action):
+    phases = SAM3DTask.phases
+
+    def with_action(task, number):
+        yield from phases(task, number)
+        if number == step:
+            action(task)
+
+    monkeypatch.setattr(SAM3DTask, "phases", with_action)
+
+
+def resumes_after(step, monkeypatch, capsys):
+    assert tiny_stage(SAM3D, "broken").saved_step == step
+    assert not paths.weights(SAM3D).exists()
+    monkeypatch.undo()
+    assert logged_steps(run(SAM3D, "broken").journal) == [1, 2, 3]
+    return f"resuming after step {step}" in capsys.readouterr().err
+
+
 def test_a_loss_that_is_not_finite_stops_the_run():
-    with pytest.raises(UserError, match=r"lower face_train\.lr"):
-        run("face_train@8", "wild", face_train={"lr": 1e30})
-    assert not paths.weights("face_train@8").exists()
+    with pytest.raises(UserError, match=r"loss became .* lower face_train\.lr"):
+        run(SAM3D, "wild", face_train={"lr": 1e30})
+    assert not paths.weights(SAM3D).exists()
 
 
-def test_each_epoch_holds_every_example_once_in_a_new_order():
+def test_weights_that_are_not_finite_never_replace_a_checkpoint(capsys):
+    patch = pytest.MonkeyPatch()
+    at_step(2, patch, lambda task: next(task.parameters()).data.fill_(torch.nan))
+    with pytest.raises(UserError, match=r"by step 3: lower face_train\.lr"):
+        run(SAM3D, "broken")
+    assert resumes_after(2, patch, capsys)
+
+
+def test_a_full_disk_leaves_the_last_checkpoint_and_nothing_else(capsys):
+    stage, patch = tiny_stage(SAM3D, "broken"), pytest.MonkeyPatch()
+    at_step(1, patch, lambda _: (stage.folder / "2.pt.partial").symlink_to("/dev/full"))
+    with pytest.raises(UserError, match="The disk is full"), naming_a_full_disk():
+        run(SAM3D, "broken")
+    assert {path.name for path in stage.folder.iterdir()} == {"1.pt", "journal"}
+    assert resumes_after(1, patch, capsys)
+
+
+def test_running_out_of_memory_names_the_micro_batch(capsys):
+    patch = pytest.MonkeyPatch()
+    at_step(1, patch, lambda _: torch.empty(2**60, dtype=torch.uint8))
+    with pytest.raises(UserError, match="BIORESTORE_MICRO_BATCH=1, which keeps the batch of 2"):
+        run(SAM3D, "broken")
+    assert resumes_after(1, patch, capsys)
+
+
+def test_a_damaged_checkpoint_is_named():
+    checkpoint = run(SAM3D, "done").checkpoint(3)
+    checkpoint.write_bytes(checkpoint.read_bytes()[:9999])
+    with pytest.raises(UserError, match=r"3\.pt is damaged: delete it"):
+        run(SAM3D, "done")
+
+
+@pytest.mark.parametrize("ranks", [1, 2, 3])
+def test_each_epoch_holds_every_example_once_in_a_new_order(ranks):
     examples = Examples(10, lambda index, random: {"index": torch.tensor(index)})
-    batches = StepBatches(examples, batch_size=4, seed=0)
-    first, second = torch.cat([batches[step]["index"] for step in range(5)]).view(2, 10).tolist()
+    shares = [StepBatches(examples, 5, 0, rank, ranks) for rank in range(ranks)]
+    drawn = [share[step]["index"] for step in range(4) for share in shares]
+    first, second = torch.cat(drawn).view(2, 10).tolist()
     assert sorted(first) == sorted(second) == list(range(10))
     assert first != second

@@ -29,3 +29,13 @@ def test_the_wrong_file_is_named_as_such(monkeypatch):
     monkeypatch.setattr(weights, "FORMAT_VERSION", 0)
     with pytest.raises(UserError, match="later biorestore"):
         load_weights(FILE, SAM3D, SAM3DConfig)
+
+
+@pytest.mark.parametrize("damage", ["cut short", "other shapes"])
+def test_damaged_weights_end_in_a_sentence(damage):
+    save_weights(FILE, NETWORK, sample_data=False)
+    data = FILE.read_bytes()
+    other = data.replace(rb"\"width\": 16", rb"\"width\": 32")
+    FILE.write_bytes(data[:-1] if damage == "cut short" else other)
+    with pytest.raises(UserError, match=r"model\.safetensors.*dvc"):
+        load_weights(FILE, SAM3D, SAM3DConfig)

@@ -1,0 +1,37 @@
+"""Gets all that some stages would download."""
+
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+from models.face.regressor import SMALL
+from pipeline.backbones import FOR_KID, FOR_LPIPS, backbone_file
+from pipeline.data.sources import find_files, images_and_documents
+from pipeline.face import params as face
+from pipeline.face.basel import load_basel
+from pipeline.face.detect import detector_file
+from pipeline.face.ict import fetch_ict
+from pipeline.face.readers import PHOTOGRAPHS, read_faces
+from pipeline.iris import params as iris
+
+
+def fetch_downloads(stages: Collection[str], params: Mapping[str, Any]) -> None:
+    train, regressor = iris.IrisTrain.parse(params), face.FaceRegressor.parse(params)
+    backbones = {
+        "iris_prior": iris.IrisPrior.parse(params).kid_images and FOR_KID,
+        "iris_train": (train.perceptual or train.style) and train.vgg,
+        "iris_evaluate": iris.IrisEvaluate.parse(params).lpips_images and FOR_LPIPS,
+        "face_regressor": regressor.backbone != SMALL and regressor.backbone,
+        "face_evaluate": face.FaceEvaluate.parse(params).lpips_images and FOR_LPIPS,
+    }
+    for stage, name in backbones.items():
+        if stage in stages and isinstance(name, str):
+            backbone_file(name)
+
+    if "face_align" in stages and (source := Path(face.FaceAlign.parse(params).source)).exists():
+        entries = read_faces(*images_and_documents(find_files(source)))
+        if any(entry.row.layout == PHOTOGRAPHS for entry in entries):
+            detector_file()
+    morphable = face.FaceMorphable.parse(params)
+    if "face_morphable" in stages and morphable.model != "builtin":
+        (fetch_ict if morphable.model == "ict" else load_basel)(Path(morphable.folder))

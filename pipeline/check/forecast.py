@@ -1,0 +1,145 @@
+"""What each stage will need, from a rehearsal of the real networks on a few images and steps."""
+
+import math
+import time
+from collections import defaultdict
+from collections.abc import Mapping
+from contextlib import chdir
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from importlib import import_module
+from pathlib import Path
+from statistics import mean
+from typing import Any
+
+from joblib import cpu_count
+
+from pipeline import paths
+from pipeline.check.rehearsal import Rehearsal, rehearse
+from pipeline.data.survey import Entry, Survey
+from pipeline.runner import EVALUATING, MODULES, TRAINING
+from pipeline.stage import Stage
+from pipeline.training.loop import validations_every
+
+READING = {"iris_crop": "iris_crop", "capture_crop": "iris_crop", "face_align": "face_align"}
+_IMAGES_PER_SPLIT, _IMAGES_PER_EYE = 20, 4  # So few that one process prepares them.
+_STEPS_ON_CPU, _STEPS_ON_GPU = 5, 17  # The first is not timed.
+# A few images can't show these: they are from docs/scale.md.
+_BYTES_PER_IMAGE, _BYTES_PER_PAIR, _CORE_SECONDS_PER_PAIR = 6_000, 60, 2e-5
+_COPIES = 2  # DVC's cache holds each output again, and a checkpoint is written beside the last.
+
+
+@dataclass(frozen=True)
+class Need:
+    """In seconds and bytes. `gpu_memory` is of each GPU."""
+
+    seconds: float
+    memory: float
+    disk: float
+    gpu_memory: float = 0
+
+
+class Forecaster:
+    """Is asked of the stages in an order that works, and keeps their results in `folder`."""
+
+    def __init__(self, params: Mapping[str, Any], folder: Path, on_gpu: bool) -> None:
+        self.params, self.folder = params, folder
+        self.steps = _STEPS_ON_GPU if on_gpu else _STEPS_ON_CPU
+        self.data: dict[str, Survey] = {}
+        self.reading_seconds: dict[str, float] = {}
+        self.small = deepcopy(dict(params))
+        self.small["face_morphable"]["folder"] = str(
+            Path(params["face_morphable"]["folder"]).resolve()
+        )
+
+    def draw(self, name: str) -> Need:
+        """The sample data, in full. What follows reads it from here."""
+        done = rehearse(self._stage(name), self.folder)
+        sample = paths.SAMPLE / name.partition("@")[2]
+        for section in ("iris_crop", "face_align"):
+            if Path(self.params[section]["source"]) == sample:
+                self.small[section]["source"] = str(self.folder / sample)
+        return Need(done.seconds, done.memory, _COPIES * done.written)
+
+    def read(self, name: str) -> Survey:
+        """Every file of a stage's data."""
+        started = time.monotonic()
+        self.data[name] = import_module(MODULES[name]).read(self._stage(name))
+        self.reading_seconds[name] = time.monotonic() - started
+        return self.data[name]
+
+    def need(self, name: str, steps_done: int = 0) -> Need:
+        if name in READING:
+            return self._preparing(name)
+        found = self.data["iris_crop" if name.startswith("iris") else "face_align"]
+        if name in TRAINING:
+            need = self._training(name, steps_done)
+        elif name in EVALUATING:
+            need = self._evaluating(name, found)
+        else:
+            factor = _factor(found) if name == "face_priors" else 1
+            need = _scaled(rehearse(self._stage(name), self.folder), factor, factor)
+        return replace(need, memory=need.memory + _BYTES_PER_IMAGE * len(found.entries))
+
+    def _preparing(self, name: str) -> Need:
+        found, section = self.data[name], READING[name]
+        # A few images may be unlucky: only far too many rejections among them count.
+        lenient = min(1, self.params[section]["max_rejected"] + 0.25)
+        stage = self._stage(name, section, max_rejected=lenient)
+        need = _scaled(
+            rehearse(stage, self.folder, _few(found)), _factor(found) / cpu_count(), _factor(found)
+        )
+        memory = need.memory * (1 + cpu_count()) + _BYTES_PER_IMAGE * len(found.entries)
+        return replace(need, seconds=need.seconds + self.reading_seconds[name], memory=memory)
+
+    def _training(self, name: str, steps_done: int) -> Need:
+        section = name.partition("@")[0]
+        stage, steps = self._stage(name, section, steps=self.steps), self.params[section]["steps"]
+        need = _scaled(rehearse(stage, self.folder), 1, 1)
+        curves = defaultdict(list)
+        with chdir(self.folder):
+            for point in stage.journal.points():
+                curves[point.name].append(point.value)
+        if not curves["seconds/step"]:  # `iris_adapt`, with no captures.
+            return need
+        pace = mean(curves["seconds/step"][1:]) + mean(curves["seconds/data"][1:])
+        pace += mean(curves["seconds/validation"]) / validations_every(steps)
+        seconds = need.seconds + pace * max(0, steps - steps_done - self.steps)
+        return replace(need, seconds=seconds, gpu_memory=1e9 * max([0, *curves["gigabytes/gpu"]]))
+
+    def _evaluating(self, name: str, found: Survey) -> Need:
+        split = self.params[name]["split"]
+        count, factor = len(found.manifest.kept(split)), _factor(found, split)
+        lpips_images = math.ceil(min(self.params[name]["lpips_images"], count) / factor)
+        stage = self._stage(name, name, lpips_images=lpips_images)
+        need = _scaled(rehearse(stage, self.folder), factor, 1)
+        pairs = count**2 if name == "iris_evaluate" else 0
+        seconds = need.seconds + pairs * _CORE_SECONDS_PER_PAIR / cpu_count()
+        return replace(need, seconds=seconds, memory=need.memory + pairs * _BYTES_PER_PAIR)
+
+    def _stage(self, name: str, section: str = "", **changes: object) -> Stage:
+        changed = {section: self.small[section] | changes} if section else {}
+        return Stage(name, self.small | changed, "rehearsal")
+
+
+def _scaled(done: Rehearsal, longer: float, larger: float) -> Need:
+    seconds = done.seconds + done.looping * (longer - 1)
+    return Need(seconds, done.memory, _COPIES * done.written * larger)
+
+
+def _factor(found: Survey, split: str | None = None) -> float:
+    """How many images there are for each one that is rehearsed on."""
+    return max(1, len(found.manifest.kept(split))) / max(1, len(_few(found).manifest.kept(split)))
+
+
+def _few(found: Survey) -> Survey:
+    """From each split, eyes that have several images first: recognition needs pairs."""
+    eyes: dict[tuple[str, str, str], list[Entry]] = defaultdict(list)
+    for entry in sorted(found.entries, key=lambda entry: entry.row.key):
+        if not entry.row.reason:
+            eyes[entry.row.split, entry.row.person, entry.row.eye].append(entry)
+    splits: dict[str, list[Entry]] = defaultdict(list)
+    for (split, *_), entries in sorted(eyes.items(), key=lambda eye: len(eye[1]) == 1):
+        splits[split] += entries[:_IMAGES_PER_EYE]
+    chosen = [entry for entries in splits.values() for entry in entries[:_IMAGES_PER_SPLIT]]
+    return replace(found, entries=chosen)

@@ -1,0 +1,129 @@
+"""Seeded random data sets: however they are saved, they read as their clean form does."""
+
+import csv
+import io
+import random
+import shutil
+from pathlib import Path
+
+import pytest
+
+from pipeline.data.splits import split_of
+from pipeline.data.survey import survey
+from pipeline.face.landmarks import LANDMARK_COLUMNS
+from pipeline.face.params import FaceAlign
+from pipeline.face.readers import read_faces
+from pipeline.iris.params import IrisCrop
+from pipeline.iris.readers import read_irises
+from tests.files import write_images
+from tests.recipes import recipe
+
+IRIS, FACE = IrisCrop.parse(recipe()), FaceAlign.parse(recipe())
+NAMES = ["Ann", "O'Neil, Bo", "007", "Zoë", "李", "=1+1", "<b>", 'a "b"; c', "1e3", "NA"]
+LITTER = ["Thumbs.db", ".DS_Store", "__MACOSX/._1.png", "desktop.ini", "notes.txt", "film.avi"]
+seeded = pytest.mark.parametrize("dice", range(25), indirect=True)
+
+
+@pytest.fixture
+def dice(request):
+    return random.Random(request.param)
+
+
+def as_saved(header, rows, dice):
+    """A table as a spreadsheet or an editor on Windows might leave it."""
+    order = dice.sample(range(len(header)), len(header))
+    header = [dice.choice([str, str.upper, str.title])(name) for name in header]
+    lines = [[line[index] for index in order] for line in (header, *dice.sample(rows, len(rows)))]
+    for _ in range(dice.randrange(3)):
+        lines.insert(dice.randrange(len(lines) + 1), dice.choice([[], [""] * len(header)]))
+    text, quoting = io.StringIO(), dice.choice([csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+    style = {"delimiter": dice.choice(",;\t"), "lineterminator": dice.choice(["\n", "\r\n"])}
+    csv.writer(text, quoting=quoting, **style).writerows(dice.choice([[], [["Export"]]]) + lines)
+    return text.getvalue().encode(dice.choice(["utf-8", "utf-8-sig"]))
+
+
+def as_unpacked(dice):
+    """The folder `set`, with litter, below extra folders, and perhaps zipped."""
+    for name in dice.sample(LITTER, 3):
+        folder = dice.choice(sorted({path.parent for path in Path("set").rglob("*.*")}))
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text("litter")
+    Path(deep := dice.choice(["root", "root/set", "root/New folder (2)/v1.0"])).mkdir(parents=True)
+    shutil.move("set", f"{deep}/set")
+    return Path(shutil.make_archive("packed", "zip", "root") if dice.random() < 0.5 else "root")
+
+
+def kept(root, reader, params):
+    rows = survey(Path(root), reader, params).manifest.kept()
+    return sorted((r.key, r.person, r.eye, r.split, sorted(r.geometry.items())) for r in rows)
+
+
+@seeded
+def test_irises_listed_in_a_table(dice):
+    rows = [[f"day {n % 3}/{n}.png", dice.choice(NAMES), dice.choice("LR")] for n in range(12)]
+    write_images("set", *(file for file, *_ in rows))
+    with Path("set/list.csv").open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows([["file", "person", "eye"], *rows])
+    clean = kept("set", read_irises, IRIS)
+    assert sorted(row[1:3] for row in clean) == sorted(tuple(row[1:]) for row in rows)
+
+    spelled = {"L": ["L", "l", "Left"], "R": ["R", "r", "RIGHT"]}
+    rows = [[f.replace("/", dice.choice("/\\")), p, dice.choice(spelled[e])] for f, p, e in rows]
+    rows += [dice.choice(rows), ["gone.png", "Ann", "L"]]
+    Path("set/list.csv").write_bytes(as_saved(["file", "person", "eye"], rows, dice))
+    write_images("set", "unlisted.png")
+    assert kept(as_unpacked(dice), read_irises, IRIS) == clean
+
+
+@seeded
+@pytest.mark.parametrize(
+    "layout", ["{0:03}/{1}/S2{0:03}{1}{2:02}.jpg", "{0:03}/{2:02}_{1}.bmp", "p{0}/{1}/{2}.PNG"]
+)
+def test_irises_in_folders(layout, dice):
+    shots = {(dice.randrange(1, 6), dice.choice("LR"), dice.randrange(1, 4)) for _ in range(12)}
+    write_images("set", *(layout.format(*shot) for shot in shots))
+    clean = kept("set", read_irises, IRIS)
+    assert len({row[1:3] for row in clean}) == len({shot[:2] for shot in shots})
+
+    person, eye, number = dice.choice(sorted(shots))
+    original, copy, cut = (Path("set", layout.format(person, eye, n)) for n in (number, 8, 9))
+    shutil.copy(original, copy)
+    cut.write_bytes(original.read_bytes()[:60])
+    assert kept(as_unpacked(dice), read_irises, IRIS) == clean
+
+
+@seeded
+def test_celebas_lists(dice):
+    names = [f"{n:06}.jpg" for n in dice.sample(range(1, 202_600), 6)]
+    write_images("set/img_align_celeba", *names, size=(178, 218))
+    lists = {
+        name: (header, [[picture, *(dice.randrange(top) for _ in header)] for picture in names])
+        for name, header, top in (
+            ("list_landmarks_align_celeba", LANDMARK_COLUMNS, 178),
+            ("list_eval_partition", ["partition"], 3),
+            ("identity_CelebA", ["identity"], 10_000),
+        )
+    }
+    for name, (_, rows) in lists.items():
+        Path(f"set/{name}.txt").write_text("\n".join(" ".join(map(str, row)) for row in rows))
+    clean = kept("set", read_faces, FACE)
+    assert len(clean) == 6
+
+    for name, (header, rows) in lists.items():
+        Path(f"set/{name}.txt").unlink()
+        file = dice.choice([name, name.lower(), name.upper()]) + dice.choice([".txt", ".CSV"])
+        Path("set", file).write_bytes(as_saved(["image_id", *header], rows, dice))
+    assert kept(as_unpacked(dice), read_faces, FACE) == clean
+
+
+@seeded
+def test_a_larger_validation_share_takes_only_training_people(dice):
+    test, val, more = dice.uniform(0, 0.4), dice.uniform(0, 0.2), dice.uniform(0.1, 0.3)
+    before, after = (
+        IRIS.model_copy(update={"test_fraction": test, "val_fraction": share})
+        for share in (val, val + more)
+    )
+    people = [dice.choice(NAMES) + str(n) for n in range(1000)]
+    moves = [(split_of(p, before), split_of(p, after)) for p in people]
+    assert {move for move in moves if move[0] != move[1]} == {("train", "val")}
+    assert moves.count(("train", "val")) / 1000 == pytest.approx(more, abs=0.06)

@@ -1,0 +1,71 @@
+"""Measures the table in docs/scale.md: `python -m tests.scale FOLDER SIZE...`, on a quiet machine."""
+
+import shutil
+import sys
+import zipfile
+from pathlib import Path
+
+from pipeline import paths
+from pipeline.check.rehearsal import rehearse
+from pipeline.data.manifest import Manifest
+from pipeline.face.celeba import IDENTITIES, LANDMARKS, PARTITION
+from pipeline.runner import TRAINING
+from pipeline.stage import Stage
+from tests.recipes import recipe
+
+DRAWN_FACES, MOST_IRISES = 2000, 20_000
+IRIS = "sample@iris iris_crop iris_prior iris_train iris_adapt iris_evaluate capture_crop"
+FACE = (
+    "face_align face_morphable face_regressor face_priors face_train@4 face_train@8 face_evaluate"
+)
+
+
+def write_celeba(drawn, folder, size):
+    """The drawn faces over and over, in a zip. A number after each JPEG's end makes it new."""
+    folder.mkdir(parents=True)
+    pictures = [path.read_bytes() for path in sorted(drawn.rglob("*.jpg"))]
+    with zipfile.ZipFile(folder / "img_align_celeba.zip", "w") as archive:
+        for n in range(size):
+            name = f"img_align_celeba/{n + 1:06}.jpg"
+            archive.writestr(name, pictures[n % DRAWN_FACES] + b"%d" % n)
+    for name in (LANDMARKS, PARTITION):
+        lines = next(drawn.rglob(f"{name}.txt")).read_text().splitlines()[-DRAWN_FACES:]
+        rows = (f"{n + 1:06}{lines[n % DRAWN_FACES][6:]}\n" for n in range(size))
+        (folder / f"{name}.txt").write_text("".join(rows))
+    rows = (f"{n + 1:06}.jpg {n // 2}\n" for n in range(size))
+    (folder / f"{IDENTITIES}.txt").write_text("".join(rows))
+
+
+def measure(name, folder, size):
+    params = recipe(
+        {trainer.partition("@")[0]: {"steps": 2} for trainer in TRAINING},
+        {
+            "sample_iris": {"people": min(size // 20, 999), "captures": 10},
+            "sample_face": {"people": DRAWN_FACES // 2},
+            "face_align": {"source": "celeba"},
+        },
+    )
+    folder.mkdir(parents=True, exist_ok=True)
+    done = rehearse(Stage(name, params, "scale"), folder)
+    print(f"{name:16}{size:8}{done.seconds:7.0f} s{done.memory / 1e9:6.2f} GB", flush=True)
+
+
+def main(root, sizes):
+    measure("sample@face", root / "drawn", DRAWN_FACES)
+    for size in sizes:
+        folder = root / str(size)
+        write_celeba(root / "drawn", folder / "celeba", size)
+        if size > MOST_IRISES:
+            measure("face_align", folder, size)
+            continue
+        (folder / paths.CAPTURE_CROPS).mkdir(parents=True)
+        Manifest([]).write(folder / paths.CAPTURE_CROPS)
+        for name in f"{FACE} {IRIS}".split():
+            if name == "capture_crop":
+                shutil.move(folder / paths.SAMPLE / "iris", folder / paths.CAPTURES)
+            measure(name, folder, size)
+        print(len(Manifest.read(folder / paths.IRIS_CROPS).kept("test")), "probes", flush=True)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]).resolve(), map(int, sys.argv[2:]))
