@@ -1,4 +1,4 @@
-"""Measures the table in docs/scale.md: `python -m tests.scale FOLDER SIZE...`, on a quiet machine."""
+"""The table in docs/scale.md: `python -m tests.scale FOLDER SIZE...`, on a quiet machine."""
 
 import shutil
 import sys

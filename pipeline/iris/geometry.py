@@ -71,7 +71,7 @@ def sample(
 ) -> Floats:
     """Bilinear values at the points, in the points' shape."""
     x, y = np.broadcast_arrays(x, y)
-    maps = [axis.reshape(-1, axis.shape[-1]).astype(np.float32) for axis in (x, y)]
+    maps = [np.ascontiguousarray(axis, np.float32).reshape(-1, axis.shape[-1]) for axis in (x, y)]
     values = cv2.remap(
         np.asarray(image, np.float32), maps[0], maps[1], cv2.INTER_LINEAR, borderMode=border
     )
@@ -98,7 +98,7 @@ def crop(frame: Pixels, iris: Iris, radii: float, size: int) -> tuple[Pixels, Ir
         rows.clip(0, frame.shape[0] - 1),
         columns.clip(0, frame.shape[1] - 1),
     )
-    window = frame[np.ix_(inner_rows, inner_columns)]
+    window = frame.take(inner_rows, axis=0).take(inner_columns, axis=1)
     outside = (rows != inner_rows)[:, None] | (columns != inner_columns)
     if outside.any():
         # Past the frame's edge lies a haze. A mirror would copy iris texture, and repeated pixels

@@ -57,18 +57,19 @@ def best_fit(frame: Pixels) -> Fit:
 
 def _propose_pupils(image: Floats) -> Iterator[tuple[Circle, float]]:
     """Dark discs, the likeliest first, each with how well its edge agrees with a ring (0..1)."""
-    darkest, brightest = np.percentile(image[::4, ::4], (0.1, 98))
+    darkest, brightest = np.percentile(image[::4, ::4], (0.1, 98)).tolist()
     found: list[tuple[float, float, Circle]] = []
     scale = 0.5
     while min(image.shape) * scale >= 3 * _RING_RADII[0]:
         level = cv2.morphologyEx(_resized(image, scale), cv2.MORPH_OPEN, np.ones((3, 3), np.uint8))
         dx, dy = cv2.Sobel(level, -1, 1, 0), cv2.Sobel(level, -1, 0, 1)
-        length = np.hypot(dx, dy) + 0.1 * (brightest - darkest) + 1e-3
+        length = cv2.magnitude(dx, dy) + 0.1 * (brightest - darkest) + 1e-3
         dx, dy = dx / length, dy / length
         for radius in _RING_RADII:
             ring_x, ring_y, disc = _templates(radius)
             agreement = _correlate(dx, ring_x) + _correlate(dy, ring_y)
-            lightness = (cv2.filter2D(level, -1, disc) - darkest) / (brightest - darkest + 1e-3)
+            grey = _correlate(level, disc, cv2.BORDER_REFLECT_101)
+            lightness = (grey - darkest) / (brightest - darkest + 1e-3)
             score = agreement - 0.7 * lightness
             y, x = np.unravel_index(score.argmax(), score.shape)
             if agreement[y, x] > _MIN_RING_AGREEMENT and lightness[y, x] < _MAX_PUPIL_LIGHTNESS:
@@ -183,8 +184,19 @@ def _templates(radius: float) -> tuple[Floats, Floats, Floats]:
     return ring * x / distance, ring * y / distance, disc / disc.sum()
 
 
-def _correlate(image: Floats, kernel: Floats) -> Floats:
-    return np.asarray(cv2.filter2D(image, -1, kernel, borderType=cv2.BORDER_CONSTANT), np.float32)
+def _correlate(
+    image: cv2.typing.MatLike, kernel: Floats, border: int = cv2.BORDER_CONSTANT
+) -> Floats:
+    """In strips. Given 130 entries or more, OpenCV takes a Fourier transform, which is slower."""
+    half, rows = len(kernel) // 2, 129 // len(kernel)
+    padded = cv2.copyMakeBorder(image, half, half, 0, 0, border)
+    total = np.zeros(image.shape, np.float32)
+    for top in range(0, len(kernel), rows):
+        part = cv2.filter2D(
+            padded, -1, kernel[top : top + rows], anchor=(half, 0), borderType=border
+        )
+        total += part[top : top + len(image)]
+    return total
 
 
 def _disc(diameter: int) -> Pixels:

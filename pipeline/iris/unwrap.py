@@ -32,8 +32,9 @@ def unwrap(frame: Pixels, iris: Iris) -> UnwrappedIris:
     texture = sample(image, *points)
     x, y = sheet_points(iris)
     visible = (x >= 0) & (x <= frame.shape[1] - 1) & (y >= 0) & (y <= frame.shape[0] - 1)
+    edges = _lid_edges(image, inner)
     for direction in (-1, 1):
-        visible &= _inside_lid(image, inner, direction, *points)
+        visible &= _inside_lid(edges, inner, direction, *points)
     return UnwrappedIris(texture, visible & ~_lashes_and_glints(texture, visible))
 
 
@@ -45,18 +46,22 @@ def sheet_points(iris: Iris) -> NDArray[np.float64]:
     return np.asarray(pupil + outwards * (limbus - pupil))
 
 
-def _inside_lid(
-    image: Floats, iris: Iris, direction: int, x: NDArray[np.float64], y: NDArray[np.float64]
-) -> _Mask:
-    """Fits a parabola to the upper (-1) or lower (1) lid; true at the points on the eye's side."""
+def _lid_edges(image: Floats, iris: Iris) -> Floats:
     limbus, pupil = iris.limbus, iris.pupil
     smooth = cv2.GaussianBlur(np.log(image + 20), (0, 0), sigmaX=3, sigmaY=1.5)
     edges = cv2.Sobel(smooth, -1, 0, 1, scale=1 / 8)
-    rows, columns = np.indices(image.shape)
+    rows, columns = np.indices(image.shape, sparse=True)
     # The pupil's and the limbus's own edges would pass for a lid.
     edges[np.hypot(columns - pupil.x, rows - pupil.y) < pupil.radius + 6] = 0
     edges[np.abs(np.hypot(columns - limbus.x, rows - limbus.y) - limbus.radius) < 5] = 0
+    return np.asarray(edges, np.float32)
 
+
+def _inside_lid(
+    edges: Floats, iris: Iris, direction: int, x: NDArray[np.float64], y: NDArray[np.float64]
+) -> _Mask:
+    """Fits a parabola to the upper (-1) or lower (1) lid; true at the points on the eye's side."""
+    limbus = iris.limbus
     heights, bends, tilts = (
         grid.reshape(-1, 1)
         for grid in np.meshgrid(
