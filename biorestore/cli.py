@@ -41,6 +41,15 @@ class Profile(StrEnum):
     paper = "paper"
 
 
+class Work(StrEnum):
+    gformer_inference = "gformer_inference"
+    gformer_step = "gformer_step"
+    stylegan2_step = "stylegan2_step"
+    sam3d_step = "sam3d_step"
+    render_priors = "render_priors"
+    locate_irises = "locate_irises"
+
+
 @app.command()
 def init(
     folder: Annotated[Path, typer.Argument(metavar="DIR")],
@@ -123,6 +132,22 @@ def check(
 
     for line in run.check(targets or [], downloads):
         print(line, flush=True)
+
+
+@app.command()
+def bench(
+    works: Annotated[
+        list[Work] | None, typer.Argument(help="What to measure.", show_default="all")
+    ] = None,
+    profile: Annotated[Profile, typer.Option(help="Whose networks.")] = Profile.paper,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Measure this machine's speed, beside the networks run as their authors' code runs them."""
+    from pipeline.bench import run
+    from pipeline.workspace import shipped_recipe
+
+    found = run.bench(shipped_recipe(profile), works or ())
+    print(json.dumps(found, indent=2) if as_json else "\n".join(run.as_table(found)))
 
 
 @app.command()

@@ -18,6 +18,7 @@ from pipeline.stage import Stage
 from pipeline.storage import S3Store
 
 OTHERS_KEPT = 1  # Undoing an edit, or a trial in between, doesn't cost days of training.
+DAYS_ON_REMOTE = 14
 _REST = 4  # After an upload, for so many times as long as it took.
 _SECONDS_FOR_LAST_UPLOAD = 300
 
@@ -38,7 +39,7 @@ def drop_recorded(stages: Iterable[str]) -> None:
 
 @contextmanager
 def kept_safe(stage: Stage) -> Iterator[None]:
-    """Around a training, which holds the stage's lock. It never fails for S3's sake."""
+    """Around a training, which holds the stage's lock. S3 may be down."""
     others = set(paths.checkpoints(stage.name).glob("*")) - {stage.folder}
     ranked = sorted(others, key=lambda f: (any(f.glob("*.pt")), f.stat().st_mtime), reverse=True)
     for folder in ranked[OTHERS_KEPT:]:
@@ -61,16 +62,18 @@ def kept_safe(stage: Stage) -> Iterator[None]:
 def _fetch(store: S3Store, stage: Stage) -> int:
     """Gets the remote's checkpoint if it is further on than ours, and returns its step."""
     try:
-        listed = sorted(store.list(), key=lambda item: item.modified, reverse=True)
-        others = dict.fromkeys(item.key.partition("/")[0] for item in listed)
-        for fingerprint in [name for name in others if name != stage.fingerprint][OTHERS_KEPT:]:
-            _delete(store, fingerprint)
         step = max(_steps(store, stage.fingerprint), default=0)
-        if step > stage.saved_step:
-            store.download(_key(stage.fingerprint, step), stage.checkpoint(step))
     except PassingError as error:
         say(f"Going on without the remote's checkpoints. {error}")
         return 0
+    if step > stage.saved_step:
+        store.download(_key(stage.fingerprint, step), stage.checkpoint(step))
+    with suppress(PassingError):
+        # By age alone: a recent one may be all that is left of another machine's training.
+        for item in list(store.list()):
+            abandoned = time.time() - item.modified > DAYS_ON_REMOTE * 86400
+            if abandoned and not item.key.startswith(f"{stage.fingerprint}/"):
+                store.delete(item.key)
     return step
 
 

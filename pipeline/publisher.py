@@ -18,6 +18,7 @@ from pipeline.stopping import ignore_signals
 
 SECONDS_BETWEEN_COPIES = 20
 SECONDS_TO_ANSWER = 3
+_LOGIN = "USERNAME", "PASSWORD"
 SECONDS_TO_FINISH, SECONDS_TO_STOP = 300, 5  # Registering a model exports it to ONNX.
 
 
@@ -57,7 +58,8 @@ def _server_hangs() -> bool:
     if address.startswith("http"):
         try:
             question = f"{address}/api/2.0/mlflow/experiments/search?max_results=1"
-            httpx.get(question, timeout=SECONDS_TO_ANSWER)
+            user, password = (os.environ.get(f"MLFLOW_TRACKING_{key}", "") for key in _LOGIN)
+            httpx.get(question, auth=(user, password) if user else None, timeout=SECONDS_TO_ANSWER)
         except httpx.HTTPError as error:
             return isinstance(error, httpx.TimeoutException)
     return False

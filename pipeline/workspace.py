@@ -9,6 +9,7 @@ import os
 from contextlib import chdir
 from importlib.resources import files
 from pathlib import Path
+from typing import Any
 
 from ruamel.yaml import YAML
 
@@ -59,6 +60,12 @@ def upgrade(folder: Path) -> list[Change]:
     with chdir(folder):
         _bring_up_to_date()
         return update_params(YAML().load(_original(paths.PARAMS.name)), only_new=True)
+
+
+def shipped_recipe(profile: str) -> dict[str, Any]:
+    """The parameters that a new workspace with this profile has."""
+    values, changes = YAML(typ="safe").load(_original(paths.PARAMS.name)), read_profile(profile)
+    return {section: keys | dict(changes.get(section, {})) for section, keys in values.items()}
 
 
 def check_installation() -> None:

@@ -13,8 +13,8 @@ from pipeline.runner import TRAINING
 from pipeline.stage import Stage
 from tests.recipes import recipe
 
-DRAWN_FACES, MOST_IRISES = 2000, 20_000
-IRIS = "sample@iris iris_crop iris_prior iris_train iris_adapt iris_evaluate capture_crop"
+DRAWN, MOST_IRISES = 2000, 20_000
+IRIS = "iris_crop iris_prior iris_train iris_adapt iris_evaluate capture_crop"
 FACE = (
     "face_align face_morphable face_regressor face_priors face_train@4 face_train@8 face_evaluate"
 )
@@ -27,21 +27,32 @@ def write_celeba(drawn, folder, size):
     with zipfile.ZipFile(folder / "img_align_celeba.zip", "w") as archive:
         for n in range(size):
             name = f"img_align_celeba/{n + 1:06}.jpg"
-            archive.writestr(name, pictures[n % DRAWN_FACES] + b"%d" % n)
+            archive.writestr(name, pictures[n % DRAWN] + b"%d" % n)
     for name in (LANDMARKS, PARTITION):
-        lines = next(drawn.rglob(f"{name}.txt")).read_text().splitlines()[-DRAWN_FACES:]
-        rows = (f"{n + 1:06}{lines[n % DRAWN_FACES][6:]}\n" for n in range(size))
+        lines = next(drawn.rglob(f"{name}.txt")).read_text().splitlines()[-DRAWN:]
+        rows = (f"{n + 1:06}{lines[n % DRAWN][6:]}\n" for n in range(size))
         (folder / f"{name}.txt").write_text("".join(rows))
     rows = (f"{n + 1:06}.jpg {n // 2}\n" for n in range(size))
     (folder / f"{IDENTITIES}.txt").write_text("".join(rows))
+
+
+def write_irises(drawn, folder, size):
+    """The same for eyes, each copy under a new name."""
+    files = sorted(drawn.rglob("*.jpg"))
+    for n in range(size):
+        file = files[n % DRAWN]
+        copy = folder / f"p{n // 20}" / file.parent.name / f"{n}.jpg"
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        copy.write_bytes(file.read_bytes() + b"%d" % n)
 
 
 def measure(name, folder, size):
     params = recipe(
         {trainer.partition("@")[0]: {"steps": 2} for trainer in TRAINING},
         {
-            "sample_iris": {"people": min(size // 20, 999), "captures": 10},
-            "sample_face": {"people": DRAWN_FACES // 2},
+            "sample_iris": {"people": DRAWN // 20, "captures": 10},
+            "sample_face": {"people": DRAWN // 2},
+            "iris_crop": {"source": "irises"},
             "face_align": {"source": "celeba"},
         },
     )
@@ -51,18 +62,20 @@ def measure(name, folder, size):
 
 
 def main(root, sizes):
-    measure("sample@face", root / "drawn", DRAWN_FACES)
+    for name in ("sample@face", "sample@iris"):
+        measure(name, root, DRAWN)
     for size in sizes:
         folder = root / str(size)
-        write_celeba(root / "drawn", folder / "celeba", size)
+        write_celeba(root / paths.SAMPLE / "face", folder / "celeba", size)
         if size > MOST_IRISES:
             measure("face_align", folder, size)
             continue
+        write_irises(root / paths.SAMPLE / "iris", folder / "irises", size)
         (folder / paths.CAPTURE_CROPS).mkdir(parents=True)
         Manifest([]).write(folder / paths.CAPTURE_CROPS)
         for name in f"{FACE} {IRIS}".split():
             if name == "capture_crop":
-                shutil.move(folder / paths.SAMPLE / "iris", folder / paths.CAPTURES)
+                shutil.move(folder / "irises", folder / paths.CAPTURES)
             measure(name, folder, size)
         print(len(Manifest.read(folder / paths.IRIS_CROPS).kept("test")), "probes", flush=True)
 

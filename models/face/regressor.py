@@ -40,6 +40,7 @@ class Regressor(nn.Module):
     """Faces (batch, 3, any size, the same) in -1..1 to their coefficients."""
 
     typical: Tensor
+    spreads: Tensor
 
     def __init__(self, config: RegressorConfig) -> None:
         super().__init__()
@@ -54,6 +55,7 @@ class Regressor(nn.Module):
         nn.init.zeros_(self.head.weight)
         nn.init.zeros_(self.head.bias)
         self.register_buffer("typical", torch.zeros(COUNT))
+        self.register_buffer("spreads", torch.tensor(_SPREADS), persistent=False)
 
     def start_from(self, pose: Tensor) -> None:
         """Makes the typical face the mean one in this pose (6,)."""
@@ -64,7 +66,7 @@ class Regressor(nn.Module):
         # Doubling -1..1 gives about the spread that ImageNet's networks expect.
         features = self.backbone(2 * enlarged).float()
         with torch.autocast(small.device.type, enabled=False):
-            departure = self.head(features) * features.new_tensor(_SPREADS)
+            departure = self.head(features) * self.spreads
         return Coefficients.from_vector(self.typical + departure)
 
 

@@ -39,7 +39,7 @@ def _conv(inputs: int, outputs: int) -> nn.Conv2d:
 def _pointwise(*widths: int) -> nn.Sequential:
     layers: list[nn.Module] = [nn.Conv2d(widths[0], widths[1], 1)]
     for inputs, outputs in pairwise(widths[1:]):
-        layers += [nn.ReLU(), nn.Conv2d(inputs, outputs, 1)]
+        layers += [nn.ReLU(True), nn.Conv2d(inputs, outputs, 1)]
     return nn.Sequential(*layers)
 
 
@@ -50,8 +50,7 @@ class SpatialFeatureTransform(nn.Module):
         self.shift = _pointwise(CONDITION_CHANNELS, CONDITION_CHANNELS, width)
 
     def forward(self, x: Tensor, condition: Tensor) -> Tensor:
-        x = x * (1 + self.scale(condition)) + self.shift(condition)
-        return x
+        return torch.addcmul(self.shift(condition), x, self.scale(condition).add_(1))
 
 
 class SpatialAttentionBlock(nn.Module):
@@ -61,7 +60,7 @@ class SpatialAttentionBlock(nn.Module):
         self.convs = nn.ModuleList(_conv(width, width) for _ in range(2))
 
     def forward(self, x: Tensor, condition: Tensor) -> Tensor:
-        hidden = F.relu(self.convs[0](self.transforms[0](x, condition)))
+        hidden = F.relu_(self.convs[0](self.transforms[0](x, condition)))
         x = x + self.convs[1](self.transforms[1](hidden, condition))
         return x
 
@@ -69,13 +68,14 @@ class SpatialAttentionBlock(nn.Module):
 class ChannelAttentionBlock(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.body = nn.Sequential(_conv(width, width), nn.ReLU(), _conv(width, width))
+        self.body = nn.Sequential(_conv(width, width), nn.ReLU(True), _conv(width, width))
         self.attention = _pointwise(width, width // REDUCTION, width)
 
     def forward(self, x: Tensor) -> Tensor:
         body = self.body(x)
-        x = x + body * self.attention(body.mean((2, 3), keepdim=True)).sigmoid()
-        return x
+        # The gradient of `mean` would be written out in full, and not channels-last.
+        mean = body.sum((2, 3), keepdim=True) / (body.shape[2] * body.shape[3])
+        return torch.addcmul(x, body, self.attention(mean).sigmoid())
 
 
 class SAM3D(nn.Module):
@@ -105,15 +105,15 @@ class SAM3D(nn.Module):
             self.upsampler = nn.Sequential()
             for _ in range(round(math.log2(config.scale))):
                 self.upsampler += nn.Sequential(
-                    nn.Upsample(scale_factor=2), _conv(width, width), nn.ReLU()
+                    nn.Upsample(scale_factor=2), _conv(width, width), nn.ReLU(True)
                 )
-            self.upsampler += nn.Sequential(_conv(width, width), nn.ReLU(), last)
+            self.upsampler += nn.Sequential(_conv(width, width), nn.ReLU(True), last)
         if config.residual:
             for parameter in last.parameters():
                 nn.init.zeros_(parameter)
 
     def forward(self, small: Tensor, prior: Tensor) -> Tensor:
-        condition = self.condition(prior)
+        condition = self.condition(prior.contiguous(memory_format=torch.channels_last))
         x = first = self.stem(small)
         for block in self.spatial:
             x = block(x, condition)

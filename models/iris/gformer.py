@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Self
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from models.iris.layers import enlarge
+from models.iris.layers import ModulatedConv, enlarge, rectify
 from models.iris.stylegan2 import Generator, Modulation, StyleGAN2Config
 from models.iris.transformer import TransformerBlock
 
@@ -51,12 +52,12 @@ class ResidualBlock(nn.Module):
         self.skip = nn.Conv2d(inputs, outputs, 1, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        main = F.leaky_relu(self.first(x), 0.2)
+        main = rectify(self.first(x))
         if self.double_size:
             main, skip = enlarge(main), enlarge(self.skip(x))
         else:
             skip = self.skip(F.avg_pool2d(x, 2))
-        return F.leaky_relu(self.second(main), 0.2) + skip
+        return rectify(self.second(main)) + skip
 
 
 class Encoder(nn.Module):
@@ -88,12 +89,12 @@ class Modulator(nn.Module):
     def __init__(self, width: int, outputs: int) -> None:
         super().__init__()
         self.scale, self.shift = (
-            nn.Sequential(_conv(width, width), nn.LeakyReLU(0.2), _conv(width, outputs))
+            nn.Sequential(_conv(width, width), nn.LeakyReLU(0.2, True), _conv(width, outputs))
             for _ in range(2)
         )
 
     def forward(self, x: Tensor) -> Modulation:
-        return Modulation(1 + self.scale(x), self.shift(x))
+        return Modulation(self.scale(x).add_(1), self.shift(x))
 
 
 class Gformer(nn.Module):
@@ -124,16 +125,30 @@ class Gformer(nn.Module):
         noise = torch.randn(4096, prior.config.latent_size)
         self.to_latents.bias.copy_(prior.map(noise).mean(dim=0).flatten())
 
-    def forward(self, degraded: Tensor) -> Tensor:
-        return self.restore(degraded).image
+    def fold(self, dtype: torch.dtype) -> Self:
+        """Does once what each pass would do to the weights. Never train or save it after."""
+        for layer in self.modules():
+            if isinstance(layer, ModulatedConv):
+                layer.fold()
+        self.to_latents.to(dtype)
+        for name, weight in self.named_parameters():
+            if name.endswith("weight") and weight.dim() > 1:
+                weight.data = weight.data.to(dtype)
+        return self.requires_grad_(False).eval()
 
-    def restore(self, degraded: Tensor) -> Restoration:
+    def forward(self, degraded: Tensor) -> Tensor:
+        return self.restore(degraded, with_pyramid=False).image
+
+    def restore(self, degraded: Tensor, with_pyramid: bool = True) -> Restoration:
         residual, patch = self.config.residual, self.config.prior.patch
         seen = torch.cat([degraded, _high_pass(degraded)], dim=1) if residual else degraded
         packed = F.pixel_unshuffle(seen, patch).contiguous(memory_format=torch.channels_last)
         skips = self.encoder(packed)
         x = self.refine(skips[0])
-        latents = self.to_latents(x.flatten(1)).unflatten(1, (self.config.prior.latent_count, -1))
+        # Casting this one large matrix, and its gradient, costs far more than using it.
+        with torch.autocast(x.device.type, enabled=False):
+            latents = self.to_latents(x.flatten(1).to(self.to_latents.weight.dtype))
+        latents = latents.unflatten(1, (self.config.prior.latent_count, -1))
 
         modulations, pyramid = [], []
         for level, block in enumerate(self.up_path):
@@ -141,7 +156,8 @@ class Gformer(nn.Module):
             if residual and level == len(self.up_path) - 1:
                 x = x + skips[-1]
             modulations.append(self.modulators[level](x))
-            pyramid.append(self.to_pyramid[level](x).float())
+            if with_pyramid:
+                pyramid.append(self.to_pyramid[level](x).float())
 
         if not residual:
             return Restoration(self.prior(latents, modulations), pyramid)  # Eq. 4

@@ -39,7 +39,7 @@ class PathLengthPenalty(nn.Module):
 
     def forward(self, generator: Generator, latents: Tensor) -> Tensor:
         images = generator(latents)
-        direction = torch.randn_like(images) / images.shape[-1]
+        direction = torch.randn(images.shape, device=images.device) / images.shape[-1]
         (gradient,) = torch.autograd.grad((images * direction).sum(), latents, create_graph=True)
         lengths = gradient.square().sum(dim=2).mean(dim=1).sqrt()
         self.mean_length.lerp_(lengths.detach().mean(), 0.01)
@@ -63,7 +63,7 @@ class PerceptualLoss(nn.Module):
         poolings = [index for index, layer in enumerate(vgg) if isinstance(layer, nn.MaxPool2d)]
         self.taps = [index - 2 for index in poolings]
         # A ReLU that works in place would overwrite the features taken just before it.
-        layers = [nn.ReLU() if isinstance(layer, nn.ReLU) else layer for layer in vgg]
+        layers = [nn.ReLU() if index - 1 in self.taps else layer for index, layer in enumerate(vgg)]
         self.layers = nn.ModuleList(layers[: self.taps[-1] + 1]).requires_grad_(False)
 
     def forward(self, restored: Tensor, clean: Tensor) -> tuple[Tensor, Tensor]:
@@ -71,27 +71,26 @@ class PerceptualLoss(nn.Module):
         perceptual = style = restored.new_zeros(())
         pairs = zip(_BLOCK_WEIGHTS, self.features(restored), self.features(clean), strict=True)
         for weight, ours, theirs in pairs:
-            perceptual = perceptual + weight * F.l1_loss(ours, theirs)
+            perceptual = perceptual + weight * (ours - theirs).abs().mean().float()
             style = style + weight * F.l1_loss(_gram(ours), _gram(theirs))
         return perceptual, style
 
     def features(self, images: Tensor) -> list[Tensor]:
+        """Each is (batch, pixels, channels): as it lies in memory, and so will its gradient."""
         x, taken = as_imagenet(images), []
         for index, layer in enumerate(self.layers):
             x = layer(x)
             if index in self.taps:
-                taken.append(x)
+                taken.append(x.permute(0, 2, 3, 1).flatten(1, 2))
         return taken
 
 
 def as_imagenet(images: Tensor) -> Tensor:
     """Grey or RGB in -1..1 to what a network trained on ImageNet takes."""
-    mean, deviation = (
-        images.new_tensor(values).view(3, 1, 1) for values in (_IMAGENET_MEAN, _IMAGENET_DEVIATION)
-    )
-    return ((images + 1) / 2 - mean) / deviation
+    planes = ((images + 1) / 2).expand(-1, 3, -1, -1).unbind(dim=1)
+    parts = zip(planes, _IMAGENET_MEAN, _IMAGENET_DEVIATION, strict=True)
+    return torch.stack([(plane - mean) / deviation for plane, mean, deviation in parts], dim=1)
 
 
 def _gram(features: Tensor) -> Tensor:
-    flat = features.flatten(2)
-    return (flat @ flat.mT).float() / flat[0].numel()
+    return (features.mT @ features).float() / features[0].numel()

@@ -1,5 +1,6 @@
 """StyleGAN2 (Karras and others, 2020): Gformer's prior, and the discriminator of both."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -8,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from models.iris.layers import SQRT2, Conv, Linear, ModulatedConv, activate, enlarge
+from models.iris.layers import SQRT2, Conv, Linear, ModulatedConv, enlarge, mix_channels, rectify
 
 _DETAIL_GAIN = 0.05
 
@@ -49,7 +50,7 @@ class Modulation:
 
     def __call__(self, x: Tensor) -> Tensor:
         kept, changed = x.split([x.shape[1] - self.scale.shape[1], self.scale.shape[1]], dim=1)
-        return torch.cat([kept, changed * self.scale + self.shift], dim=1)
+        return torch.cat([kept, torch.addcmul(self.shift, changed, self.scale)], dim=1)
 
 
 class StyledLayer(nn.Module):
@@ -59,27 +60,39 @@ class StyledLayer(nn.Module):
         self, inputs: int, outputs: int, latent_size: int, size: int, double: bool
     ) -> None:
         super().__init__()
-        self.conv = ModulatedConv(inputs, outputs, 3, latent_size, double=double)
+        self.conv = ModulatedConv(inputs, outputs, latent_size, double)
         self.bias = nn.Parameter(torch.zeros(outputs, 1, 1))
         self.noise_strength = nn.Parameter(torch.zeros(()))
         self.register_buffer("fixed_noise", torch.randn(1, 1, size, size))
 
+    def noise(self, x: Tensor) -> Tensor:
+        """Outside training it is fixed, so that one image always restores the same way."""
+        shape = x.shape[0], 1, *x.shape[2:]
+        noise = torch.randn(shape, device=x.device) if self.training else self.fixed_noise
+        return noise * self.noise_strength
+
     def forward(self, x: Tensor, latent: Tensor) -> Tensor:
-        x = self.conv(x, latent)
-        # Outside training the noise is fixed, so that one image always restores the same way.
-        noise = torch.randn_like(x[:, :1]) if self.training else self.fixed_noise
-        return activate(x + (noise * self.noise_strength).to(x.dtype) + self.bias.to(x.dtype))
+        x, demodulation = self.conv(x, latent)
+        bias, demodulation, noise = (
+            (SQRT2 * term).to(x.dtype) for term in (self.bias, demodulation, self.noise(x))
+        )
+        return rectify(torch.addcmul(bias, x, demodulation).add_(noise))
 
 
 class ToImage(nn.Module):
+    """A modulated 1x1 convolution with no demodulation, added to the level below's image."""
+
     def __init__(self, inputs: int, outputs: int, latent_size: int) -> None:
         super().__init__()
-        self.conv = ModulatedConv(inputs, outputs, 1, latent_size, demodulate=False)
+        self.style = Linear(latent_size, inputs, bias=1)
+        self.weight = nn.Parameter(torch.randn(outputs, inputs))
         self.bias = nn.Parameter(torch.zeros(outputs, 1, 1))
+        self.gain = 1 / math.sqrt(inputs)
 
-    def forward(self, x: Tensor, latent: Tensor) -> Tensor:
-        image: Tensor = self.conv(x, latent).float() + self.bias
-        return image
+    def forward(self, x: Tensor, latent: Tensor, below: Tensor | None = None) -> Tensor:
+        weights = self.weight * self.gain * self.style(latent)[:, None]
+        image = mix_channels(weights, x).float() + self.bias
+        return image if below is None else image + enlarge(below)
 
 
 class Generator(nn.Module):
@@ -107,7 +120,7 @@ class Generator(nn.Module):
         """Z (batch, latent_size) to W+, the same latent at every layer."""
         latent = noise * torch.rsqrt(noise.square().mean(dim=1, keepdim=True) + 1e-8)
         for layer in self.mapping:
-            latent = activate(layer(latent))
+            latent = rectify(SQRT2 * layer(latent))
         return latent.float()[:, None].repeat(1, self.config.latent_count, 1)
 
     def features(self, latents: Tensor, modulations: Sequence[Modulation] = ()) -> list[Tensor]:
@@ -123,9 +136,9 @@ class Generator(nn.Module):
 
     def forward(self, latents: Tensor, modulations: Sequence[Modulation] = ()) -> Tensor:
         levels = self.features(latents, modulations)
-        image = self.to_images[0](levels[0], latents[:, 1])
+        image: Tensor = self.to_images[0](levels[0], latents[:, 1])
         for level in range(1, len(levels)):
-            image = enlarge(image) + self.to_images[level](levels[level], latents[:, 2 * level + 1])
+            image = self.to_images[level](levels[level], latents[:, 2 * level + 1], image)
         if (patch := self.config.patch) == 1:
             return image
         # Detail is a faint addition to a smooth enlargement, or the patches would show as a grid.
@@ -136,13 +149,14 @@ class Generator(nn.Module):
 class DownBlock(nn.Module):
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
-        self.first = Conv(inputs, inputs, 3)
-        self.second = Conv(inputs, outputs, 3, halve=True)
-        self.skip = Conv(inputs, outputs, 1, halve=True)
+        # The sum of the two branches is divided by √2.
+        self.first = Conv(inputs, inputs, 3, SQRT2)
+        self.second = Conv(inputs, outputs, 3, 1, halve=True)
+        self.skip = Conv(inputs, outputs, 1, 1 / SQRT2, halve=True)
 
     def forward(self, x: Tensor) -> Tensor:
-        joined: Tensor = activate(self.second(activate(self.first(x)))) + self.skip(x)
-        return joined / SQRT2
+        joined: Tensor = rectify(self.second(rectify(self.first(x)))) + self.skip(x)
+        return joined
 
 
 class Discriminator(nn.Module):
@@ -152,17 +166,17 @@ class Discriminator(nn.Module):
         super().__init__()
         widths, last = config.widths[::-1], config.widths[0]
         self.patch = config.patch
-        self.from_image = Conv(config.packed_channels, widths[0], 1)
+        self.from_image = Conv(config.packed_channels, widths[0], 1, SQRT2)
         self.blocks = nn.Sequential(*(DownBlock(*pair) for pair in pairwise(widths)))
-        self.final = Conv(last + 1, last, 3)
+        self.final = Conv(last + 1, last, 3, SQRT2)
         self.hidden = Linear(16 * last, last)
         self.logit = Linear(last, 1)
 
     def forward(self, images: Tensor) -> Tensor:
         x = F.pixel_unshuffle(images, self.patch).contiguous(memory_format=torch.channels_last)
-        x = self.blocks(activate(self.from_image(x)))
-        x = activate(self.final(torch.cat([x, _minibatch_deviation(x)], dim=1)))
-        logits: Tensor = self.logit(activate(self.hidden(x.flatten(1))))
+        x = self.blocks(rectify(self.from_image(x)))
+        x = rectify(self.final(torch.cat([x, _minibatch_deviation(x)], dim=1)))
+        logits: Tensor = self.logit(rectify(SQRT2 * self.hidden(x.flatten(1))))
         return logits.float().squeeze(1)
 
 

@@ -4,14 +4,27 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from models.iris.layers import mix_channels
+
 EXPANSION = 2.66
 
 
-def _pointwise_then_depthwise(inputs: int, outputs: int) -> nn.Module:
-    return nn.Sequential(
-        nn.Conv2d(inputs, outputs, 1, bias=False),
-        nn.Conv2d(outputs, outputs, 3, padding=1, groups=outputs, bias=False),
-    )
+class Expansion(nn.Module):
+    """A pointwise and a depthwise convolution, to `parts` tensors of `outputs` channels each."""
+
+    def __init__(self, inputs: int, outputs: int, parts: int) -> None:
+        super().__init__()
+        self.outputs, total = outputs, outputs * parts
+        self.pointwise = nn.Conv2d(inputs, total, 1, bias=False)
+        self.depthwise = nn.Conv2d(total, total, 3, padding=1, groups=total, bias=False)
+
+    def forward(self, x: Tensor) -> list[Tensor]:
+        """A part at a time: slices of one channels-last tensor would each have to be copied."""
+        weights = (layer.weight.split(self.outputs) for layer in (self.pointwise, self.depthwise))
+        return [
+            F.conv2d(F.conv2d(x, pointwise), depthwise, padding=1, groups=self.outputs)
+            for pointwise, depthwise in zip(*weights, strict=True)
+        ]
 
 
 class ChannelNorm(nn.LayerNorm):
@@ -20,33 +33,38 @@ class ChannelNorm(nn.LayerNorm):
 
 
 class ChannelAttention(nn.Module):
+    """Norms, heads and projection all act on the small matrix of scores, not on the pixels."""
+
+    other_head: Tensor
+
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
         self.heads = heads
-        self.query_key_value = _pointwise_then_depthwise(width, 3 * width)
+        self.query_key_value = Expansion(width, width, 3)
         self.temperature = nn.Parameter(torch.ones(heads, 1, 1))
         self.project = nn.Conv2d(width, width, 1, bias=False)
+        head = torch.arange(width) // (width // heads)
+        self.register_buffer("other_head", head[:, None] != head, persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        batch, width, height, _ = x.shape
-        parts = self.query_key_value(x).reshape(batch, 3, self.heads, width // self.heads, -1)
-        query, key, value = parts.unbind(dim=1)
-        scores = F.normalize(query, dim=-1) @ F.normalize(key, dim=-1).mT  # Eq. 1
-        mixed = (scores * self.temperature).softmax(dim=-1) @ value  # Eq. 2
-        mixed = mixed.reshape(batch, width, height, -1)
-        projected: Tensor = self.project(mixed.contiguous(memory_format=torch.channels_last))
-        return projected
+        query, key, value = self.query_key_value(x)
+        query, key = (part.permute(0, 2, 3, 1).flatten(1, 2) for part in (query, key))
+        rows, columns = (((part * part).sum(1).float() + 1e-12).rsqrt() for part in (query, key))
+        scores = (query.mT @ key) * rows[:, :, None] * columns[:, None]  # Eq. 1
+        scores = (scores.unflatten(1, (self.heads, -1)) * self.temperature).flatten(1, 2)
+        attention = scores.masked_fill(self.other_head, -torch.inf).softmax(dim=-1)
+        return mix_channels(self.project.weight.flatten(1) @ attention, value)  # Eq. 2
 
 
 class GatedFeedForward(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         hidden = int(width * EXPANSION)
-        self.expand = _pointwise_then_depthwise(width, 2 * hidden)
+        self.expand = Expansion(width, hidden, 2)
         self.project = nn.Conv2d(hidden, width, 1, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        gate, value = self.expand(x).chunk(2, dim=1)
+        gate, value = self.expand(x)
         projected: Tensor = self.project(F.gelu(gate) * value)
         return projected
 

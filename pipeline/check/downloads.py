@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from models.face.regressor import SMALL
+from pipeline import paths
 from pipeline.backbones import FOR_KID, FOR_LPIPS, backbone_file
 from pipeline.data.sources import find_files, images_and_documents
 from pipeline.face import params as face
@@ -28,10 +29,16 @@ def fetch_downloads(stages: Collection[str], params: Mapping[str, Any]) -> None:
         if stage in stages and isinstance(name, str):
             backbone_file(name)
 
-    if "face_align" in stages and (source := Path(face.FaceAlign.parse(params).source)).exists():
-        entries = read_faces(*images_and_documents(find_files(source)))
-        if any(entry.row.layout == PHOTOGRAPHS for entry in entries):
-            detector_file()
+    if "face_align" in stages and _may_be_photographs(Path(face.FaceAlign.parse(params).source)):
+        detector_file()
     morphable = face.FaceMorphable.parse(params)
     if "face_morphable" in stages and morphable.model != "builtin":
         (fetch_ict if morphable.model == "ict" else load_basel)(Path(morphable.folder))
+
+
+def _may_be_photographs(source: Path) -> bool:
+    """The data may not have been pulled on the machine that fills the cache."""
+    if not source.exists():
+        return not source.is_relative_to(paths.SAMPLE)
+    entries = read_faces(*images_and_documents(find_files(source)))
+    return any(entry.row.layout == PHOTOGRAPHS for entry in entries)

@@ -16,16 +16,19 @@ from joblib import cpu_count
 
 from pipeline import paths
 from pipeline.check.rehearsal import Rehearsal, rehearse
+from pipeline.data.shards import REMEMBERED_BYTES
 from pipeline.data.survey import Entry, Survey
 from pipeline.runner import EVALUATING, MODULES, TRAINING
 from pipeline.stage import Stage
+from pipeline.training.device import Device
 from pipeline.training.loop import validations_every
 
 READING = {"iris_crop": "iris_crop", "capture_crop": "iris_crop", "face_align": "face_align"}
 _IMAGES_PER_SPLIT, _IMAGES_PER_EYE = 20, 4  # So few that one process prepares them.
-_STEPS_ON_CPU, _STEPS_ON_GPU = 5, 17  # The first is not timed.
+_STEPS_ON_CPU, _STEPS_ON_GPU = 5, 80  # The later half is timed: loaders start with a lead.
 # A few images can't show these: they are from docs/scale.md.
 _BYTES_PER_IMAGE, _BYTES_PER_PAIR, _CORE_SECONDS_PER_PAIR = 6_000, 60, 2e-5
+_DECODED = 256 * 256
 _COPIES = 2  # DVC's cache holds each output again, and a checkpoint is written beside the last.
 
 
@@ -42,9 +45,10 @@ class Need:
 class Forecaster:
     """Is asked of the stages in an order that works, and keeps their results in `folder`."""
 
-    def __init__(self, params: Mapping[str, Any], folder: Path, on_gpu: bool) -> None:
+    def __init__(self, params: Mapping[str, Any], folder: Path, device: Device) -> None:
         self.params, self.folder = params, folder
-        self.steps = _STEPS_ON_GPU if on_gpu else _STEPS_ON_CPU
+        self.steps = _STEPS_ON_GPU if device.device.type == "cuda" else _STEPS_ON_CPU
+        self.loaders = device.processes * (1 + device.loader_workers)
         self.data: dict[str, Survey] = {}
         self.reading_seconds: dict[str, float] = {}
         self.small = deepcopy(dict(params))
@@ -79,7 +83,10 @@ class Forecaster:
         else:
             factor = _factor(found) if name == "face_priors" else 1
             need = _scaled(rehearse(self._stage(name), self.folder), factor, factor)
-        return replace(need, memory=need.memory + _BYTES_PER_IMAGE * len(found.entries))
+        held = _BYTES_PER_IMAGE * len(found.entries)
+        if name in TRAINING:  # Each process has the manifest, and the images that it remembers.
+            held = self.loaders * (held + min(REMEMBERED_BYTES, _DECODED * len(found.entries)))
+        return replace(need, memory=need.memory + held)
 
     def _preparing(self, name: str) -> Need:
         found, section = self.data[name], READING[name]
@@ -102,7 +109,7 @@ class Forecaster:
                 curves[point.name].append(point.value)
         if not curves["seconds/step"]:  # `iris_adapt`, with no captures.
             return need
-        pace = mean(curves["seconds/step"][1:]) + mean(curves["seconds/data"][1:])
+        pace = sum(mean(curves[f"seconds/{part}"][self.steps // 2 :]) for part in ("step", "data"))
         pace += mean(curves["seconds/validation"]) / validations_every(steps)
         seconds = need.seconds + pace * max(0, steps - steps_done - self.steps)
         return replace(need, seconds=seconds, gpu_memory=1e9 * max([0, *curves["gigabytes/gpu"]]))

@@ -39,7 +39,7 @@ def check(targets: Sequence[str], downloads_only: bool) -> Iterator[str]:
     yield f"Downloads: all in {cache_folder()}."
     if not downloads_only:
         with _scratch() as folder:
-            yield from _forecast(nodes, Forecaster(params, folder, device.device.type == "cuda"))
+            yield from _forecast(nodes, Forecaster(params, folder, device))
 
 
 def _forecast(nodes: list[Node], forecaster: Forecaster) -> Iterator[str]:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,7 @@ from pipeline.data.manifest import Manifest, Row
 from pipeline.errors import UserError
 
 SAMPLES_PER_SHARD = 1000
+REMEMBERED_BYTES = 2**28  # By each process that loads.
 Fields = dict[str, bytes]
 
 
@@ -76,6 +77,8 @@ class Shards:
         self.rows = sorted(self.manifest.kept(split), key=lambda row: row.key)
         # Offset and size by field and index: at CelebA's size, tuples would take a gigabyte.
         self._spans: dict[str, NDArray[np.int64]] = {}
+        self._decoded: dict[tuple[int, str], NDArray[Any]] = {}
+        self._room = 0
         indices = {row.key: index for index, row in enumerate(self.rows)}
         for name in {row.shard for row in self.rows}:
             path = folder / name
@@ -104,12 +107,23 @@ class Shards:
             file.seek(offset)
             return file.read(size)
 
+    def remembering(self) -> Self:
+        """For samples that are read again and again: as many as fit are decoded only once."""
+        self._room = REMEMBERED_BYTES
+        return self
+
     def image(self, index: int, field: str = "png") -> Pixels:
-        return from_png(self.read(index, field))
+        return self._decode(index, field, from_png)
 
     def array(self, index: int, field: str) -> NDArray[np.float32]:
-        array: NDArray[np.float32] = np.load(io.BytesIO(self.read(index, field)))
-        return array
+        return self._decode(index, field, lambda data: np.load(io.BytesIO(data)))
+
+    def _decode(self, index: int, field: str, decode: Callable[[bytes], Any]) -> NDArray[Any]:
+        if (values := self._decoded.get((index, field))) is None:
+            values = decode(self.read(index, field))
+            if values.nbytes <= self._room:
+                self._decoded[index, field], self._room = values, self._room - values.nbytes
+        return values.copy()
 
 
 def _sha256(path: Path) -> str:

@@ -30,7 +30,7 @@ class SourceFile:
     @property
     def full_path(self) -> PurePosixPath:
         """With the root's own folders, which may be part of a layout."""
-        return PurePosixPath(Path(self.location).as_posix(), self.member or "")
+        return PurePosixPath(Path(self.location).as_posix(), _as_posix(self.member or ""))
 
     def read(self) -> bytes:
         try:
@@ -79,8 +79,14 @@ def _expand(path: Path, name: str) -> Iterator[SourceFile]:
     except zipfile.BadZipFile:
         raise UserError(f"{path} is damaged or not a zip: download or pack it again.") from None
     for member in members:
-        if not member.endswith("/") and not any(map(is_litter, member.split("/"))):
-            yield SourceFile(f"{name}/{member}", str(path), member)
+        inner = _as_posix(member)
+        if not inner.endswith("/") and not any(map(is_litter, inner.split("/"))):
+            yield SourceFile(f"{name}/{inner}", str(path), member)
+
+
+def _as_posix(member: str) -> str:
+    """Windows PowerShell packs folders with backslashes."""
+    return member.replace("\\", "/")
 
 
 def is_litter(name: str) -> bool:

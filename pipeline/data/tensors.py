@@ -18,6 +18,11 @@ def to_batch(images: Sequence[Pixels]) -> Tensor:
     return torch.stack([to_tensor(image) for image in images])
 
 
+def from_levels(batch: Tensor) -> Tensor:
+    """uint8 (batch, height, width, channels) to (batch, channels, height, width)."""
+    return batch.permute(0, 3, 1, 2).float().div_(127.5).sub_(1)
+
+
 def to_images(batch: Tensor) -> list[Pixels]:
     levels = ((batch.detach().float() + 1) * 127.5).round().clamp(0, 255).byte()
     return list(levels.permute(0, 2, 3, 1).squeeze(3).contiguous().cpu().numpy())

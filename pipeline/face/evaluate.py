@@ -16,7 +16,7 @@ from pipeline.evaluation.fidelity import Fidelity
 from pipeline.evaluation.intervals import Resampling
 from pipeline.evaluation.report import write_results
 from pipeline.face.params import FACE_SIZE, SCALES, FaceEvaluate
-from pipeline.face.prior_shards import load_example, prior_fields, small_field
+from pipeline.face.prior_shards import load_example, network_inputs, prior_fields, small_field
 from pipeline.face.report import ScaleResult, build_report, write_plot_data
 from pipeline.progress import track
 from pipeline.stage import Stage
@@ -70,9 +70,7 @@ def _enlarged(
     network: SAM3D, device: Device, faces: Shards, indices: range
 ) -> dict[str, list[Pixels]]:
     examples = [load_example(faces, network.config.scale, index) for index in indices]
-    small, prior = (
-        torch.stack([example[name] for example in examples]) for name in ("small", "prior")
-    )
+    small, prior = network_inputs(torch.utils.data.default_collate(examples))
     with device.autocast():
         large = network(small.to(device.device), prior.to(device.device))
     return {

@@ -1,12 +1,14 @@
 """The fields of the prior shards, and the examples that SAM3D reads from them."""
 
+import cv2
 import numpy as np
 import torch
+from torch import Tensor
 
 from models.face.mesh.coefficients import Coefficients
 from models.face.sam3d import assemble_prior
 from pipeline.data.shards import Shards
-from pipeline.data.tensors import to_tensor
+from pipeline.data.tensors import from_levels
 from pipeline.training.task import Batch
 
 
@@ -21,12 +23,19 @@ def prior_fields(scale: int, mirror: bool) -> tuple[str, str]:
 
 
 def load_example(priors: Shards, scale: int, index: int, mirror: bool = False) -> Batch:
+    """As it is stored: the arithmetic is done for a whole batch, on the device."""
     coefficients, rendered = prior_fields(scale, mirror)
-    face = Coefficients.from_vector(torch.from_numpy(priors.array(index, coefficients))[None])
     images = {"small": priors.image(index, small_field(scale)), "face": priors.image(index)}
-    batch = {
-        name: to_tensor(np.fliplr(image) if mirror else image) for name, image in images.items()
+    if mirror:
+        images = {name: np.asarray(cv2.flip(image, 1), np.uint8) for name, image in images.items()}
+    return {
+        "coefficients": torch.from_numpy(priors.array(index, coefficients)),
+        "render": torch.from_numpy(priors.image(index, rendered)),
+        **{name: torch.from_numpy(image) for name, image in images.items()},
     }
-    return batch | {
-        "prior": assemble_prior(face, to_tensor(priors.image(index, rendered))[None])[0]
-    }
+
+
+def network_inputs(batch: Batch) -> tuple[Tensor, Tensor]:
+    """The small faces and their priors."""
+    face = Coefficients.from_vector(batch["coefficients"])
+    return from_levels(batch["small"]), assemble_prior(face, from_levels(batch["render"]))

@@ -54,7 +54,9 @@ def run(stage: Stage) -> None:
     landmarks = np.array([landmarks_of(row) for row in faces.rows[:POSED]], np.float32) / FACE_SIZE
     network.start_from(fit_pose(morphable, torch.from_numpy(landmarks)).mean(dim=0))
     validation = Examples(len(held_out), partial(_load, held_out, params.input_size, 0))
-    examples = Examples(len(faces), partial(_load, faces, params.input_size, params.jitter))
+    examples = Examples(
+        len(faces), partial(_load, faces.remembering(), params.input_size, params.jitter)
+    )
     task = RegressorTask(network, morphable, params, validation)
     train(stage, task, examples, params, faces.manifest.label)
     save_weights(paths.weights(stage.name), network, faces.manifest.is_sample)
@@ -126,11 +128,13 @@ class RegressorTask(Task):
     def validate(self, device: Device) -> Validation:
         batch = self.validation.first(VALIDATION_IMAGES, device.device)
         face: Coefficients = self.network(batch["small"])
-        drawn = render(self.morphable, face, FACE_SIZE)
-        miss = (drawn.landmarks - batch["landmarks"]).norm(dim=2).mean() * FACE_SIZE
+        found = projected_landmarks(self.morphable, face)
+        miss = (found - batch["landmarks"]).norm(dim=2).mean() * FACE_SIZE
+        pictured = Coefficients.from_vector(face.as_vector()[:PICTURED])
+        drawn = render(self.morphable, pictured, FACE_SIZE)
         metrics = {
             "val/landmark_error_px": miss.item(),
-            "val/photometric_error": photometric_loss(drawn, batch["face"]).item(),
+            "val/photometric_error": photometric_loss(drawn, batch["face"][:PICTURED]).item(),
         }
         rows = F.interpolate(batch["small"], FACE_SIZE), drawn.image, batch["face"]
         return Validation(metrics, tile([to_images(row[:PICTURED]) for row in rows]))

@@ -12,10 +12,10 @@ from models.face.sam3d import SAM3D, SAM3DConfig
 from pipeline import paths
 from pipeline.data.images import resize, tile
 from pipeline.data.shards import Shards
-from pipeline.data.tensors import to_images
+from pipeline.data.tensors import from_levels, to_images
 from pipeline.evaluation.psnr import mean_psnr
 from pipeline.face.params import FACE_SIZE, FacePriors, FaceTrain
-from pipeline.face.prior_shards import load_example
+from pipeline.face.prior_shards import load_example, network_inputs
 from pipeline.face.priors import load_prior_renderer
 from pipeline.stage import Stage
 from pipeline.training.batches import Examples
@@ -31,9 +31,7 @@ VALIDATION_IMAGES, PICTURED = 128, 10
 def run(stage: Stage) -> None:
     params, scale = stage.params(FaceTrain), int(stage.variant)
     priors, held_out = (Shards(paths.FACE_PRIORS, split) for split in ("train", "val"))
-    examples, validation = (
-        Examples(len(shards), partial(_load, shards, scale)) for shards in (priors, held_out)
-    )
+    examples, validation = (face_examples(shards, scale) for shards in (priors, held_out))
     torch.manual_seed(params.seed)
     task = SAM3DTask(SAM3D(sam3d_config(params, scale)), params, validation)
     train(stage, task, examples, params, priors.manifest.label, model=f"sam3d-x{scale}")
@@ -51,6 +49,10 @@ def sam3d_config(params: FaceTrain, scale: int) -> SAM3DConfig:
         upsampler=params.upsampler,
         residual=params.residual,
     )
+
+
+def face_examples(priors: Shards, scale: int) -> Examples:
+    return Examples(len(priors), partial(_load, priors.remembering(), scale))
 
 
 def _load(priors: Shards, scale: int, index: int, random: np.random.Generator) -> Batch:
@@ -71,14 +73,15 @@ class SAM3DTask(Task):
         yield Phase(self.optimizers[0], self._losses)
 
     def _losses(self, batch: Batch) -> Losses:
-        return {"mse": F.mse_loss(self.network(batch["small"], batch["prior"]), batch["face"])}
+        return {"mse": F.mse_loss(self.network(*network_inputs(batch)), from_levels(batch["face"]))}
 
     def validate(self, device: Device) -> Validation:
         batch = self.validation.first(VALIDATION_IMAGES, device.device)
-        parts = zip(batch["small"].split(16), batch["prior"].split(16), strict=True)
+        small, prior = network_inputs(batch)
+        parts = zip(small.split(16), prior.split(16), strict=True)
         enlarged = to_images(torch.cat([self.network(*part) for part in parts]))
-        bicubic = [resize(small, FACE_SIZE) for small in to_images(batch["small"])]
-        faces = to_images(batch["face"])
+        bicubic = [resize(image, FACE_SIZE) for image in to_images(small)]
+        faces = list(batch["face"].cpu().numpy())
         metrics = {
             "val/psnr": mean_psnr(enlarged, faces),
             "val/psnr_of_bicubic": mean_psnr(bicubic, faces),

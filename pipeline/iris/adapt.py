@@ -15,7 +15,7 @@ from pipeline import paths
 from pipeline.data.shards import Shards
 from pipeline.iris.calibrate import calibrate
 from pipeline.iris.gformer_task import GformerTask, degraded_pairs
-from pipeline.iris.inference import restore_crops
+from pipeline.iris.inference import CropRestorer
 from pipeline.iris.params import IrisAdapt, IrisCrop, IrisTrain
 from pipeline.progress import say
 from pipeline.stage import Stage
@@ -39,7 +39,7 @@ def run(stage: Stage) -> None:
         stage.begin_run(f"{crops.manifest.label} · no captures", str(device), model=MODEL)
     limits = calibrate(
         [Shards(folder, "val") for folder in (paths.IRIS_CROPS, paths.CAPTURE_CROPS)],
-        partial(restore_crops, device.place(network).eval(), device),
+        CropRestorer(network, device),
         stage.params(IrisCrop).window_radii,
     )
     stage.journal.log(0, {f"limits/{name}": value for name, value in asdict(limits).items()})

@@ -1,7 +1,5 @@
 """Stage `iris_evaluate`: whether restoration improves recognition."""
 
-from functools import partial
-
 import numpy as np
 
 from models.iris.gformer import Gformer, GformerConfig
@@ -11,7 +9,7 @@ from pipeline.data.shards import Shards
 from pipeline.evaluation.report import Results, write_results
 from pipeline.iris.charts import write_plot_data
 from pipeline.iris.findings import Findings, find
-from pipeline.iris.inference import restore_crops
+from pipeline.iris.inference import CropRestorer
 from pipeline.iris.params import IrisEvaluate
 from pipeline.iris.report import build_report
 from pipeline.iris.trials import ARMS, clean_trials, degradation_of, probe_images, run_trials
@@ -28,8 +26,8 @@ def run(stage: Stage) -> None:
     crops = Shards(paths.IRIS_CROPS, params.split)
     title = f"{crops.manifest.label} · {params.split} people"
     journal = stage.begin_run(title, str(device), report=FOLDER.as_posix())
-    network = device.place(load_weights(paths.weights("iris_adapt"), Gformer, GformerConfig))
-    restore = partial(restore_crops, network, device)
+    network = load_weights(paths.weights("iris_adapt"), Gformer, GformerConfig)
+    restore = CropRestorer(network, device)
 
     trials = run_trials(crops, params.split, params.degradation, restore, params.lpips_images)
     validation = clean_trials(Shards(paths.IRIS_CROPS, "val"), "val")

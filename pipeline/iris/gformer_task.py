@@ -1,7 +1,7 @@
 """Gformer's objective, Eq. 10, and its examples: `iris_train` and `iris_adapt` share them."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
@@ -41,7 +41,7 @@ VALIDATION_IMAGES, PICTURED = 64, 6
 
 
 def degraded_pairs(crops: Shards, params: IrisTrain, channels: int) -> Examples:
-    return Examples(len(crops), partial(_load_pair, crops, params, channels))
+    return Examples(len(crops), partial(_load_pair, crops.remembering(), params, channels))
 
 
 def _load_pair(
@@ -60,13 +60,19 @@ def _load_pair(
 class GformerTask(Task):
     """`params` gives the objective; `schedule` gives the steps and the rate."""
 
-    def __init__(self, network: Gformer, params: IrisTrain, schedule: Training) -> None:
+    def __init__(
+        self,
+        network: Gformer,
+        params: IrisTrain,
+        schedule: Training,
+        backbone: Callable[[str], nn.Module] = load_backbone,
+    ) -> None:
         super().__init__()
         self.network, self.params, self.schedule = network, params, schedule
         self.average = copy.deepcopy(network).requires_grad_(False)
         self.optimizers = [adam(network.parameters(), schedule.lr, (params.momentum, 0.99))]
         if params.perceptual or params.style:
-            vgg = load_backbone(params.vgg).features
+            vgg = backbone(params.vgg).features
             assert isinstance(vgg, nn.Sequential)
             self.perceptual = losses.PerceptualLoss(vgg)
         if params.adversarial:
@@ -81,18 +87,18 @@ class GformerTask(Task):
         if self.params.schedule == "cosine":
             for optimizer in self.optimizers:
                 set_lr(optimizer, self.schedule.lr * warm_cosine(step, self.schedule.steps))
-        restore = partial(self._restore, step < self.params.pyramid_steps)
-        yield Phase(self.optimizers[0], restore, self.params.clip)
+        with_pyramid = self.params.pyramid > 0 and step < self.params.pyramid_steps
+        yield Phase(self.optimizers[0], partial(self._restore, with_pyramid), self.params.clip)
         if self.params.adversarial:
             yield Phase(self.optimizers[1], partial(self._discriminate, step % R1_EVERY == 0))
         update_average(self.average, self.network, self.params.average_decay, step)
 
     def _restore(self, with_pyramid: bool, batch: Batch) -> Losses:
         params, clean = self.params, batch["clean"]
-        restored = self.network.restore(batch["degraded"])
+        restored = self.network.restore(batch["degraded"], with_pyramid)
         batch["restored"] = restored.image.detach()
         terms = {"l1": params.l1 * F.l1_loss(restored.image, clean)}
-        if params.pyramid and with_pyramid:
+        if with_pyramid:
             terms["pyramid"] = params.pyramid * losses.pyramid_loss(restored.pyramid, clean)
         if params.perceptual or params.style:
             perceptual, style = self.perceptual(restored.image, clean)

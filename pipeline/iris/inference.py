@@ -1,5 +1,6 @@
 """Crops through a trained Gformer."""
 
+import copy
 from collections.abc import Sequence
 
 import torch
@@ -10,12 +11,18 @@ from pipeline.data.tensors import to_images
 from pipeline.iris.examples import as_input
 from pipeline.training.device import Device
 
-BATCH_SIZE = 8
 
+class CropRestorer:
+    """Works on a folded copy of the network."""
 
-@torch.no_grad()
-def restore_crops(network: Gformer, device: Device, crops: Sequence[Pixels]) -> list[Pixels]:
-    batch = torch.stack([as_input(crop, network.config.prior.channels) for crop in crops])
-    with device.autocast():
-        parts = [network(part.to(device.device)) for part in batch.split(BATCH_SIZE)]
-    return to_images(torch.cat(parts).mean(dim=1, keepdim=True))
+    def __init__(self, network: Gformer, device: Device) -> None:
+        self.network, self.device = device.place(copy.deepcopy(network)).fold(device.dtype), device
+        self.batch_size = 32 if device.device.type == "cuda" else 4
+
+    @torch.inference_mode()
+    def __call__(self, crops: Sequence[Pixels]) -> list[Pixels]:
+        channels = self.network.config.prior.channels
+        batch = torch.stack([as_input(crop, channels) for crop in crops]).to(self.device.device)
+        with self.device.autocast():
+            parts = [self.network(part) for part in batch.split(self.batch_size)]
+        return to_images(torch.cat(parts).mean(dim=1, keepdim=True))

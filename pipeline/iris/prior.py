@@ -32,7 +32,7 @@ GRID_SIDE = 4
 def run(stage: Stage) -> None:
     params = stage.params(IrisPrior)
     crops = Shards(paths.IRIS_CROPS, "train")
-    examples = Examples(len(crops), partial(_load, crops, params.channels))
+    examples = real_examples(crops, params.channels)
     torch.manual_seed(params.seed)
     task = PriorTask(prior_config(params, crops.image(0).shape[0]), params, examples)
     train(stage, task, examples, params, crops.manifest.label)
@@ -44,6 +44,10 @@ def prior_config(params: IrisPrior, image_size: int) -> StyleGAN2Config:
     return StyleGAN2Config(
         params.widths, params.latent_size, params.mapping_layers, params.channels, patch
     )
+
+
+def real_examples(crops: Shards, channels: int) -> Examples:
+    return Examples(len(crops), partial(_load, crops.remembering(), channels))
 
 
 def _load(crops: Shards, channels: int, index: int, random: np.random.Generator) -> Batch:

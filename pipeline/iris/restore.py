@@ -12,7 +12,7 @@ from pipeline.data.images import Box, Pixels, UnusableImageError
 from pipeline.data.pictures import Picture
 from pipeline.errors import UserError
 from pipeline.iris.geometry import Floats, Iris, crop, square_around
-from pipeline.iris.inference import restore_crops
+from pipeline.iris.inference import CropRestorer
 from pipeline.iris.likeness import find_iris
 from pipeline.iris.limits import Limits
 from pipeline.iris.pattern import Pattern, measure_pattern
@@ -33,8 +33,9 @@ NO_IRIS = "no iris found: it needs a near-infrared image of an open eye that fac
 
 class IrisRestorer:
     def __init__(self, model: Model, form: Form = "frame") -> None:
-        self.form, self.device = form, Device.repeatable()
-        self.network = self.device.place(load_weights(model.file, Gformer, GformerConfig))
+        network = load_weights(model.file, Gformer, GformerConfig)
+        self.form, self.size = form, network.config.prior.image_size
+        self.restore_crops = CropRestorer(network, Device.repeatable())
         if not model.about.limits:
             raise UserError(
                 f"{model.name} has no limits for refusing an image: give iris_adapt.safetensors, "
@@ -62,7 +63,7 @@ class IrisRestorer:
             status, reason, after = Status.UNCHANGED, "already sharp and large enough", before
         else:
             status, reason = Status.RESTORED, ""
-            (after,) = restore_crops(self.network, self.device, [before])
+            (after,) = self.restore_crops([before])
         box = square_around(iris, self.limits.window_radii)
         if self.form == "crop":
             alpha = None if picture.alpha is None else self._crop(picture.alpha, iris)
@@ -86,7 +87,7 @@ class IrisRestorer:
         return ""
 
     def _crop(self, plane: Pixels, iris: Iris) -> Pixels:
-        return crop(plane, iris, self.limits.window_radii, self.network.config.prior.image_size)[0]
+        return crop(plane, iris, self.limits.window_radii, self.size)[0]
 
     def _fade(self, size: int) -> Floats:
         axis = np.linspace(-0.5, 0.5, size) * self.limits.window_radii

@@ -50,7 +50,7 @@ def _lid_edges(image: Floats, iris: Iris) -> Floats:
     limbus, pupil = iris.limbus, iris.pupil
     smooth = cv2.GaussianBlur(np.log(image + 20), (0, 0), sigmaX=3, sigmaY=1.5)
     edges = cv2.Sobel(smooth, -1, 0, 1, scale=1 / 8)
-    rows, columns = np.indices(image.shape, sparse=True)
+    rows, columns = np.ogrid[: image.shape[0], : image.shape[1]]
     # The pupil's and the limbus's own edges would pass for a lid.
     edges[np.hypot(columns - pupil.x, rows - pupil.y) < pupil.radius + 6] = 0
     edges[np.abs(np.hypot(columns - limbus.x, rows - limbus.y) - limbus.radius) < 5] = 0

@@ -7,7 +7,10 @@ import socket
 import subprocess
 import sys
 from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
+from filelock import FileLock
 from mlflow import MlflowClient
 
 from pipeline import paths
@@ -29,7 +32,11 @@ def remote_uri() -> str:
 
 
 def tracking_uri() -> str:
-    return remote_uri() or f"sqlite:///{paths.lasting_state() / paths.MLFLOW_STORE.name}"
+    return remote_uri() or f"sqlite:///{_own_store()}"
+
+
+def _own_store() -> Path:
+    return paths.lasting_state() / paths.MLFLOW_STORE.name
 
 
 def serve(port: int) -> int:
@@ -57,4 +64,16 @@ def serve(port: int) -> int:
 
 @cache
 def open_client(uri: str) -> MlflowClient:
+    if not remote_uri():
+        _create(_own_store())
     return MlflowClient(uri, uri)
+
+
+def _create(store: Path) -> None:
+    """MLflow builds its tables in many steps, and can't open a file left between two of them."""
+    with FileLock(store.with_suffix(".creating")):
+        if not store.exists():
+            with TemporaryDirectory(dir=store.parent) as folder:
+                partial = Path(folder, store.name)
+                MlflowClient(f"sqlite:///{partial}").search_experiments()
+                partial.rename(store)

@@ -1,7 +1,10 @@
 """Where and how precisely to compute. This is environment: it makes no stage stale."""
 
+import ctypes
 import os
+import platform
 from dataclasses import dataclass
+from functools import cache
 from typing import Self, TypeVar
 
 import torch
@@ -11,6 +14,7 @@ from torch import nn
 from pipeline.errors import UserError
 
 M = TypeVar("M", bound=nn.Module)
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
 def setting(name: str, default: int) -> int:
@@ -22,7 +26,16 @@ def setting(name: str, default: int) -> int:
 
 
 def is_out_of_memory(error: RuntimeError) -> bool:
-    return isinstance(error, torch.OutOfMemoryError) or "can't allocate memory" in str(error)
+    signs = "out of memory", "ALLOC_FAILED", "can't allocate memory"
+    return isinstance(error, torch.OutOfMemoryError) or any(sign in str(error) for sign in signs)
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """glibc hands each large tensor back to the system, which must clear it again for the next."""
+    if platform.libc_ver()[0] == "glibc":
+        for option, value in ((_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, -1)):
+            ctypes.CDLL(None).mallopt(option, value)
 
 
 @dataclass(frozen=True)
@@ -45,19 +58,19 @@ class Device:
 
     @classmethod
     def repeatable(cls) -> Self:
-        """For restoring, where one image must always give the same result: fp32, with no tuning."""
-        device = cls.best().device
-        if device.type == "cuda":
+        """For restoring, where one image must always give the same result: with no tuning."""
+        best = cls.best()
+        if best.device.type == "cuda":
             os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
             torch.backends.cudnn.benchmark = torch.backends.cudnn.allow_tf32 = False
             torch.use_deterministic_algorithms(True, warn_only=True)
-        return cls(device, bf16=False)
+        return best
 
     @property
     def loader_workers(self) -> int:
         """On a CPU the cores are better spent on the network."""
         cores = cpu_count() // self.processes
-        return setting("WORKERS", 0 if self.device.type == "cpu" else min(8, max(1, cores)))
+        return setting("WORKERS", 0 if self.device.type == "cpu" else min(14, max(1, cores - 2)))
 
     @property
     def processes(self) -> int:
@@ -66,13 +79,20 @@ class Device:
         count = setting("PROCESSES", gpus) or 1
         return min(count, gpus or count)
 
+    @property
+    def dtype(self) -> torch.dtype:
+        return torch.bfloat16 if self.bf16 else torch.float32
+
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16)
 
     def place(self, module: M) -> M:
-        for layer in module.modules():
-            if isinstance(layer, nn.Conv2d):
-                layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last)
+        """Readies it, and this process, to run fast."""
+        if self.device.type == "cpu":
+            _keep_freed_memory()
+        for weight in module.parameters():
+            if weight.dim() == 4:
+                weight.data = weight.data.contiguous(memory_format=torch.channels_last)
         return module.to(self.device)
 
     def __str__(self) -> str:

@@ -16,6 +16,7 @@ from ctypes import c_int
 from dataclasses import dataclass, field
 from multiprocessing.sharedctypes import RawValue
 from pathlib import Path
+from signal import SIGKILL
 from tempfile import TemporaryDirectory
 
 import torch
@@ -88,14 +89,16 @@ def launch(work: Callable[[Rank], None], count: int) -> None:
         try:
             # As bytes: PyTorch would otherwise give all processes the same tensors' memory.
             elastic_launch(config, _join)(pickle.dumps(work), Path(folder), signal)
-        except ChildFailedError:
-            if (failure := Path(folder, "failure")).exists():
+        except ChildFailedError as error:
+            # The others fail too, for want of the one that was killed.
+            killed = any(rank.exitcode == -SIGKILL for rank in error.failures.values())
+            failure = Path(folder, "failure")
+            if not killed and failure.exists() and failure.stat().st_size:
                 raise pickle.loads(failure.read_bytes()) from None
-            if not signal.value:
-                raise PassingError(
-                    "A training process was killed: run it again, with a lower "
-                    "BIORESTORE_MICRO_BATCH if memory ran out."
-                ) from None
+            raise PassingError(
+                "A training process was killed: run it again, with a lower "
+                "BIORESTORE_MICRO_BATCH if memory ran out."
+            ) from None
 
 
 def _join(work: bytes, folder: Path, signal: c_int) -> None:
@@ -112,6 +115,8 @@ def _join(work: bytes, folder: Path, signal: c_int) -> None:
                 rank=rank.index,
                 world_size=rank.count,
             )
+            if cuda:  # NCCL takes its memory now, and not after the first step has filled the GPU.
+                rank.add_up([torch.zeros(1, device="cuda")])
             pickle.loads(work)(rank)
             distributed.destroy_process_group()
     except Exception as error:

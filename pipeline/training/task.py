@@ -76,6 +76,6 @@ def warm_cosine(step: int, steps: int) -> float:
 def update_average(average: nn.Module, network: nn.Module, decay: float, step: int) -> None:
     """An exponential average of the weights, with a short memory while training is young."""
     decay = min(decay, (1 + step) / (10 + step))
-    for kept, current in zip(average.parameters(), network.parameters(), strict=True):
-        if current.requires_grad:
-            kept.lerp_(current, 1 - decay)
+    pairs = zip(average.parameters(), network.parameters(), strict=True)
+    kept, current = zip(*(pair for pair in pairs if pair[1].requires_grad), strict=True)
+    torch._foreach_lerp_(kept, current, 1 - decay)

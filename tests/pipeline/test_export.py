@@ -7,7 +7,6 @@ from pipeline.face.portraits import draw_portrait
 from pipeline.face.restore import FaceRestorer
 from pipeline.face.window import CELEBA_WINDOW
 from pipeline.iris.geometry import crop
-from pipeline.iris.inference import restore_crops
 from pipeline.iris.restore import IrisRestorer
 from tests.recipes import ROOT
 from tests.stand_ins import face_model, gap, iris_model, shot
@@ -28,7 +27,7 @@ def check(session, crops, expected):
 def test_gformer_in_onnx_runtime_gives_what_restore_does():
     model = iris_model(sample_data=True, channels=3)
     crops, restorer = [crop(*shot(eye), 2.3, 256)[0] for eye in range(5)], IrisRestorer(model)
-    expected = restore_crops(restorer.network, restorer.device, crops)
+    expected = restorer.restore_crops(crops)
     assert gap(expected, crops).mean() > 1
     session = session_of(model)
     check(session, crops, expected)

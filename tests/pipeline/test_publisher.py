@@ -8,7 +8,7 @@ from mlflow import MlflowClient
 from pipeline import paths
 from pipeline.journal import Journal, Provenance, Run
 from pipeline.publisher import publishing
-from pipeline.tracking.store import tracking_uri
+from pipeline.tracking.store import open_client, tracking_uri
 
 
 def stage(fingerprint):
@@ -58,3 +58,14 @@ def test_runs_made_while_mlflow_was_away_appear_whole_with_the_next_stage(
         assert report.read_text() == copy.data.tags["fingerprint"]
         assert (copy.info.status, copy.data.metrics) == ("FINISHED", {"eer": 0.5})
     assert not any(paths.unpublished().iterdir())
+
+
+def test_a_store_whose_making_was_cut_short_is_made_again(monkeypatch):
+    def half_made(uri, *_):
+        Path(uri.removeprefix("sqlite:///")).write_text("half of the tables")
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("pipeline.tracking.store.MlflowClient", half_made)
+        open_client(tracking_uri())
+    assert open_client(tracking_uri()).search_experiments()

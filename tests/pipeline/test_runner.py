@@ -1,6 +1,7 @@
 import shutil
 import subprocess
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -36,6 +37,20 @@ def test_a_stage_fails_if_its_input_changed_while_it_ran(monkeypatch):
     monkeypatch.setattr("pipeline.face.priors.run", lambda stage: Path("input").write_text("after"))
     with pytest.raises(UserError, match="changed while it ran"):
         run_stage("face_priors")
+
+
+def test_a_run_whose_input_changed_is_never_finished_for_mlflow(monkeypatch):
+    def run(stage):
+        journals.append(stage.begin_run("title", "CPU"))
+        Path("input").write_text("after")
+
+    journals = []
+    monkeypatch.setitem(runner.TRACKED, "face_priors", "")
+    monkeypatch.setattr(runner, "publishing", nullcontext)
+    monkeypatch.setattr("pipeline.face.priors.run", run)
+    with pytest.raises(UserError, match="changed while it ran"):
+        run_stage("face_priors")
+    assert journals[0].run().finished is None
 
 
 def test_an_experiments_copy_sees_the_real_workspaces_captures(monkeypatch, tmp_path):

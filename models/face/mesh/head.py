@@ -17,9 +17,9 @@ _EYE, _NOSE, _MOUTH_CORNER = (0.29, 0.0), (0.0, -0.36), (0.24, -0.64)
 _X, _Y, _Z = torch.eye(3)
 
 
-def built_in_head(detail: int = 1) -> MorphableModel:
+def built_in_head(detail: float = 1) -> MorphableModel:
     """A coefficient means the same at any `detail`, which multiplies the vertices along a side."""
-    grid = _Grid(rows=56 * detail + 1, columns=48 * detail + 1)
+    grid = _Grid(rows=round(56 * detail) + 1, columns=round(48 * detail) + 1)
     shape = _shape(grid)
     texture, texture_basis, hair = _colours(grid)
     landmarks = [

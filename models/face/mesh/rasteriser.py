@@ -34,35 +34,28 @@ class Fragments:
 
 def rasterise(points: Tensor, depth: Tensor, triangles: Tensor, size: int) -> Fragments:
     """`points` are (batch, vertices, 2) on the screen; `depth` is distance from the camera."""
-    batch, vertices = depth.shape
-    offsets = torch.arange(batch, device=points.device)[:, None, None] * vertices
-    corners = (triangles + offsets).flatten(0, 1)
-    nearest = _nearest_triangles(points.detach(), depth.detach(), corners, size)
+    nearest = _nearest_triangles(points.detach(), depth.detach(), triangles, size)
     pixels = (nearest != _EMPTY).nonzero().squeeze(1)
-    corners = corners[nearest[pixels] % _TRIANGLES]
+    corners = _pick(triangles, _pick(nearest, pixels) % _TRIANGLES)
+    corners = corners + (pixels // size**2 * depth.shape[1])[:, None]
     centres = torch.stack([pixels % size, pixels // size % size], dim=1) + 0.5
-    return Fragments(batch, size, pixels, corners, _barycentric(_take(points, corners), centres))
+    areas = _areas(_take(points, corners), centres)
+    return Fragments(depth.shape[0], size, pixels, corners, areas / areas.sum(1, keepdim=True))
 
 
-def _nearest_triangles(points: Tensor, depth: Tensor, corners: Tensor, size: int) -> Tensor:
+def _nearest_triangles(points: Tensor, depth: Tensor, triangles: Tensor, size: int) -> Tensor:
     """For each pixel, the depth in the high 32 bits and the triangle in the low."""
-    outline = _take(points, corners)
-    a, b, c = outline.unbind(dim=1)
-    first = (torch.minimum(torch.minimum(a, b), c) - 0.5).ceil().clamp(0, size).long()
-    last = (torch.maximum(torch.maximum(a, b), c) - 0.5).floor().clamp(-1, size - 1).long()
-    box = (last - first + 1).clamp(min=0)
+    triangle, image, position = _candidates(points, triangles, size)
+    corners = _pick(triangles, triangle) + (image * depth.shape[1])[:, None]
+    areas = _areas(_take(points, corners), position + 0.5)
+    whole = areas.sum(dim=1)
     # With y down, the triangles that face the camera have a negative area.
-    counts = box[:, 0] * box[:, 1] * (_cross(b - a, c - a) < -1e-6)
+    inside = ((whole < -1e-6) & (areas.amax(dim=1) <= -1e-5 * whole)).nonzero().squeeze(1)
+    triangle, image, position, corners, areas, whole = (
+        _pick(values, inside) for values in (triangle, image, position, corners, areas, whole)
+    )
 
-    triangle, within = _enumerate(counts)
-    width = box[triangle, 0]
-    position = first[triangle] + torch.stack([within % width, within // width], dim=1)
-    weights = _barycentric(outline[triangle], position + 0.5)
-    inside = (weights >= -1e-5).all(dim=1).nonzero().squeeze(1)
-    triangle, position, weights = triangle[inside], position[inside], weights[inside]
-
-    distance = (depth.flatten()[corners[triangle]] * weights).sum(dim=1).clamp(0, 2000)
-    image = triangle // (corners.shape[0] // depth.shape[0])
+    distance = ((_take(depth, corners) * areas).sum(dim=1) / whole).clamp(0, 2000)
     pixel = (image * size + position[:, 1]) * size + position[:, 0]
     nearest = torch.full((depth.shape[0] * size**2,), _EMPTY, device=points.device)
     return nearest.scatter_reduce(
@@ -70,18 +63,39 @@ def _nearest_triangles(points: Tensor, depth: Tensor, corners: Tensor, size: int
     )
 
 
+def _candidates(points: Tensor, triangles: Tensor, size: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The triangle, image and position of each pixel whose centre is in a triangle's box.
+
+    Most triangles of a fine mesh hold none, so this much is done with the least work for each.
+    """
+    batch = points.shape[0]
+    cells = (points - 0.5).ceil().clamp(0, size).int().transpose(0, 1).contiguous()
+    a, b, c = (_pick(cells, corner).flatten(0, 1) for corner in triangles.T)
+    first = torch.minimum(torch.minimum(a, b), c)
+    box = torch.maximum(torch.maximum(a, b), c) - first
+    counts = box[:, 0] * box[:, 1]
+    held = counts.nonzero().squeeze(1)
+    owner, within = _enumerate(_pick(counts, held).long())
+    owner = _pick(held, owner)
+    width = _pick(box, owner)[:, 0]
+    row = within // width
+    position = _pick(first, owner) + torch.stack([within - row * width, row], dim=1)
+    triangle = owner // batch
+    return triangle, owner - triangle * batch, position
+
+
 def _enumerate(counts: Tensor) -> tuple[Tensor, Tensor]:
     """For counts of (2, 0, 1): whose each item is, (0, 0, 2), and which of theirs, (0, 1, 0)."""
     ends = counts.cumsum(0)
-    items = torch.arange(ends[-1].item() + 1, device=counts.device)
+    items = torch.arange(counts.sum().item() + 1, device=counts.device)
     owner = torch.zeros_like(items).scatter_add(0, ends, torch.ones_like(ends)).cumsum(0)[:-1]
-    return owner, items[:-1] - (ends - counts)[owner]
+    return owner, items[:-1] - _pick(ends - counts, owner)
 
 
-def _barycentric(outline: Tensor, point: Tensor) -> Tensor:
+def _areas(outline: Tensor, point: Tensor) -> Tensor:
+    """Of the three triangles that a point makes: its barycentric weights, times the whole."""
     a, b, c = (outline - point[:, None]).unbind(dim=1)
-    areas = torch.stack([_cross(b, c), _cross(c, a), _cross(a, b)], dim=1)
-    return areas / areas.sum(dim=1, keepdim=True)
+    return torch.stack([_cross(b, c), _cross(c, a), _cross(a, b)], dim=1)
 
 
 def _cross(u: Tensor, v: Tensor) -> Tensor:
@@ -89,5 +103,9 @@ def _cross(u: Tensor, v: Tensor) -> Tensor:
 
 
 def _take(values: Tensor, corners: Tensor) -> Tensor:
-    """Unlike plain indexing, index_select has a fast and repeatable gradient on the CPU."""
-    return values.flatten(0, 1).index_select(0, corners.flatten()).unflatten(0, (-1, 3))
+    return _pick(values.flatten(0, 1), corners.flatten()).unflatten(0, (-1, 3))
+
+
+def _pick(values: Tensor, indices: Tensor) -> Tensor:
+    """Faster than plain indexing on the CPU, and with a repeatable gradient."""
+    return values.index_select(0, indices)

@@ -64,7 +64,8 @@ def normals(vertices: Tensor, triangles: Tensor) -> Tensor:
     # With the vertices first, each lookup copies one long row, which is several times faster.
     rows = vertices.permute(1, 2, 0).contiguous()
     a, b, c = (rows.index_select(0, corner) for corner in triangles.T)
-    areas = torch.linalg.cross(b - a, c - a, dim=1)
+    (ux, uy, uz), (vx, vy, vz) = (b - a).unbind(dim=1), (c - a).unbind(dim=1)
+    areas = torch.stack([uy * vz - uz * vy, uz * vx - ux * vz, ux * vy - uy * vx], dim=1)
     sums = torch.zeros_like(rows)
     for corner in triangles.T:
         sums = sums.index_add(0, corner, areas)
@@ -81,7 +82,7 @@ def shading(normal: Tensor, light: Tensor) -> Tensor:
         *(quadratic * term for term in (x * y, y * z, (3 * z**2 - 1) / math.sqrt(12), x * z)),
         quadratic * (x**2 - y**2) / 2,
     ]
-    return torch.stack(basis, dim=2) @ light[..., None] + AMBIENT * constant
+    return (light[:, None] @ torch.stack(basis, dim=1)).mT + AMBIENT * constant
 
 
 def _turned(u: Tensor, v: Tensor, angle: Tensor) -> tuple[Tensor, Tensor]:

@@ -50,7 +50,7 @@ def test_the_transform_leaves_half_the_channels_alone():
 
 def test_attention_is_across_channels():
     layer, x = ChannelAttention(8, heads=2), torch.randn(1, 8, 5, 7)
-    query, key, value = layer.query_key_value(x).reshape(3, 2, 4, 35)
+    query, key, value = torch.stack(layer.query_key_value(x)).reshape(3, 2, 4, 35)
     query, key = F.normalize(query, dim=2), F.normalize(key, dim=2)
     mixed = F.scaled_dot_product_attention(query, key, value, scale=1)
     torch.testing.assert_close(layer(x), layer.project(mixed.reshape(x.shape)))
@@ -63,5 +63,5 @@ def test_perceptual_features_are_vgg_19s_named_layers_before_relu():
     for layer in vgg.to_empty(device="cpu"):
         getattr(layer, "reset_parameters", lambda: None)()
     loss, images = PerceptualLoss(vgg), torch.rand(2, 1, 32, 32)
-    torch.testing.assert_close(loss.features(images)[0], vgg[:3](as_imagenet(images)))
+    torch.testing.assert_close(loss.features(images)[0], vgg[:3](as_imagenet(images)).flatten(2).mT)
     assert sum(loss(images, images)) == 0 < min(loss(images, images.flip(0)))

@@ -4,7 +4,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from models.iris.augment import AdaptiveAugment
-from models.iris.layers import ModulatedConv, blur
+from models.iris.layers import Blur, ModulatedConv
 from models.iris.losses import PathLengthPenalty, r1_penalty
 from models.iris.stylegan2 import Generator, StyleGAN2Config
 
@@ -15,8 +15,10 @@ def _seeded():
 
 
 def test_scaling_activations_equals_modulating_each_samples_weights():
-    layer, x, latents = ModulatedConv(4, 6, 3, 8), torch.randn(2, 4, 5, 5), torch.randn(2, 8)
-    for image, style, ours in zip(x, layer.style(latents), layer(x, latents), strict=True):
+    layer, x, latents = ModulatedConv(4, 6, 8, False), torch.randn(2, 4, 5, 5), torch.randn(2, 8)
+    for image, style, ours in zip(
+        x, layer.style(latents), torch.mul(*layer(x, latents)), strict=True
+    ):
         weight = layer.weight * style[:, None, None]
         weight = weight / weight.square().sum((1, 2, 3), keepdim=True).sqrt()
         torch.testing.assert_close(ours, F.conv2d(image, weight, padding=1))
@@ -24,7 +26,7 @@ def test_scaling_activations_equals_modulating_each_samples_weights():
 
 def test_blur_is_the_binomial_filter():
     taps = torch.tensor([1.0, 3, 3, 1]) / 8
-    torch.testing.assert_close(blur(torch.ones(1, 1, 1, 1), 3)[0, 0], taps[:, None] * taps)
+    torch.testing.assert_close(Blur(1, 3)(torch.ones(1, 1, 1, 1))[0, 0], taps[:, None] * taps)
 
 
 def test_noise_is_fresh_in_training_and_fixed_outside_it():

@@ -5,6 +5,7 @@ import torch
 
 from pipeline import paths, workspace
 from pipeline.check import machine
+from pipeline.check.forecast import Forecaster, Need
 from pipeline.check.run import check
 from pipeline.errors import UserError
 from pipeline.recipe import update_params
@@ -26,7 +27,18 @@ def test_every_stale_stage_gets_a_forecast_that_follows_its_recipe_and_nothing_i
     assert hours.pop("All") == pytest.approx(sum(hours.values()), abs=0.02)
     assert hours.keys() == MODULES.keys()
     assert hours["iris_train"] > 20 * hours["iris_prior"] > 0
+    memory, disk = map(float, next(row for row in rows if row[0] == "All")[2:])
+    assert 0.3 < memory < 8 and 0.005 < disk < 0.5
     assert not [*Path().rglob("*.tar"), *Path().rglob("*.safetensors"), *Path().rglob("*.pt")]
+
+
+@pytest.mark.parametrize(
+    ("need", "short"), [(Need(1, 1e15, 1), "memory"), (Need(1, 1, 1e18), "disk")]
+)
+def test_a_run_that_would_not_fit_is_refused(need, short, monkeypatch):
+    monkeypatch.setattr(Forecaster, "draw", lambda *_: need)
+    with pytest.raises(UserError, match=f"GB of {short}"):
+        list(check(["sample@iris"], downloads_only=False))
 
 
 def test_data_in_which_no_iris_can_be_found_is_found_out():

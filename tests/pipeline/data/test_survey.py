@@ -1,11 +1,12 @@
 import shutil
+import zipfile
 from collections import Counter
 from pathlib import Path
 
 import pytest
 
 from pipeline.data.preparing import survey_source, write_prepared
-from pipeline.data.sources import SAMPLE_MARKER
+from pipeline.data.sources import SAMPLE_MARKER, find_files
 from pipeline.data.splits import split_of
 from pipeline.data.survey import CONFLICT, DUPLICATE, NOT_AN_IMAGE, survey
 from pipeline.errors import UserError
@@ -100,3 +101,12 @@ def test_preparing_ends_once_too_many_are_lost_and_leaves_no_manifest():
         write_prepared(Path("out"), found, finding_nothing, "Locating", params())
     assert len(tried) < 20
     assert not Path("out/manifest.parquet").exists()
+
+
+def test_a_zip_packed_with_backslashes_has_folders():
+    with zipfile.ZipFile("set.zip", "w") as archive:
+        for name in ("ann\\", "ann\\1.jpg", "ann\\Thumbs.db"):
+            archive.writestr(name, name)
+    (file,) = find_files(Path("set.zip"))
+    assert (file.name, file.full_path.parent.name) == ("set.zip/ann/1.jpg", "ann")
+    assert file.read() == b"ann\\1.jpg"

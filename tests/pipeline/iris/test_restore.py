@@ -48,14 +48,14 @@ def lettering():
 def test_a_perfect_restorer_puts_the_clean_iris_back_where_it_was(monkeypatch, left):
     clean, blurred = CLEAN[:, left:], BLURRED[:, left:]
     sharp = crop(clean, find_iris(blurred), 2.3, 256)[0]
-    monkeypatch.setattr(restore, "restore_crops", lambda *_: [sharp])
+    monkeypatch.setattr(restore.CropRestorer, "__call__", lambda *_: [sharp])
     result, iris = restored(blurred).picture.pixels, within(0.95)[:, left:]
     assert gap(result, clean)[iris].mean() < 0.25 * gap(blurred, clean)[iris].mean()
     assert not gap(result, blurred)[~within(1.5)[:, left:]].any()
 
 
 def test_the_change_fades_out_with_no_seam(monkeypatch):
-    monkeypatch.setattr(restore, "restore_crops", lambda _, __, crops: [crops[0] - 8])
+    monkeypatch.setattr(restore.CropRestorer, "__call__", lambda _, crops: [crops[0] - 8])
     change = gap(restored(BLURRED.clip(8)).picture.pixels, BLURRED.clip(8))
     assert (change[within(0.95)] == 8).all()
     assert max(np.abs(np.diff(change, axis=axis)).max() for axis in (0, 1)) == 1

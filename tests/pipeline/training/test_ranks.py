@@ -13,6 +13,7 @@ from safetensors.torch import load_file
 from pipeline import paths
 from pipeline.errors import UserError
 from pipeline.training import loop
+from pipeline.training.device import Device
 from pipeline.training.ranks import launch
 from tests.prepared import TRAINERS, logged_steps, run
 from tests.recipes import tiny_stage
@@ -89,3 +90,34 @@ def test_one_ranks_fault_ends_all_in_its_own_sentence(in_each, capfd):
     with pytest.raises(UserError, match="The disk is full"):
         run(SAM3D, "full")
     assert "Traceback" not in capfd.readouterr().err
+
+
+def killing_the_second(work, rank):
+    if rank.index == 1:
+        os.kill(os.getpid(), signal.SIGKILL)
+    work(rank)
+
+
+def test_a_killed_rank_is_named_as_the_cause(in_each):
+    in_each(killing_the_second)
+    with pytest.raises(UserError, match=r"was killed.*BIORESTORE_MICRO_BATCH"):
+        run(SAM3D, "killed")
+
+
+def signalling_the_parent(work, rank):
+    if rank.index == 0:
+        os.kill(os.getppid(), signal.SIGTERM)
+    work(rank)
+
+
+def test_a_signal_to_the_stage_makes_its_ranks_save(in_each, monkeypatch):
+    monkeypatch.setenv("BIORESTORE_CHECKPOINT_SECONDS", "9999")
+    in_each(signalling_the_parent)
+    with pytest.raises(SystemExit, match="143"):
+        run(SAM3D, "signalled", face_train={"steps": 1000})
+    assert 0 < tiny_stage(SAM3D, "signalled").saved_step < 1000
+
+
+def test_there_is_a_process_for_each_visible_gpu(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
+    assert Device(torch.device("cuda"), bf16=True).processes == 4

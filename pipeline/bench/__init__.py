@@ -1,0 +1,1 @@
+"""`biorestore bench`: this machine's speed, beside the authors' way of running the networks."""

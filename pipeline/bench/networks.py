@@ -1,0 +1,111 @@
+"""The networks' speed, through the code that trains and restores: as it is, or as published."""
+
+import time
+from collections import Counter
+from functools import partial
+
+import timm
+from torch.utils.flop_counter import FlopCounterMode
+
+from models.face.sam3d import SAM3D
+from models.published import as_published
+from pipeline import paths
+from pipeline.bench.material import Params, untrained_gformer
+from pipeline.bench.timing import Figures, median_seconds
+from pipeline.data.shards import Shards
+from pipeline.data.tensors import to_batch
+from pipeline.face.params import FaceTrain
+from pipeline.face.train import SAM3DTask, face_examples, sam3d_config
+from pipeline.iris import gformer_task, prior
+from pipeline.iris.inference import CropRestorer
+from pipeline.iris.params import IrisCrop, IrisPrior, IrisTrain
+from pipeline.training.batches import Examples, StepBatches, loading
+from pipeline.training.device import Device
+from pipeline.training.loop import take_step
+from pipeline.training.ranks import Rank
+from pipeline.training.task import Task
+
+# On a CPU the recipe's batch would take a minute a step, at much the same rate.
+_IRISES_ON_CPU, _FACES_ON_CPU = 2, 16
+
+
+def gformer_inference(params: Params, baseline: bool) -> Figures:
+    """`restore` takes one image at a time, and evaluation a batch."""
+    network, crops = untrained_gformer(params).eval(), Shards(paths.IRIS_CROPS)
+    if baseline:
+        device = _in_fp32()
+        as_published(network).requires_grad_(False).to(device.device)
+        image = to_batch([crops.image(0)]).expand(-1, network.config.prior.channels, -1, -1)
+        seconds = median_seconds(lambda: network(image.to(device.device)).cpu(), device)
+        with FlopCounterMode(display=False) as counter:
+            network(image.to(device.device))
+        return {"images_per_second": 1 / seconds, "gflop": counter.get_total_flops() / 1e9}
+    restore = CropRestorer(network, device := Device.repeatable())
+    images = [crops.image(index % len(crops)) for index in range(restore.batch_size)]
+    alone = median_seconds(partial(restore, images[:1]), device)
+    together = median_seconds(partial(restore, images), device)
+    return {"images_per_second": 1 / alone, "images_per_second_in_batches": len(images) / together}
+
+
+def gformer_step(params: Params, baseline: bool) -> Figures:
+    recipe, network = IrisTrain.parse(params), untrained_gformer(params)
+    pairs = gformer_task.degraded_pairs(
+        Shards(paths.IRIS_CROPS), recipe, network.config.prior.channels
+    )
+    task = gformer_task.GformerTask(network, recipe, recipe, backbone=timm.create_model)
+    size = _batch_size(recipe.batch_size, _IRISES_ON_CPU)
+    return _steps(task, pairs, size, baseline, cycle=gformer_task.R1_EVERY)
+
+
+def stylegan2_step(params: Params, baseline: bool) -> Figures:
+    recipe = IrisPrior.parse(params).model_copy(update={"kid_images": 0})
+    reals = prior.real_examples(Shards(paths.IRIS_CROPS), recipe.channels)
+    task = prior.PriorTask(prior.prior_config(recipe, IrisCrop.parse(params).size), recipe, reals)
+    size = _batch_size(recipe.batch_size, _IRISES_ON_CPU)
+    figures = _steps(task, reals, size, baseline, prior.R1_EVERY, prior.PATH_LENGTH_EVERY)
+    return figures | {"seconds_per_kimg": 1000 / figures["images_per_second"]}
+
+
+def sam3d_step(params: Params, baseline: bool) -> Figures:
+    recipe, faces = FaceTrain.parse(params), face_examples(Shards(paths.FACE_PRIORS), 4)
+    task = SAM3DTask(SAM3D(sam3d_config(recipe, 4)), recipe, faces)
+    return _steps(task, faces, _batch_size(recipe.batch_size, _FACES_ON_CPU), baseline)
+
+
+def _steps(
+    task: Task, examples: Examples, size: int, baseline: bool, cycle: int = 1, lazy: int = 0
+) -> Figures:
+    """One regulariser acts once a `cycle`, and another every `lazy` steps."""
+    device = _in_fp32() if baseline else Device.best()
+    task = as_published(task).to(device.device) if baseline else device.place(task)
+    kinds = Counter(lazy if lazy and step % lazy == 0 else 1 for step in range(1, cycle))
+    kinds[0] = 1
+    waits: list[float] = []
+
+    with loading(StepBatches(examples, size, seed=0), range(10**6), device) as loader:
+
+        def take(step: int) -> None:
+            started = time.perf_counter()
+            batch = next(loader)
+            waits.append(time.perf_counter() - started)
+            take_step(task, batch, step, device, Rank(), size)
+
+        if cycle > 1:
+            take(0)  # It has every phase, and so warms up the rare steps.
+        seconds = sum(
+            often
+            / cycle
+            * median_seconds(partial(take, step), device, warm=cycle > 1 and step != 1)
+            for step, often in kinds.items()
+        )
+    # By the second half, the loaders have lost the lead that the first step gave them.
+    waiting = sum(later := waits[len(waits) // 2 :]) / len(later) / seconds
+    return {"batch_size": size, "images_per_second": size / seconds, "waiting_for_data": waiting}
+
+
+def _batch_size(recipes: int, on_cpu: int) -> int:
+    return recipes if Device.best().device.type == "cuda" else min(recipes, on_cpu)
+
+
+def _in_fp32() -> Device:
+    return Device(Device.best().device, bf16=False)
