@@ -25,9 +25,9 @@ def reproduce(
     targets: Annotated[list[str] | None, typer.Argument(help="Stages.", show_default="all")] = None,
 ) -> None:
     """Run the stale stages through Prefect: here, or on the pools if PREFECT_API_URL is set."""
-    from flows import outcomes, reproduce
+    from flows import foreground, reproduce
 
-    with outcomes.ending_on_sigterm():
+    with foreground.in_foreground():
         ran = reproduce.reproduce(targets or [])
     print(f"Ran {', '.join(ran)}." if ran else "No stage had to run.")
 
@@ -43,9 +43,9 @@ def retrain(
     ] = False,
 ) -> None:
     """Learn from new iris captures once, now, and promote the result if it is better."""
-    from flows import outcomes, retrain
+    from flows import foreground, retrain
 
-    with outcomes.ending_on_sigterm():
+    with foreground.in_foreground():
         print(retrain.retrain(inbox, force=force, release=release))
 
 

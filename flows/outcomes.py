@@ -35,15 +35,6 @@ def logged() -> Iterator[None]:
         yield
 
 
-@contextmanager
-def ending_on_sigterm() -> Iterator[None]:
-    """Around a flow that a command runs. Prefect turns the signal into an exception of its own."""
-    try:
-        yield
-    except TerminationSignal as stop:
-        raise SystemExit(128 + stop.signal) from None
-
-
 def _without_traceback(record: logging.LogRecord) -> bool:
     if record.exc_info and isinstance(record.exc_info[1], UserError | TerminationSignal):
         record.exc_info = None

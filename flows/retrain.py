@@ -79,6 +79,9 @@ def _report(night: Night) -> None:
     for capture in night.judged:
         if capture.fate is Fate.SET_ASIDE:
             say(f"Set aside {capture.name!r}: {capture.reason}")
+    reasons = Counter(c.reason.partition(":")[0] for c in night.judged if c.fate is Fate.SET_ASIDE)
+    for reason, count in reasons.most_common():
+        say(f"In all, {count} set aside: {reason}")
     training = [row.quality for row in Manifest.read(paths.IRIS_CROPS).kept("train")]
     found = shifts(training, [capture.quality for capture in night.judged if capture.quality])
     for shift in found:

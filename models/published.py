@@ -12,10 +12,20 @@ from torch import Tensor, nn
 
 from models.face.sam3d import ChannelAttentionBlock, SpatialFeatureTransform
 from models.iris.layers import SQRT2, Blur, Conv
-from models.iris.stylegan2 import StyledLayer, ToImage
+from models.iris.stylegan2 import (
+    Discriminator,
+    DownBlock,
+    StyledLayer,
+    ToImage,
+    minibatch_deviation,
+)
 from models.iris.transformer import ChannelAttention, Expansion
 
 M = TypeVar("M", bound=nn.Module)
+
+
+def _activate(x: Tensor) -> Tensor:
+    return F.leaky_relu(x, 0.2) * SQRT2
 
 
 def _resample(x: Tensor, kernel: Tensor, padding: tuple[int, int], factor: int = 1) -> Tensor:
@@ -47,7 +57,19 @@ class _Blur(Blur):
 class _Conv(Conv):
     def forward(self, x: Tensor) -> Tensor:
         x, weight = self.blur(x.contiguous()), self.weight * self.gain
-        return F.conv2d(x, weight, self.bias, self.stride, self.padding) * self.scale
+        return F.conv2d(x, weight, self.bias, self.stride, self.padding)
+
+
+class _DownBlock(DownBlock):
+    def forward(self, x: Tensor) -> Tensor:
+        return (_activate(self.second(_activate(self.first(x)))) + self.skip(x)) / SQRT2
+
+
+class _Discriminator(Discriminator):
+    def forward(self, images: Tensor) -> Tensor:
+        x = self.blocks(_activate(self.from_image(F.pixel_unshuffle(images, self.patch))))
+        x = _activate(self.final(torch.cat([x, minibatch_deviation(x)], dim=1)))
+        return self.logit(_activate(self.hidden(x.flatten(1)))).squeeze(1)
 
 
 class _StyledLayer(StyledLayer):
@@ -56,7 +78,7 @@ class _StyledLayer(StyledLayer):
         weights = conv.gain * conv.weight * conv.style(latent)[:, None, :, None, None]  # Eq. 1
         weights = weights * torch.rsqrt(weights.square().sum((2, 3, 4), keepdim=True) + 1e-8)
         x = conv.blur(_grouped(x, weights, double=True)) if conv.blur else _grouped(x, weights)
-        return F.leaky_relu(x + self.noise(x) + self.bias, 0.2) * SQRT2
+        return _activate(x + self.noise(x) + self.bias)
 
 
 class _ToImage(ToImage):
@@ -65,7 +87,7 @@ class _ToImage(ToImage):
         image = _grouped(x, weights[..., None, None]) + self.bias
         if below is None:
             return image
-        taps = x.new_tensor([1, 3, 3, 1]) / 4
+        taps = 1 - (torch.arange(4, device=x.device) - 1.5).abs() / 2  # [1, 3, 3, 1] / 4
         below = F.pad(below, (1, 1, 1, 1), mode="replicate")
         return image + _resample(below, taps[:, None] * taps, (0, -1), factor=2)
 
@@ -97,8 +119,8 @@ class _ChannelAttentionBlock(ChannelAttentionBlock):
 
 
 _FORMS = (
-    *(_Blur, _Conv, _StyledLayer, _ToImage, _Expansion, _ChannelAttention),
-    *(_SpatialFeatureTransform, _ChannelAttentionBlock),
+    *(_Blur, _Conv, _DownBlock, _Discriminator, _StyledLayer, _ToImage),
+    *(_Expansion, _ChannelAttention, _SpatialFeatureTransform, _ChannelAttentionBlock),
 )
 
 

@@ -63,7 +63,8 @@ class OnPixels(nn.Module):
 def export(model: Model) -> Exported:
     network, shape = _load(model)
     trial = _trial_images(shape)
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    for library in ("torch.onnx", "onnxscript"):
+        logging.getLogger(library).setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
             network,

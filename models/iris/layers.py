@@ -21,7 +21,9 @@ def rectify(x: Tensor) -> Tensor:
 
 
 def enlarge(x: Tensor) -> Tensor:
-    return F.interpolate(x, scale_factor=2, mode="bilinear")
+    """Bilinear. On CUDA `interpolate` would work in fp32, and slowly when told to be repeatable."""
+    with torch.autocast(x.device.type, enabled=False):
+        return torch.ops.aten.upsample_bilinear2d.vec(x, None, False, [2.0, 2.0])
 
 
 def mix_channels(weights: Tensor, x: Tensor) -> Tensor:

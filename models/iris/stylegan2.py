@@ -175,12 +175,12 @@ class Discriminator(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         x = F.pixel_unshuffle(images, self.patch).contiguous(memory_format=torch.channels_last)
         x = self.blocks(rectify(self.from_image(x)))
-        x = rectify(self.final(torch.cat([x, _minibatch_deviation(x)], dim=1)))
+        x = rectify(self.final(torch.cat([x, minibatch_deviation(x)], dim=1)))
         logits: Tensor = self.logit(rectify(SQRT2 * self.hidden(x.flatten(1))))
         return logits.float().squeeze(1)
 
 
-def _minibatch_deviation(x: Tensor) -> Tensor:
+def minibatch_deviation(x: Tensor) -> Tensor:
     """One channel that tells how much groups of up to four samples differ."""
     group = next(size for size in (4, 3, 2, 1) if len(x) % size == 0)
     variance = x.float().unflatten(0, (group, -1)).var(dim=0, correction=0)

@@ -26,12 +26,14 @@ _AS_FINE_AS_BASEL = 3.62  # The built-in head then has its 70,000 triangles.
 
 @torch.no_grad()
 def ceiling(_: Params) -> Figures:
-    device, width, side = Device.best(), 256, 64
-    count = 64 if device.device.type == "cuda" else 2
-    layer = device.place(torch.nn.Conv2d(width, width, 3, padding=1, dtype=device.dtype))
-    x = torch.randn(count, side, side, width, dtype=device.dtype, device=device.device)
-    seconds = median_seconds(partial(layer, x.permute(0, 3, 1, 2)), device)
-    return {"gflops": 2 * x.numel() * layer.weight[0].numel() / seconds / 1e9}
+    """The better of two batch sizes."""
+    device, width, side, rates = Device.best(), 256, 64, []
+    layer = torch.nn.Conv2d(width, width, 3, padding=1, bias=False, dtype=device.dtype)
+    for count in (32, 128) if device.device.type == "cuda" else (2, 8):
+        x = torch.randn(count, side, side, width, dtype=device.dtype, device=device.device)
+        seconds = median_seconds(partial(device.place(layer), x.permute(0, 3, 1, 2)), device)
+        rates.append(2 * x.numel() * layer.weight[0].numel() / seconds / 1e9)
+    return {"gflops": max(rates)}
 
 
 @torch.no_grad()

@@ -1,8 +1,10 @@
 """The networks' speed, through the code that trains and restores: as it is, or as published."""
 
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from functools import partial
+from pathlib import Path
+from statistics import mean
 
 import timm
 from torch.utils.flop_counter import FlopCounterMode
@@ -25,13 +27,14 @@ from pipeline.training.loop import take_step
 from pipeline.training.ranks import Rank
 from pipeline.training.task import Task
 
-# On a CPU the recipe's batch would take a minute a step, at much the same rate.
+# On a CPU the baseline would take minutes a step at the recipe's batch size.
 _IRISES_ON_CPU, _FACES_ON_CPU = 2, 16
+_LEAD_STEPS = 10  # For each loader process.
 
 
 def gformer_inference(params: Params, baseline: bool) -> Figures:
     """`restore` takes one image at a time, and evaluation a batch."""
-    network, crops = untrained_gformer(params).eval(), Shards(paths.IRIS_CROPS)
+    network, crops = untrained_gformer(params).eval(), _shards(paths.IRIS_CROPS)
     if baseline:
         device = _in_fp32()
         as_published(network).requires_grad_(False).to(device.device)
@@ -50,7 +53,7 @@ def gformer_inference(params: Params, baseline: bool) -> Figures:
 def gformer_step(params: Params, baseline: bool) -> Figures:
     recipe, network = IrisTrain.parse(params), untrained_gformer(params)
     pairs = gformer_task.degraded_pairs(
-        Shards(paths.IRIS_CROPS), recipe, network.config.prior.channels
+        _shards(paths.IRIS_CROPS), recipe, network.config.prior.channels
     )
     task = gformer_task.GformerTask(network, recipe, recipe, backbone=timm.create_model)
     size = _batch_size(recipe.batch_size, _IRISES_ON_CPU)
@@ -59,7 +62,7 @@ def gformer_step(params: Params, baseline: bool) -> Figures:
 
 def stylegan2_step(params: Params, baseline: bool) -> Figures:
     recipe = IrisPrior.parse(params).model_copy(update={"kid_images": 0})
-    reals = prior.real_examples(Shards(paths.IRIS_CROPS), recipe.channels)
+    reals = prior.real_examples(_shards(paths.IRIS_CROPS), recipe.channels)
     task = prior.PriorTask(prior.prior_config(recipe, IrisCrop.parse(params).size), recipe, reals)
     size = _batch_size(recipe.batch_size, _IRISES_ON_CPU)
     figures = _steps(task, reals, size, baseline, prior.R1_EVERY, prior.PATH_LENGTH_EVERY)
@@ -67,7 +70,7 @@ def stylegan2_step(params: Params, baseline: bool) -> Figures:
 
 
 def sam3d_step(params: Params, baseline: bool) -> Figures:
-    recipe, faces = FaceTrain.parse(params), face_examples(Shards(paths.FACE_PRIORS), 4)
+    recipe, faces = FaceTrain.parse(params), face_examples(_shards(paths.FACE_PRIORS), 4)
     task = SAM3DTask(SAM3D(sam3d_config(recipe, 4)), recipe, faces)
     return _steps(task, faces, _batch_size(recipe.batch_size, _FACES_ON_CPU), baseline)
 
@@ -80,27 +83,31 @@ def _steps(
     task = as_published(task).to(device.device) if baseline else device.place(task)
     kinds = Counter(lazy if lazy and step % lazy == 0 else 1 for step in range(1, cycle))
     kinds[0] = 1
-    waits: list[float] = []
+    waits: dict[int, list[float]] = defaultdict(list)
 
     with loading(StepBatches(examples, size, seed=0), range(10**6), device) as loader:
 
         def take(step: int) -> None:
             started = time.perf_counter()
             batch = next(loader)
-            waits.append(time.perf_counter() - started)
+            waits[step].append(time.perf_counter() - started)
             take_step(task, batch, step, device, Rank(), size)
 
-        if cycle > 1:
-            take(0)  # It has every phase, and so warms up the rare steps.
+        # Step 0 has every phase, and so warms up the rare ones. Then the loaders lose their lead.
+        for step in [0] + [1] * _LEAD_STEPS * device.loader_workers:
+            take(step)
+        waits.clear()
         seconds = sum(
-            often
-            / cycle
-            * median_seconds(partial(take, step), device, warm=cycle > 1 and step != 1)
+            often / cycle * median_seconds(partial(take, step), device, rare=often < cycle / 2)
             for step, often in kinds.items()
         )
-    # By the second half, the loaders have lost the lead that the first step gave them.
-    waiting = sum(later := waits[len(waits) // 2 :]) / len(later) / seconds
+    waiting = mean(waits[kinds.most_common(1)[0][0]]) / seconds
     return {"batch_size": size, "images_per_second": size / seconds, "waiting_for_data": waiting}
+
+
+def _shards(folder: Path) -> Shards:
+    """Decoded at each use, as a set too large for memory is."""
+    return Shards(folder, memory=0)
 
 
 def _batch_size(recipes: int, on_cpu: int) -> int:

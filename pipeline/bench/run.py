@@ -42,7 +42,7 @@ def bench(params: Params, only: Collection[str] = ()) -> dict[str, Any]:
         found: dict[str, Any] = {"hardware": hardware, "ceiling": kernels.ceiling(params)}
         for name in (name for name in (*COMPARED, *ALONE) if name in only or not only):
             say(f"Measuring {name}")
-            found[name] = _compared(name, params) if name in COMPARED else ALONE[name](params)
+            found[name] = _apart(ALONE[name], params) if name in ALONE else _compared(name, params)
     if inference := found.get("gformer_inference"):
         inference["gflops"] = inference["baseline"].pop("gflop") * inference["images_per_second"]
         inference["share_of_ceiling"] = inference["gflops"] / found["ceiling"]["gflops"]

@@ -9,12 +9,12 @@ import torch
 from pipeline.training.device import Device
 
 Figures = dict[str, float]
-_WARM_UPS, _WARM_UP_SECONDS = 5, 2
+_WARM_UPS, _WARM_UP_SECONDS = 20, 4
 _MOST, _SECONDS = 100, 3
 
 
-def median_seconds(work: Callable[[], object], device: Device, warm: bool = False) -> float:
-    """Slow work is warmed up once and timed three times, or once if it is `warm` already."""
+def median_seconds(work: Callable[[], object], device: Device, rare: bool = False) -> float:
+    """Slow work is warmed up once and timed three times, or only timed once if it is `rare`."""
 
     def timings(fewest: int, most: int, seconds: float) -> list[float]:
         taken: list[float] = []
@@ -26,6 +26,6 @@ def median_seconds(work: Callable[[], object], device: Device, warm: bool = Fals
             taken.append(time.perf_counter() - started)
         return taken
 
-    if not warm:
+    if not rare:
         timings(1, _WARM_UPS, _WARM_UP_SECONDS)
-    return median(timings(1 if warm else 3, _MOST, _SECONDS))
+    return median(timings(1 if rare else 3, _MOST, _SECONDS))

@@ -19,7 +19,7 @@ from pipeline.data.manifest import Manifest, Row
 from pipeline.errors import UserError
 
 SAMPLES_PER_SHARD = 1000
-REMEMBERED_BYTES = 2**28  # By each process that loads.
+REMEMBERED_BYTES = 2**28  # Of one set, in each process that loads it.
 Fields = dict[str, bytes]
 
 
@@ -70,8 +70,10 @@ class Shards:
     Samples are read by index, not streamed, so that a step's batch follows from its number.
     """
 
-    def __init__(self, folder: Path, split: str | None = None) -> None:
-        self.folder = folder
+    def __init__(
+        self, folder: Path, split: str | None = None, memory: int = REMEMBERED_BYTES
+    ) -> None:
+        self.folder, self._memory = folder, memory
         self.manifest = Manifest.read(folder)
         # Keys are content hashes, so the first few samples are a fair draw.
         self.rows = sorted(self.manifest.kept(split), key=lambda row: row.key)
@@ -109,7 +111,7 @@ class Shards:
 
     def remembering(self) -> Self:
         """For samples that are read again and again: as many as fit are decoded only once."""
-        self._room = REMEMBERED_BYTES
+        self._room = self._memory
         return self
 
     def image(self, index: int, field: str = "png") -> Pixels:

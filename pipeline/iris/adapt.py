@@ -58,6 +58,7 @@ def _fine_tuned(stage: Stage, network: Gformer, crops: Shards, captures: Shards)
     recipe = recipe.model_copy(update={"pyramid": 0, "adversarial": 0})
     task = GformerTask(network, recipe, schedule=params)
     data = f"{crops.manifest.label} + {len(captures)} captures"
+    say(f"Mixing {len(captures)} captures into the base data.")
     train(stage, task, examples, params, data, MODEL)
     return task.average
 

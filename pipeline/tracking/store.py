@@ -8,7 +8,7 @@ import subprocess
 import sys
 from functools import cache
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from uuid import uuid4
 
 from filelock import FileLock
 from mlflow import MlflowClient
@@ -73,7 +73,8 @@ def _create(store: Path) -> None:
     """MLflow builds its tables in many steps, and can't open a file left between two of them."""
     with FileLock(store.with_suffix(".creating")):
         if not store.exists():
-            with TemporaryDirectory(dir=store.parent) as folder:
-                partial = Path(folder, store.name)
-                MlflowClient(f"sqlite:///{partial}").search_experiments()
-                partial.rename(store)
+            for abandoned in store.parent.glob("*.partial.db*"):
+                abandoned.unlink()
+            partial = store.with_name(f"{uuid4().hex}.partial.db")
+            MlflowClient(f"sqlite:///{partial}").search_experiments()
+            partial.rename(store)

@@ -51,6 +51,8 @@ class Device:
             raise UserError(f"BIORESTORE_PRECISION is {precision!r}: set it to auto or fp32.")
         if torch.cuda.is_available():
             torch.backends.cudnn.benchmark = True
+            # Gformer's attention sums over every pixel.
+            torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
             device, native = "cuda", torch.cuda.is_bf16_supported(including_emulation=False)
         else:
             device, native = "cpu", torch.cpu._is_avx512_bf16_supported()

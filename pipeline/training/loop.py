@@ -88,7 +88,7 @@ def _take_steps(
                 saved_at = time.monotonic()
             if stopping:
                 if rank.leads:
-                    say(f"{stage.name}: saved after step {done}; `dvc repro` goes on from there.")
+                    say(f"{stage.name}: saved after step {done}; run it again to go on from there.")
                 return
 
 

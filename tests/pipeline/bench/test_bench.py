@@ -15,8 +15,11 @@ def test_the_time_is_a_median_without_the_warm_up(monkeypatch):
 
 
 def test_regularisers_count_as_often_as_they_run(monkeypatch):
-    seconds = {1: 1, 4: 10, 0: 100}
-    monkeypatch.setattr(networks, "median_seconds", lambda work, *_, **__: seconds[work.args[0]])
+    def timed(work, *_, **__):
+        work()
+        return {1: 1, 4: 10, 0: 100}[work.args[0]]
+
+    monkeypatch.setattr(networks, "median_seconds", timed)
     write_material(params := recipe(TINY))
     figures = networks.stylegan2_step(params, baseline=False)
     assert figures["images_per_second"] == pytest.approx(2 * 16 / (12 + 3 * 10 + 100))

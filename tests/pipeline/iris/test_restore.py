@@ -1,8 +1,10 @@
 import cv2
 import numpy as np
 import pytest
+import torch
 from PIL import Image, ImageDraw
 
+from models.iris.gformer import Gformer, GformerConfig
 from pipeline.data.images import UnusableImageError, resize
 from pipeline.data.pictures import Picture
 from pipeline.face.portraits import draw_portrait
@@ -14,6 +16,8 @@ from pipeline.iris.likeness import find_iris
 from pipeline.iris.locate import locate
 from pipeline.iris.pattern import measure_pattern
 from pipeline.iris.restore import IrisRestorer
+from pipeline.training.device import Device
+from pipeline.training.weights import load_weights
 from tests.stand_ins import gap, iris_model, resized, shot
 
 CLEAN, TRUTH = shot(1)
@@ -141,3 +145,15 @@ def test_noise_passes_for_neither_focus_nor_texture():
 def test_a_limit_lies_where_failures_stop_outnumbering_matches():
     assert break_even([5, 1, 2, 3, 4, 6], [1, 0, 0.6, 0, 1, 0.4]) == 4
     assert break_even([3, 2], [1, 1]) == 2
+
+
+def test_bf16_is_repeatable_and_within_a_grey_level_of_fp32():
+    network = load_weights(iris_model().file, Gformer, GformerConfig)
+    crops = [crop(BLURRED, TRUTH, 2.3, 256)[0]]
+    exact, fast, again = (
+        restore.CropRestorer(network, Device(torch.device("cpu"), bf16))(crops)
+        for bf16 in (False, True, True)
+    )
+    assert gap(exact, crops).mean() > 1
+    assert gap(fast, exact).max() == 1
+    assert np.array_equal(fast, again)
