@@ -36,7 +36,7 @@ iris_prior:
 
 iris_train:
   seed: 0
-  steps: 2000
+  steps: 1500
   batch_size: 2
   lr: 0.001
   widths: [32, 32, 64, 64, 32] # of encoder and up path, level for level with iris_prior.widths
@@ -117,7 +117,7 @@ face_priors:
 
 face_train:
   seed: 0
-  steps: 800
+  steps: 600
   batch_size: 8
   lr: 0.002
   schedule: cosine            # or halving: five equal parts, each at half the last rate

@@ -21,7 +21,7 @@ iris_prior:
   kid_images: 64
 
 iris_train:
-  steps: 2000
+  steps: 1500
   batch_size: 2
   lr: 0.001
   widths: [32, 32, 64, 64, 32]
@@ -77,7 +77,7 @@ face_priors:
   render_size: 64
 
 face_train:
-  steps: 800
+  steps: 600
   batch_size: 8
   lr: 0.002
   schedule: cosine

@@ -16,7 +16,8 @@ def test_the_temporary_server_is_private_and_ends_with_a_terminated_command():
     printed = ""
     with psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as run:
         while "Running stage" not in printed:
-            assert (line := run.stdout.readline()), printed
+            line = run.stdout.readline()
+            assert line, printed
             printed += line
         address = re.search(r"http://127\.0\.0\.1:\d+", printed)[0]
         answer, family = httpx.post(f"{address}/api/logs/filter"), run.children(recursive=True)
