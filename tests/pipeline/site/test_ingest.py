@@ -160,7 +160,7 @@ def test_a_key_is_never_a_path(tmp_path):
         keys = (f"../../{ANN}/L/a.png", f"{tmp_path}/escaped/{ANN}/R/b.png", r"..\..\c.png")
 
         def list(self):
-            return [Listed(key, "tag", 1) for key in self.keys]
+            return [Listed(key, "tag", 1, 0) for key in self.keys]
 
         def read(self, key):
             return png_of(key), "tag"
