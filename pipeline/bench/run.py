@@ -51,7 +51,8 @@ def bench(params: Params, only: Collection[str] = ()) -> dict[str, Any]:
 
 def as_table(found: dict[str, Any]) -> Iterator[str]:
     yield "{device}; {processor}, {cores} cores; PyTorch {torch}".format(**found["hardware"])
-    yield f"Ceiling: {found['ceiling']['gflops']:.0f} GFLOP/s"
+    yield f"Ceiling: {found['ceiling']['gflops']:.0f} GFLOP/s, in one large convolution"
+    yield "Baseline: the same networks, run as their authors' code runs them"
     yield f"{'Images a second':18}{'Ours':>9}{'Baseline':>10}{'Speed-up':>10}"
     for name in (name for name in (*COMPARED, *ALONE) if name in found):
         figures = found[name]
