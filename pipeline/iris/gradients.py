@@ -1,0 +1,86 @@
+"""A second matcher: histograms of the texture's gradients, cell by cell of the rubber sheet.
+
+It is SIFT's descriptor on a grid (Belcher and Du, 2009). It shares the sheet and its mask with the
+iris code, and nothing after that: no wavelet, no phase and no bits. No network is trained on it.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from pipeline.iris.matcher import FAILED
+from pipeline.iris.unwrap import UnwrappedIris
+
+_DIRECTIONS = 8
+_CELL_ROWS, _CELL_COLUMNS = 4, 4  # Of the sheet, from one cell to the next.
+_WRAP = 16
+_MAX_SHIFT = 3  # Cells, 5.6 degrees each.
+_MIN_OVERLAP = 0.05
+_PROBES_AT_ONCE = 512
+
+
+@dataclass(frozen=True)
+class Gradients:
+    """(rows, columns, directions): each cell's histogram, centred and of length 1; 0 if hidden."""
+
+    cells: NDArray[np.float16]
+
+
+def describe(iris: UnwrappedIris) -> Gradients:
+    weight, texture = _wrapped(iris.visible.astype(np.float32)), _wrapped(np.log(iris.texture + 10))
+    smooth = _blurred(texture * weight, 1) / (_blurred(weight, 1) + 1e-4)
+    outwards, around = np.gradient(smooth)
+    # The slope that a whole ring shares comes from the light, and the edges of the iris.
+    outwards -= (outwards * weight).sum(1, keepdims=True) / (weight.sum(1, keepdims=True) + 1)
+    angles = np.linspace(0, 2 * np.pi, _DIRECTIONS, endpoint=False, dtype=np.float32)
+    along = around[..., None] * np.cos(angles) + outwards[..., None] * np.sin(angles)
+    grid = slice(_CELL_ROWS // 2, None, _CELL_ROWS), slice(_WRAP, -_WRAP, _CELL_COLUMNS)
+    votes = np.sqrt(_blurred(along.clip(min=0) * weight[..., None], 2)[grid])
+    votes -= votes.mean(axis=2, keepdims=True)
+    length = np.linalg.norm(votes, axis=2, keepdims=True)
+    seen = (_blurred(weight, 2)[grid][..., None] > 0.8) & (length > 2e-3)
+    return Gradients(np.asarray(seen * votes / (length + 1e-9), np.float16))
+
+
+def distances(
+    probes: Sequence[Gradients | None], gallery: Sequence[Gradients | None]
+) -> NDArray[np.float32]:
+    """(probes, gallery): near 0.45 for different eyes, lower for the same, at the best rotation."""
+    result = np.full((len(probes), len(gallery)), FAILED, np.float32)
+    columns, right = _stack(gallery)
+    for start in range(0, len(probes) if columns else 0, _PROBES_AT_ONCE):
+        rows, left = _stack(probes[start : start + _PROBES_AT_ONCE])
+        if rows:
+            result[np.ix_([start + row for row in rows], columns)] = _at_best_rotation(left, right)
+    return result
+
+
+def _at_best_rotation(left: NDArray[np.float32], right: NDArray[np.float32]) -> NDArray[np.float32]:
+    def seen(cells: NDArray[np.float32]) -> NDArray[np.float32]:
+        return np.asarray(cells.any(axis=3), np.float32).reshape(len(cells), -1)
+
+    right_seen, best = seen(right), np.full((len(left), len(right)), FAILED, np.float32)
+    for shift in range(-_MAX_SHIFT, _MAX_SHIFT + 1):
+        turned = np.roll(left, shift, axis=2)
+        overlap = seen(turned) @ right_seen.T / right_seen.shape[1]
+        cosines = turned.reshape(len(left), -1) @ right.reshape(len(right), -1).T
+        # The mean cosine, weighed by the square root of the share of cells that gave it.
+        likeness = cosines / right_seen.shape[1] / np.sqrt(overlap.clip(min=_MIN_OVERLAP))
+        best = np.minimum(best, np.where(overlap < _MIN_OVERLAP, FAILED, 0.5 - 0.5 * likeness))
+    return best
+
+
+def _stack(found: Sequence[Gradients | None]) -> tuple[list[int], NDArray[np.float32]]:
+    present = [index for index, one in enumerate(found) if one]
+    return present, np.array([one.cells for one in found if one], np.float32)
+
+
+def _wrapped(sheet: NDArray[np.floating]) -> NDArray[np.float32]:
+    return np.pad(sheet.astype(np.float32), ((0, 0), (_WRAP, _WRAP)), mode="wrap")
+
+
+def _blurred(sheet: NDArray[np.floating], sigma: float) -> NDArray[np.float32]:
+    return np.asarray(cv2.GaussianBlur(sheet, (0, 0), sigma), np.float32)

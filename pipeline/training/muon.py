@@ -1,0 +1,59 @@
+"""Muon (Jordan and others, 2024): each hidden convolution moves by its orthogonalised momentum.
+
+PyTorch's own takes only matrices. This one gives all else to Adam, at the same rate.
+"""
+
+from collections import defaultdict
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+_MOMENTUM = 0.95
+_QUINTIC, _ITERATIONS = (3.4445, -4.775, 2.0315), 5
+_TYPICAL_STEP = 0.2  # Of Adam's, as a share of its rate (Liu and others, 2025).
+_NARROWEST = 16  # Fewer channels are an image's, a depthwise filter's or a bottleneck's.
+
+
+class Muon(torch.optim.Adam):
+    def __init__(self, network: nn.Module, lr: float, betas: tuple[float, float]) -> None:
+        trained = [weight for weight in network.parameters() if weight.requires_grad]
+        super().__init__(trained, lr, betas, fused=True)
+        self.by_shape: dict[torch.Size, list[Tensor]] = defaultdict(list)
+        for weight in trained:
+            # A last layer that starts at zero would leap to full strength in every direction.
+            if weight.dim() == 4 and min(weight.shape[:2]) >= _NARROWEST and weight.any():
+                self.by_shape[weight.shape].append(weight)
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> None:
+        for shape, alike in self.by_shape.items():
+            if not (weights := [weight for weight in alike if weight.grad is not None]):
+                continue
+            directions = orthogonalised(torch.stack([self._direction(w) for w in weights]))
+            size = self.param_groups[0]["lr"] * _TYPICAL_STEP * max(directions.shape[1:]) ** 0.5
+            steps = directions.unflatten(2, (*shape[2:], shape[1])).permute(0, 1, 4, 2, 3)
+            for weight, step in zip(weights, steps, strict=True):
+                weight.sub_(step, alpha=size)
+                weight.grad = None  # So that Adam passes it by.
+        super().step(closure)
+
+    def _direction(self, weight: Tensor) -> Tensor:
+        """Nesterov's, with a row for each output, in the order of channels-last memory."""
+        assert weight.grad is not None
+        state = self.state[weight]
+        if not state:  # Adam expects a step in every state that it loads.
+            state.update(step=torch.zeros(()), momentum=torch.zeros_like(weight))
+        momentum: Tensor = state["momentum"].lerp_(weight.grad, 1 - _MOMENTUM)
+        return weight.grad.lerp(momentum, _MOMENTUM).permute(0, 2, 3, 1).flatten(1)
+
+
+def orthogonalised(matrices: Tensor) -> Tensor:
+    """(batch, rows, columns), with the singular values brought near 1 by Newton-Schulz steps."""
+    if matrices.shape[1] > matrices.shape[2]:
+        return orthogonalised(matrices.mT).mT
+    x, (a, b, c) = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-20), _QUINTIC
+    for _ in range(_ITERATIONS):
+        gram = x @ x.mT
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+    return x
