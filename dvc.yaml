@@ -106,17 +106,19 @@ stages:
     outs: [weights/iris_train.safetensors, runs/iris_train]
     deps: [
       data/prepared/iris, weights/iris_prior.safetensors,
-      models/iris/gformer.py, models/iris/layers.py, models/iris/losses.py,
-      models/iris/stylegan2.py, models/iris/transformer.py, pipeline/atomic.py,
-      pipeline/backbones.py, pipeline/data/images.py, pipeline/data/manifest.py,
-      pipeline/data/shards.py, pipeline/data/tensors.py, pipeline/downloads.py,
-      pipeline/evaluation/psnr.py, pipeline/iris/degrade.py, pipeline/iris/examples.py,
-      pipeline/iris/gformer_task.py, pipeline/iris/params.py, pipeline/iris/train.py,
-      pipeline/journal.py, pipeline/params.py, pipeline/paths.py, pipeline/seeds.py,
-      pipeline/stage.py, pipeline/stopping.py, pipeline/training/batches.py,
+      models/iris/baselines.py, models/iris/edsr.py, models/iris/gformer.py, models/iris/layers.py,
+      models/iris/losses.py, models/iris/packing.py, models/iris/stylegan2.py,
+      models/iris/transformer.py, models/library.py, pipeline/atomic.py, pipeline/backbones.py,
+      pipeline/data/images.py, pipeline/data/manifest.py, pipeline/data/shards.py,
+      pipeline/data/tensors.py, pipeline/downloads.py, pipeline/evaluation/psnr.py,
+      pipeline/iris/degrade.py, pipeline/iris/examples.py, pipeline/iris/geometry.py,
+      pipeline/iris/gformer_task.py, pipeline/iris/locate.py, pipeline/iris/networks.py,
+      pipeline/iris/pairs.py, pipeline/iris/params.py, pipeline/iris/train.py,
+      pipeline/iris/unwrap.py, pipeline/journal.py, pipeline/params.py, pipeline/paths.py,
+      pipeline/seeds.py, pipeline/stage.py, pipeline/stopping.py, pipeline/training/batches.py,
       pipeline/training/checkpoint.py, pipeline/training/device.py, pipeline/training/loop.py,
-      pipeline/training/meter.py, pipeline/training/ranks.py, pipeline/training/task.py,
-      pipeline/training/weights.py]
+      pipeline/training/meter.py, pipeline/training/muon.py, pipeline/training/ranks.py,
+      pipeline/training/task.py, pipeline/training/weights.py]
 
   iris_adapt:
     cmd: python -m biorestore stage iris_adapt
@@ -125,42 +127,47 @@ stages:
     outs: [weights/iris_adapt.safetensors, runs/iris_adapt]
     deps: [
       data/prepared/iris, data/prepared/captures, weights/iris_train.safetensors,
-      models/iris/gformer.py, models/iris/layers.py, models/iris/losses.py,
-      models/iris/stylegan2.py, models/iris/transformer.py, pipeline/atomic.py,
-      pipeline/backbones.py, pipeline/data/images.py, pipeline/data/manifest.py,
-      pipeline/data/shards.py, pipeline/data/tensors.py, pipeline/downloads.py,
-      pipeline/evaluation/intervals.py, pipeline/evaluation/psnr.py,
-      pipeline/evaluation/verification.py, pipeline/iris/adapt.py, pipeline/iris/calibrate.py,
-      pipeline/iris/degrade.py, pipeline/iris/examples.py, pipeline/iris/geometry.py,
-      pipeline/iris/gformer_task.py, pipeline/iris/inference.py, pipeline/iris/likeness.py,
-      pipeline/iris/limits.py, pipeline/iris/locate.py, pipeline/iris/matcher.py,
-      pipeline/iris/params.py, pipeline/iris/pattern.py, pipeline/iris/selection.py,
-      pipeline/iris/unwrap.py, pipeline/journal.py, pipeline/params.py, pipeline/paths.py,
-      pipeline/seeds.py, pipeline/stage.py, pipeline/stopping.py, pipeline/training/batches.py,
-      pipeline/training/checkpoint.py, pipeline/training/device.py, pipeline/training/loop.py,
-      pipeline/training/meter.py, pipeline/training/ranks.py, pipeline/training/task.py,
-      pipeline/training/weights.py]
+      models/iris/baselines.py, models/iris/edsr.py, models/iris/gformer.py, models/iris/layers.py,
+      models/iris/losses.py, models/iris/packing.py, models/iris/stylegan2.py,
+      models/iris/transformer.py, models/library.py, pipeline/atomic.py, pipeline/backbones.py,
+      pipeline/data/images.py, pipeline/data/manifest.py, pipeline/data/shards.py,
+      pipeline/data/tensors.py, pipeline/downloads.py, pipeline/evaluation/intervals.py,
+      pipeline/evaluation/psnr.py, pipeline/evaluation/verification.py, pipeline/iris/adapt.py,
+      pipeline/iris/calibrate.py, pipeline/iris/degrade.py, pipeline/iris/examples.py,
+      pipeline/iris/geometry.py, pipeline/iris/gformer_task.py, pipeline/iris/inference.py,
+      pipeline/iris/likeness.py, pipeline/iris/limits.py, pipeline/iris/locate.py,
+      pipeline/iris/matcher.py, pipeline/iris/networks.py, pipeline/iris/pairs.py,
+      pipeline/iris/pairwise.py, pipeline/iris/params.py, pipeline/iris/pattern.py,
+      pipeline/iris/selection.py, pipeline/iris/unwrap.py, pipeline/journal.py, pipeline/params.py,
+      pipeline/paths.py, pipeline/seeds.py, pipeline/stage.py, pipeline/stopping.py,
+      pipeline/training/batches.py, pipeline/training/checkpoint.py, pipeline/training/device.py,
+      pipeline/training/loop.py, pipeline/training/meter.py, pipeline/training/muon.py,
+      pipeline/training/ranks.py, pipeline/training/task.py, pipeline/training/weights.py]
 
   iris_evaluate:
     cmd: python -m biorestore stage iris_evaluate
     meta: {pool: gpu}
-    params: [iris_evaluate]
+    params: [iris_evaluate, own_matcher]
     outs: [reports/iris, runs/iris_evaluate]
     deps: [
-      data/prepared/iris, weights/iris_adapt.safetensors,
-      models/iris/gformer.py, models/iris/layers.py, models/iris/stylegan2.py,
-      models/iris/transformer.py, pipeline/atomic.py, pipeline/backbones.py,
-      pipeline/data/images.py, pipeline/data/manifest.py, pipeline/data/shards.py,
-      pipeline/data/splits.py, pipeline/data/tensors.py, pipeline/downloads.py,
-      pipeline/evaluation/fidelity.py, pipeline/evaluation/intervals.py,
-      pipeline/evaluation/psnr.py, pipeline/evaluation/report.html, pipeline/evaluation/report.py,
-      pipeline/evaluation/verification.py, pipeline/iris/charts.py, pipeline/iris/degrade.py,
-      pipeline/iris/evaluate.py, pipeline/iris/examples.py, pipeline/iris/findings.py,
-      pipeline/iris/geometry.py, pipeline/iris/inference.py, pipeline/iris/locate.py,
-      pipeline/iris/matcher.py, pipeline/iris/params.py, pipeline/iris/report.py,
-      pipeline/iris/trials.py, pipeline/iris/unwrap.py, pipeline/journal.py, pipeline/parallel.py,
-      pipeline/params.py, pipeline/paths.py, pipeline/seeds.py, pipeline/stage.py,
-      pipeline/training/device.py, pipeline/training/weights.py]
+      data/prepared/iris, 'weights/${iris_evaluate.model}.safetensors',
+      models/iris/baselines.py, models/iris/edsr.py, models/iris/gformer.py, models/iris/layers.py,
+      models/iris/packing.py, models/iris/stylegan2.py, models/iris/transformer.py,
+      models/library.py, pipeline/atomic.py, pipeline/backbones.py, pipeline/data/images.py,
+      pipeline/data/manifest.py, pipeline/data/shards.py, pipeline/data/splits.py,
+      pipeline/data/tensors.py, pipeline/downloads.py, pipeline/evaluation/fidelity.py,
+      pipeline/evaluation/intervals.py, pipeline/evaluation/psnr.py,
+      pipeline/evaluation/report.html, pipeline/evaluation/report.py,
+      pipeline/evaluation/verification.py, pipeline/iris/audit.py, pipeline/iris/charts.py,
+      pipeline/iris/degrade.py, pipeline/iris/evaluate.py, pipeline/iris/examples.py,
+      pipeline/iris/findings.py, pipeline/iris/geometry.py, pipeline/iris/gradients.py,
+      pipeline/iris/inference.py, pipeline/iris/locate.py, pipeline/iris/matcher.py,
+      pipeline/iris/networks.py, pipeline/iris/own_matcher.py, pipeline/iris/pairwise.py,
+      pipeline/iris/panel.py, pipeline/iris/params.py, pipeline/iris/report.py,
+      pipeline/iris/selection.py, pipeline/iris/trials.py, pipeline/iris/unwrap.py,
+      pipeline/journal.py, pipeline/parallel.py, pipeline/params.py, pipeline/paths.py,
+      pipeline/seeds.py, pipeline/stage.py, pipeline/training/device.py,
+      pipeline/training/weights.py]
 
   face_regressor:
     cmd: python -m biorestore stage face_regressor
@@ -187,14 +194,14 @@ stages:
     outs: [data/prepared/priors]
     deps: [
       data/prepared/face, weights/face_morphable.safetensors, weights/face_regressor.safetensors,
-      models/face/enlarger.py, models/face/mesh/coefficients.py, models/face/mesh/morphable.py,
-      models/face/mesh/rasteriser.py, models/face/mesh/renderer.py, models/face/regressor.py,
-      models/face/sam3d.py, pipeline/atomic.py, pipeline/data/images.py, pipeline/data/manifest.py,
-      pipeline/data/shards.py, pipeline/data/splits.py, pipeline/data/tensors.py,
-      pipeline/face/params.py, pipeline/face/prior_shards.py, pipeline/face/priors.py,
-      pipeline/journal.py, pipeline/params.py, pipeline/paths.py, pipeline/seeds.py,
-      pipeline/stage.py, pipeline/training/device.py, pipeline/training/task.py,
-      pipeline/training/weights.py]
+      models/face/baselines.py, models/face/enlarger.py, models/face/mesh/coefficients.py,
+      models/face/mesh/morphable.py, models/face/mesh/rasteriser.py, models/face/mesh/renderer.py,
+      models/face/regressor.py, models/face/sam3d.py, models/library.py, pipeline/atomic.py,
+      pipeline/data/images.py, pipeline/data/manifest.py, pipeline/data/shards.py,
+      pipeline/data/splits.py, pipeline/data/tensors.py, pipeline/face/params.py,
+      pipeline/face/prior_shards.py, pipeline/face/priors.py, pipeline/journal.py,
+      pipeline/params.py, pipeline/paths.py, pipeline/seeds.py, pipeline/stage.py,
+      pipeline/training/device.py, pipeline/training/task.py, pipeline/training/weights.py]
 
   face_train:
     foreach: [4, 8]
@@ -206,17 +213,17 @@ stages:
       deps: [
         data/prepared/priors, weights/face_morphable.safetensors,
         weights/face_regressor.safetensors,
-        models/face/enlarger.py, models/face/mesh/coefficients.py, models/face/mesh/morphable.py,
-        models/face/mesh/rasteriser.py, models/face/mesh/renderer.py, models/face/regressor.py,
-        models/face/sam3d.py, pipeline/atomic.py, pipeline/data/images.py,
-        pipeline/data/manifest.py, pipeline/data/shards.py, pipeline/data/splits.py,
-        pipeline/data/tensors.py, pipeline/evaluation/psnr.py, pipeline/face/params.py,
-        pipeline/face/prior_shards.py, pipeline/face/priors.py, pipeline/face/train.py,
-        pipeline/journal.py, pipeline/params.py, pipeline/paths.py, pipeline/seeds.py,
-        pipeline/stage.py, pipeline/stopping.py, pipeline/training/batches.py,
+        models/face/baselines.py, models/face/enlarger.py, models/face/mesh/coefficients.py,
+        models/face/mesh/morphable.py, models/face/mesh/rasteriser.py, models/face/mesh/renderer.py,
+        models/face/regressor.py, models/face/sam3d.py, models/library.py, pipeline/atomic.py,
+        pipeline/data/images.py, pipeline/data/manifest.py, pipeline/data/shards.py,
+        pipeline/data/splits.py, pipeline/data/tensors.py, pipeline/evaluation/psnr.py,
+        pipeline/face/params.py, pipeline/face/prior_shards.py, pipeline/face/priors.py,
+        pipeline/face/train.py, pipeline/journal.py, pipeline/params.py, pipeline/paths.py,
+        pipeline/seeds.py, pipeline/stage.py, pipeline/stopping.py, pipeline/training/batches.py,
         pipeline/training/checkpoint.py, pipeline/training/device.py, pipeline/training/loop.py,
-        pipeline/training/meter.py, pipeline/training/ranks.py, pipeline/training/task.py,
-        pipeline/training/weights.py]
+        pipeline/training/meter.py, pipeline/training/muon.py, pipeline/training/ranks.py,
+        pipeline/training/task.py, pipeline/training/weights.py]
 
   face_evaluate:
     cmd: python -m biorestore stage face_evaluate
@@ -225,16 +232,16 @@ stages:
     outs: [reports/face, runs/face_evaluate]
     deps: [
       data/prepared/priors, weights/face_train_x4.safetensors, weights/face_train_x8.safetensors,
-      models/face/enlarger.py, models/face/mesh/coefficients.py, models/face/mesh/morphable.py,
-      models/face/mesh/rasteriser.py, models/face/mesh/renderer.py, models/face/regressor.py,
-      models/face/sam3d.py, pipeline/atomic.py, pipeline/backbones.py, pipeline/data/images.py,
-      pipeline/data/manifest.py, pipeline/data/shards.py, pipeline/data/splits.py,
-      pipeline/data/tensors.py, pipeline/downloads.py, pipeline/evaluation/fidelity.py,
-      pipeline/evaluation/intervals.py, pipeline/evaluation/psnr.py,
-      pipeline/evaluation/report.html, pipeline/evaluation/report.py, pipeline/face/evaluate.py,
-      pipeline/face/params.py, pipeline/face/prior_shards.py, pipeline/face/report.py,
-      pipeline/journal.py, pipeline/params.py, pipeline/paths.py, pipeline/seeds.py,
-      pipeline/stage.py, pipeline/training/device.py, pipeline/training/task.py,
+      models/face/baselines.py, models/face/enlarger.py, models/face/mesh/coefficients.py,
+      models/face/mesh/morphable.py, models/face/mesh/rasteriser.py, models/face/mesh/renderer.py,
+      models/face/regressor.py, models/face/sam3d.py, models/library.py, pipeline/atomic.py,
+      pipeline/backbones.py, pipeline/data/images.py, pipeline/data/manifest.py,
+      pipeline/data/shards.py, pipeline/data/splits.py, pipeline/data/tensors.py,
+      pipeline/downloads.py, pipeline/evaluation/fidelity.py, pipeline/evaluation/intervals.py,
+      pipeline/evaluation/psnr.py, pipeline/evaluation/report.html, pipeline/evaluation/report.py,
+      pipeline/face/evaluate.py, pipeline/face/params.py, pipeline/face/prior_shards.py,
+      pipeline/face/report.py, pipeline/journal.py, pipeline/params.py, pipeline/paths.py,
+      pipeline/seeds.py, pipeline/stage.py, pipeline/training/device.py, pipeline/training/task.py,
       pipeline/training/weights.py]
 
 metrics:

@@ -38,10 +38,15 @@ iris_train:
   seed: 0
   steps: 1500
   batch_size: 2
-  lr: 0.001
+  lr: 0.002
+  optimizer: muon             # or adam, the authors'
+  network: gformer            # or a baseline: unet, edsr, rcan, esrgan
   widths: [32, 32, 64, 64, 32] # of encoder and up path, level for level with iris_prior.widths
   heads: [1, 2]               # one Transformer level each, from the largest
   residual: true              # correct the input; false redraws it, as the authors do
+  pretrained_prior: true      # these three are for ablations: false leaves the prior untrained,
+  transformer: true           # false has convolution blocks,
+  steering: split             # and `whole` or `sum` replaces SFT on half the prior's channels
   degradation: paper          # paper, or capture: with defocus, noise and JPEG too
   shift: 0.03                 # largest random shift of a crop, as a share of its side
   schedule: cosine            # or constant
@@ -49,6 +54,7 @@ iris_train:
   clip: 1                     # largest length of the gradient; 0 for no limit
   average_decay: 0.99         # of the weight average, a step
   l1: 1                       # weights of the losses; 0 turns one off
+  sheet: 3                    # L1 on the visible, unwrapped iris
   pyramid: 0.01
   pyramid_steps: 200          # the pyramid loss ends here
   perceptual: 0
@@ -65,10 +71,15 @@ iris_adapt:                   # runs only if data/captures holds captures
   capture_share: 0.5          # of each batch; the rest is base data
 
 iris_evaluate:
+  model: iris_adapt           # or iris_train, before any captures
   split: test                 # use val while you choose a recipe
   degradation: paper          # of the probes
   lpips_images: 32            # how many LPIPS sees; 0 skips it and its VGG-16 download
   resamples: 1000             # of people, for the intervals
+
+own_matcher:                  # for iris_evaluate and the gate: see docs/evaluation.md
+  command: ''                 # it reads pairs of files, and prints a score for each
+  minutes: 120                # one call may take so long
 
 retrain:                      # for `biorestore retrain`; no stage depends on it
   min_new: 50                 # with fewer new captures, nothing is trained
@@ -79,6 +90,7 @@ retrain:                      # for `biorestore retrain`; no stage depends on it
   lucky_one_in: 365           # of equally good challengers, no more than this get through
   max_far_rise: 0.0001        # the guards' tolerances, in false and true accepts
   max_tar_loss: 0.002
+  max_training_rise: 0        # and in the share of strangers who match a training person
 
 sample_face:
   seed: 0
@@ -119,8 +131,13 @@ face_train:
   seed: 0
   steps: 600
   batch_size: 8
-  lr: 0.002
+  lr: 0.003
+  optimizer: muon
   schedule: cosine            # or halving: five equal parts, each at half the last rate
+  loss: log_mse               # its logarithm, face by face, as in PSNR; or mse
+  shift: true                 # move each face by up to half a small pixel, and reduce it anew
+  network: sam3d              # or a baseline: srcnn, vdsr, rcan
+  with_prior: true            # false gives it zeros for a prior
   width: 32
   condition_width: 32         # of the four convolutions that read the prior
   spatial_blocks: 2
@@ -130,5 +147,6 @@ face_train:
 
 face_evaluate:
   split: test
+  prior_shift: 0              # moves the rendered face down, in pixels of the small image
   lpips_images: 32
   resamples: 1000

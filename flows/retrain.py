@@ -12,7 +12,7 @@ from flows.outcomes import RETRYING, logged
 from flows.reproduce import Reproduction, entered
 from pipeline import paths, sharing
 from pipeline.data.manifest import Manifest
-from pipeline.iris.params import IrisCrop, IrisEvaluate
+from pipeline.iris.params import IrisCrop, IrisEvaluate, OwnMatcher
 from pipeline.progress import say
 from pipeline.recipe import read_params
 from pipeline.site.drift import shifts
@@ -61,7 +61,8 @@ def take_in(inbox: str, params: Retrain) -> list[str]:
 def gate(new: list[str], params: Retrain) -> str:
     from pipeline.site.contest import Verdict, hold_contest  # PyTorch: not on a quiet night.
 
-    result = hold_contest(params, IrisEvaluate.parse(read_params()).degradation)
+    recipe = read_params()
+    result = hold_contest(params, IrisEvaluate.parse(recipe).degradation, OwnMatcher.parse(recipe))
     if result.figures:
         rows = [{"figure": name, "value": f"{x:.4g}"} for name, x in result.figures.items()]
         create_table_artifact(rows, "gate", str(result))

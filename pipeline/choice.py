@@ -21,13 +21,13 @@ class Kind:
 
     registered: str
     stage: str
-    network: str
+    networks: tuple[str, ...]
 
 
 def kind_of(branch: str, scale: int) -> Kind:
     if branch == "iris":
-        return Kind("gformer", "iris_adapt", "Gformer")
-    return Kind(f"sam3d-x{scale}", f"face_train@{scale}", "Enlarger")
+        return Kind("gformer", "iris_adapt", ("Gformer", "Baseline"))
+    return Kind(f"sam3d-x{scale}", f"face_train@{scale}", ("Enlarger",))
 
 
 @contextmanager
@@ -36,7 +36,7 @@ def chosen_model(branch: str, named: str | None, scale: int | None = None) -> It
     kind = kind_of(branch, scale or 4)
     with TemporaryDirectory() as folder:
         model, origin = _find(kind, named, Path(folder))
-        if model.about.network != kind.network:
+        if model.about.network not in kind.networks:
             raise UserError(
                 f"{named} holds no finished {branch} model: "
                 f"give one like {paths.weights(kind.stage)} or {_REGISTRY}{kind.registered}/1."

@@ -14,10 +14,10 @@ import torch
 from torch import Tensor, nn
 
 from models.face.enlarger import Enlarger, EnlargerConfig
-from models.iris.gformer import Gformer, GformerConfig
 from pipeline.data.images import Pixels
 from pipeline.errors import UserError
 from pipeline.face.params import FACE_SIZE
+from pipeline.iris.networks import load_network
 from pipeline.restoring.model import Model
 from pipeline.training.weights import load_weights
 
@@ -103,10 +103,10 @@ def describe(model: Model) -> dict[str, str]:
 
 
 def _load(model: Model) -> tuple[OnPixels, tuple[int, ...]]:
-    if model.about.network == Gformer.__name__:
-        gformer = load_weights(model.file, Gformer, GformerConfig)
-        prior = gformer.config.prior
-        return OnPixels(gformer, prior.channels, grey=True).eval(), (prior.image_size,) * 2
+    if model.about.network != Enlarger.__name__:
+        network = load_network(model.file)
+        prior = network.config.prior
+        return OnPixels(network, prior.channels, grey=True).eval(), (prior.image_size,) * 2
     enlarger = load_weights(model.file, Enlarger, EnlargerConfig)
     side = FACE_SIZE // enlarger.config.sam3d.scale
     return OnPixels(enlarger, 3, grey=False).eval(), (side, side, 3)

@@ -97,6 +97,7 @@ def describe(name: str, params: Mapping[str, Any]) -> Stage:
         data_hashes=data,
         git=git,
         experiment=os.environ.get("DVC_EXP_NAME", ""),
+        study=paths.study(),
         version=version("biorestore"),
         files=snapshot(),
     )

@@ -28,6 +28,7 @@ class Provenance:
     data_hashes: dict[str, str] = field(default_factory=dict)
     git: dict[str, str] = field(default_factory=dict)
     experiment: str = ""  # Its name under `dvc exp run`.
+    study: str = ""  # That ran the experiment.
     version: str = ""  # Of biorestore. Outside a checkout, `git` says nothing of the code.
     files: dict[str, str] = field(default_factory=dict)  # params.yaml, dvc.lock and data pointers.
 

@@ -22,6 +22,8 @@ REPORTS = Path("reports")
 # Checkpoints, locks and MLflow's store: what outlives a stage but is no result of it.
 STATE = Path(".biorestore")
 MLFLOW_STORE = STATE / "mlflow.db"
+MATCHING = STATE / "matching"  # The images that a user's matcher is reading.
+STUDY, STUDY_VARIABLE = STATE / "study", "BIORESTORE_STUDY"
 LOCAL_SITE = STATE / "site"  # The capture ledger, until there is a DVC remote.
 
 
@@ -50,8 +52,14 @@ def journal(stage: str) -> Path:
     return RUNS / slug(stage)
 
 
+def study() -> str:
+    """The name of the one whose experiment this process is part of, if any."""
+    return os.environ.get(STUDY_VARIABLE, "")
+
+
 def checkpoints(stage: str) -> Path:
-    return STATE / "checkpoints" / slug(stage)
+    """A study's outlive the copy that it works in, and never displace the workspace's own."""
+    return (lasting_state() / STUDY.name if study() else STATE) / "checkpoints" / slug(stage)
 
 
 def lock(name: str) -> Path:

@@ -22,6 +22,7 @@ SECTIONS: tuple[type[Section], ...] = (
     iris.IrisTrain,
     iris.IrisAdapt,
     iris.IrisEvaluate,
+    iris.OwnMatcher,
     Retrain,
     face.SampleFace,
     face.FaceAlign,

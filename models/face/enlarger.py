@@ -6,11 +6,18 @@ from typing import Self
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from models.face.baselines import BODIES, Baseline
 from models.face.mesh.coefficients import Coefficients
 from models.face.mesh.morphable import MorphableConfig, MorphableModel
 from models.face.mesh.renderer import render
 from models.face.regressor import Regressor, RegressorConfig
 from models.face.sam3d import SAM3D, SAM3DConfig, assemble_prior
+
+Network = SAM3D | Baseline
+
+
+def untrained(config: SAM3DConfig) -> Network:
+    return Baseline(config) if config.network in BODIES else SAM3D(config)
 
 
 class PriorRenderer(nn.Module):
@@ -46,10 +53,10 @@ class Enlarger(nn.Module):
         self.prior = PriorRenderer(
             Regressor(config.regressor), MorphableModel(config.morphable), config.render_size
         )
-        self.sam3d = SAM3D(config.sam3d)
+        self.sam3d = untrained(config.sam3d)
 
     @classmethod
-    def from_parts(cls, prior: PriorRenderer, sam3d: SAM3D) -> Self:
+    def from_parts(cls, prior: PriorRenderer, sam3d: Network) -> Self:
         parts = prior.regressor.config, prior.morphable.config, prior.render_size, sam3d.config
         enlarger = cls(EnlargerConfig(*parts))
         enlarger.prior, enlarger.sam3d = prior, sam3d

@@ -10,13 +10,17 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from models.face.mesh.coefficients import Coefficients
+from models.library import start_at_zero
 
 PRIOR_CHANNELS, CONDITION_CHANNELS, REDUCTION = 7, 32, 16
 
 
 @dataclass(frozen=True)
 class SAM3DConfig:
-    """The authors' network has the `nearest` upsampler and no `residual`."""
+    """The authors' network has the `nearest` upsampler and no `residual`.
+
+    The last two are for Table 3: another `network`, and a prior of zeros.
+    """
 
     scale: int
     width: int
@@ -25,6 +29,8 @@ class SAM3DConfig:
     channel_blocks: int
     upsampler: Literal["nearest", "shuffle"]
     residual: bool
+    network: str = "sam3d"
+    with_prior: bool = True
 
 
 def assemble_prior(face: Coefficients, rendered: Tensor) -> Tensor:
@@ -109,10 +115,10 @@ class SAM3D(nn.Module):
                 )
             self.upsampler += nn.Sequential(_conv(width, width), nn.ReLU(True), last)
         if config.residual:
-            for parameter in last.parameters():
-                nn.init.zeros_(parameter)
+            start_at_zero(self.upsampler)
 
     def forward(self, small: Tensor, prior: Tensor) -> Tensor:
+        prior = prior if self.config.with_prior else torch.zeros_like(prior)
         condition = self.condition(prior.contiguous(memory_format=torch.channels_last))
         x = first = self.stem(small)
         for block in self.spatial:

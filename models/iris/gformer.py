@@ -3,17 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Self
+from typing import Literal, Self
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from models.iris.layers import ModulatedConv, enlarge, rectify
+from models.iris.packing import corrected, pack
 from models.iris.stylegan2 import Generator, Modulation, StyleGAN2Config
 from models.iris.transformer import TransformerBlock
 
-_CORRECTION_GAIN = 1 / 8
+# SFT on half the prior's channels, SFT on all of them, or a plain sum.
+Steering = Literal["split", "whole", "sum"]
 
 
 @dataclass(frozen=True)
@@ -22,13 +24,16 @@ class GformerConfig:
 
     `heads` gives one Transformer level each, from the largest down; the smaller levels are
     convolutional. With `residual`, which the authors' network lacks, the encoder also sees the
-    input's fine detail amplified, and the output is a correction to the input.
+    input's fine detail amplified, and the output is a correction to the input. The last two are for
+    Table II.
     """
 
     prior: StyleGAN2Config
     widths: Sequence[int]
     heads: Sequence[int]
     residual: bool
+    transformer: bool = True
+    steering: Steering = "split"
 
 
 @dataclass(frozen=True)
@@ -60,18 +65,34 @@ class ResidualBlock(nn.Module):
         return rectify(self.second(main)) + skip
 
 
+class ConvolutionBlock(nn.Module):
+    """In a Transformer block's place."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.first, self.second = _conv(width, width), _conv(width, width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.second(rectify(self.first(x)))
+
+
 class Encoder(nn.Module):
     """A packed image to its features at each level, from 4 px up."""
 
     def __init__(self, inputs: int, config: GformerConfig) -> None:
         super().__init__()
         widths, heads = config.widths[::-1], config.heads
-        stem = _conv(inputs, widths[0], bias=False)
-        self.levels = nn.ModuleList([nn.Sequential(stem, TransformerBlock(widths[0], heads[0]))])
+
+        def block(level: int) -> nn.Module:
+            if config.transformer:
+                return TransformerBlock(widths[level], heads[level])
+            return ConvolutionBlock(widths[level])
+
+        self.levels = nn.ModuleList([nn.Sequential(_conv(inputs, widths[0], bias=False), block(0))])
         for level, (before, width) in enumerate(pairwise(widths), 1):
             if level < len(heads):
                 halve = _conv(before, width // 4, bias=False), nn.PixelUnshuffle(2)
-                self.levels.append(nn.Sequential(*halve, TransformerBlock(width, heads[level])))
+                self.levels.append(nn.Sequential(*halve, block(level)))
             else:
                 self.levels.append(ResidualBlock(before, width, double=False))
 
@@ -84,17 +105,22 @@ class Encoder(nn.Module):
 
 
 class Modulator(nn.Module):
-    """Fig. 1(b): up-path features to a scale and a shift for `outputs` of the prior's channels."""
+    """Fig. 1(b): up-path features to a scale and a shift for a level of the prior."""
 
-    def __init__(self, width: int, outputs: int) -> None:
+    def __init__(self, width: int, steered: int, steering: Steering) -> None:
         super().__init__()
-        self.scale, self.shift = (
-            nn.Sequential(_conv(width, width), nn.LeakyReLU(0.2, True), _conv(width, outputs))
-            for _ in range(2)
-        )
+        outputs = steered // 2 if steering == "split" else steered
+
+        def head() -> nn.Module:
+            return nn.Sequential(
+                _conv(width, width), nn.LeakyReLU(0.2, True), _conv(width, outputs)
+            )
+
+        self.scale, self.shift = None if steering == "sum" else head(), head()
 
     def forward(self, x: Tensor) -> Modulation:
-        return Modulation(self.scale(x).add_(1), self.shift(x))
+        shift = self.shift(x)
+        return Modulation(self.scale(x).add_(1) if self.scale else torch.ones_like(shift), shift)
 
 
 class Gformer(nn.Module):
@@ -109,8 +135,8 @@ class Gformer(nn.Module):
         self.to_latents = nn.Linear(16 * widths[0], prior.latent_count * prior.latent_size)
         self.up_path = nn.ModuleList(ResidualBlock(*pair, double=True) for pair in pairwise(widths))
         self.modulators = nn.ModuleList(
-            Modulator(width, modulated // 2)
-            for width, modulated in zip(widths[1:], prior.widths[1:], strict=True)
+            Modulator(width, steered, config.steering)
+            for width, steered in zip(widths[1:], prior.widths[1:], strict=True)
         )
         self.to_pyramid = nn.ModuleList(nn.Conv2d(w, prior.channels, 1) for w in widths[1:])
         self.prior = Generator(prior).requires_grad_(False)
@@ -122,6 +148,9 @@ class Gformer(nn.Module):
     def adopt_prior(self, prior: Generator) -> None:
         """Takes a trained prior, and starts the latents at the middle of its W."""
         self.prior.load_state_dict(prior.state_dict())
+        if self.config.residual:  # Its noise is texture that no iris has, and must be undone.
+            for name, strength in self.prior.named_parameters():
+                strength.mul_(not name.endswith("noise_strength"))
         noise = torch.randn(4096, prior.config.latent_size)
         self.to_latents.bias.copy_(prior.map(noise).mean(dim=0).flatten())
 
@@ -141,9 +170,7 @@ class Gformer(nn.Module):
 
     def restore(self, degraded: Tensor, with_pyramid: bool = True) -> Restoration:
         residual, patch = self.config.residual, self.config.prior.patch
-        seen = torch.cat([degraded, _high_pass(degraded)], dim=1) if residual else degraded
-        packed = F.pixel_unshuffle(seen, patch).contiguous(memory_format=torch.channels_last)
-        skips = self.encoder(packed)
+        skips = self.encoder(pack(degraded, patch, with_detail=residual))
         x = self.refine(skips[0])
         # Casting this one large matrix, and its gradient, costs far more than using it.
         with torch.autocast(x.device.type, enabled=False):
@@ -164,14 +191,5 @@ class Gformer(nn.Module):
         drawn = self.prior.features(latents, modulations)[-1]
         # The prior's features have no fixed scale, and would drown the up path's.
         drawn = drawn * torch.rsqrt(drawn.square().mean((1, 2, 3), keepdim=True) + 1e-8).to(x.dtype)
-        correction = F.pixel_shuffle(self.to_correction(torch.cat([drawn, x], dim=1)), patch)
-        return Restoration(degraded + _CORRECTION_GAIN * correction.float(), pyramid)
-
-
-def _high_pass(image: Tensor) -> Tensor:
-    """Fine detail at an even strength. In a blurred iris it is too faint to survive bf16."""
-    mean = image
-    for window, padding in (((1, 9), (0, 4)), ((9, 1), (4, 0))):
-        mean = F.avg_pool2d(mean, window, 1, padding, count_include_pad=False)
-    detail = image - mean
-    return detail / (2 * detail.abs().mean((1, 2, 3), keepdim=True) + 1e-3)
+        correction = self.to_correction(torch.cat([drawn, x], dim=1))
+        return Restoration(corrected(degraded, correction, patch), pyramid)

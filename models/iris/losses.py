@@ -52,6 +52,21 @@ def pyramid_loss(pyramid: Sequence[Tensor], clean: Tensor) -> Tensor:
     return torch.stack(losses).sum()
 
 
+def sheet_loss(restored: Tensor, clean: Tensor, sheet: Tensor, visible: Tensor) -> Tensor:
+    """L1 on the unwrapped iris, where it is visible, less the error's local mean round the iris.
+
+    `sheet` is (batch, rings, angles, 2) in -1..1, and `visible` (batch, 1, rings, angles).
+    """
+
+    def around(values: Tensor) -> Tensor:
+        reach = values.shape[-1] // 16
+        return F.avg_pool2d(F.pad(values, (reach, reach, 0, 0), "circular"), (1, 2 * reach + 1), 1)
+
+    error = F.grid_sample((restored - clean).mean(1, keepdim=True), sheet, align_corners=False)
+    detail = error - around(error * visible) / (around(visible) + 1e-3)
+    return ((detail.abs() * visible).sum((1, 2, 3)) / (visible.sum((1, 2, 3)) + 1)).mean()
+
+
 class PerceptualLoss(nn.Module):
     """Eq. 7 of Gformer and the Gram style loss, at each VGG block's last convolution, before ReLU.
 

@@ -9,7 +9,6 @@ from PIL import Image
 from models.face.enlarger import PriorRenderer
 from models.face.mesh.head import built_in_head
 from models.face.regressor import SMALL, Regressor, RegressorConfig
-from models.iris.gformer import Gformer, GformerConfig
 from pipeline import paths
 from pipeline.data.images import to_png
 from pipeline.data.manifest import Row
@@ -19,6 +18,7 @@ from pipeline.face.portraits import draw_portrait
 from pipeline.face.priors import PriorMaker, fields_for
 from pipeline.face.window import CELEBA_WINDOW
 from pipeline.iris.geometry import crop
+from pipeline.iris.networks import Network, untrained
 from pipeline.iris.params import IrisCrop, IrisPrior, IrisTrain
 from pipeline.iris.prior import prior_config
 from pipeline.iris.procedural import Eye, capture
@@ -28,10 +28,9 @@ Params = Mapping[str, Any]
 FRAMES = [Path(f"{number}.jpg") for number in range(16)]
 
 
-def untrained_gformer(params: Params) -> Gformer:
+def untrained_gformer(params: Params) -> Network:
     prior = prior_config(IrisPrior.parse(params), IrisCrop.parse(params).size)
-    train = IrisTrain.parse(params)
-    return Gformer(GformerConfig(prior, train.widths, train.heads, train.residual))
+    return untrained(IrisTrain.parse(params), prior)
 
 
 def write_material(params: Params) -> None:

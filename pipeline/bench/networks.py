@@ -9,7 +9,7 @@ from statistics import mean
 import timm
 from torch.utils.flop_counter import FlopCounterMode
 
-from models.face.sam3d import SAM3D
+from models.face.enlarger import untrained
 from models.published import as_published
 from pipeline import paths
 from pipeline.bench.material import Params, untrained_gformer
@@ -20,6 +20,7 @@ from pipeline.face.params import FaceTrain
 from pipeline.face.train import SAM3DTask, face_examples, sam3d_config
 from pipeline.iris import gformer_task, prior
 from pipeline.iris.inference import CropRestorer
+from pipeline.iris.pairs import degraded_pairs
 from pipeline.iris.params import IrisCrop, IrisPrior, IrisTrain
 from pipeline.training.batches import Examples, StepBatches, loading
 from pipeline.training.device import Device
@@ -52,9 +53,7 @@ def gformer_inference(params: Params, baseline: bool) -> Figures:
 
 def gformer_step(params: Params, baseline: bool) -> Figures:
     recipe, network = IrisTrain.parse(params), untrained_gformer(params)
-    pairs = gformer_task.degraded_pairs(
-        _shards(paths.IRIS_CROPS), recipe, network.config.prior.channels
-    )
+    pairs = degraded_pairs(_shards(paths.IRIS_CROPS), recipe, network.config.prior.channels)
     task = gformer_task.GformerTask(network, recipe, recipe, backbone=timm.create_model)
     size = _batch_size(recipe.batch_size, _IRISES_ON_CPU)
     return _steps(task, pairs, size, baseline, cycle=gformer_task.R1_EVERY)
@@ -70,8 +69,9 @@ def stylegan2_step(params: Params, baseline: bool) -> Figures:
 
 
 def sam3d_step(params: Params, baseline: bool) -> Figures:
-    recipe, faces = FaceTrain.parse(params), face_examples(_shards(paths.FACE_PRIORS), 4)
-    task = SAM3DTask(SAM3D(sam3d_config(recipe, 4)), recipe, faces)
+    recipe = FaceTrain.parse(params)
+    faces = face_examples(_shards(paths.FACE_PRIORS), 4, recipe.shift)
+    task = SAM3DTask(untrained(sam3d_config(recipe, 4)), recipe, faces)
     return _steps(task, faces, _batch_size(recipe.batch_size, _FACES_ON_CPU), baseline)
 
 

@@ -6,7 +6,9 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -19,6 +21,7 @@ from pipeline.evaluation.intervals import Estimate
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 REFERENCE, BEFORE, AFTER = "#555555", "#D55E00", "#0072B2"
 EXAMPLES_PER_REASON = 3
+DRAWS = "draws.npz"
 Results = Mapping[str, "Estimate | float | Results"]
 
 
@@ -82,21 +85,26 @@ class Report:
 
 
 def write_results(folder: Path, results: Results) -> dict[str, float]:
-    """Writes metrics.json and intervals.json, and returns the figures by `arm/name`."""
+    """Writes the figures, their intervals and their draws, and returns the first by `arm/name`."""
     folder.mkdir(parents=True, exist_ok=True)
 
     def values(tree: Results) -> dict[str, object]:
         return {k: values(v) if isinstance(v, Mapping) else _figure(v) for k, v in tree.items()}
 
     leaves = dict(_leaves(results))
-    intervals = {
-        name: [round(bound, 6) for bound in leaf.interval]
-        for name, leaf in leaves.items()
-        if isinstance(leaf, Estimate)
-    }
+    estimates = {name: leaf for name, leaf in leaves.items() if isinstance(leaf, Estimate)}
+    intervals = {name: [round(x, 6) for x in leaf.interval] for name, leaf in estimates.items()}
+    draws: dict[str, Any] = {name: leaf.draws for name, leaf in estimates.items()}
+    np.savez(folder / DRAWS, **draws)
     for name, contents in (("metrics.json", values(results)), ("intervals.json", intervals)):
         (folder / name).write_text(json.dumps(contents, indent=2) + "\n")
     return {name: _figure(leaf) for name, leaf in leaves.items()}
+
+
+def read_estimates(folder: Path) -> dict[str, Estimate]:
+    """Two evaluations of the same people drew them alike, so their figures subtract in pairs."""
+    with np.load(folder / DRAWS) as draws:
+        return {name: Estimate(values) for name, values in draws.items()}
 
 
 def new_axes(columns: int, height: float = 3.4) -> tuple[Figure, list[Axes]]:

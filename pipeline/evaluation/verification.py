@@ -60,7 +60,7 @@ class Curves:
 
     def metrics(self) -> dict[str, Estimate]:
         tars = {name: self.tar_at(far) for name, far in TARGETS.items()}
-        return {"eer": self.eer(), "auc": self.auc(), **tars}
+        return {"eer": self.eer(), "auc": self.auc(), **tars, "d_prime": self.d_prime()}
 
     def threshold(self, far: float) -> float:
         """The largest distance that accepts no more than this share of the impostors."""
@@ -69,7 +69,7 @@ class Curves:
     def at_threshold(self, threshold: float) -> tuple[Estimate, Estimate]:
         """TAR and FAR."""
         step = max(0, round(threshold * STEPS))
-        return Estimate(self.tar[:, step]), Estimate(self.far[:, step])
+        return Estimate(self.tar[:, step].copy()), Estimate(self.far[:, step].copy())
 
     def tar_at(self, far: float) -> Estimate:
         return Estimate((self.tar * (self.far <= far)).max(axis=1))
@@ -77,6 +77,11 @@ class Curves:
     def auc(self) -> Estimate:
         tar, far = _from_zero(self.tar), _from_zero(self.far)
         return Estimate(np.asarray(np.trapezoid(tar, far, axis=1)))
+
+    def d_prime(self) -> Estimate:
+        """Daugman's decidability, of the comparisons that didn't fail. It moves when TAR can't."""
+        (near, near_variance), (far, far_variance) = _moments(self.tar), _moments(self.far)
+        return Estimate((far - near) / np.sqrt((near_variance + far_variance) / 2 + 1e-12))
 
     def eer(self) -> Estimate:
         """Where false accepts overtake false rejects, between two thresholds."""
@@ -116,6 +121,19 @@ def _accepted(
     accepted = histogram.T.cumsum(axis=1)
     with np.errstate(invalid="ignore"):
         return np.asarray(accepted / accepted[:, -1:])
+
+
+def _moments(curve: Values) -> tuple[Values, Values]:
+    shares, distances = np.diff(curve[:, :-1], prepend=0), np.arange(STEPS) / STEPS
+    mean, square = (shares @ distances**n / (curve[:, -2] + 1e-12) for n in (1, 2))
+    return mean, (square - mean**2).clip(min=0)
+
+
+def threshold_for(impostors: NDArray[np.floating], far: float) -> float:
+    """`Curves.threshold`, from the impostors' distances alone. It never accepts a failure."""
+    steps = np.rint(np.append(impostors, 1) * STEPS).astype(np.int16)
+    allowed = int(far * len(impostors))
+    return (int(np.partition(steps, allowed)[allowed]) - 1) / STEPS
 
 
 def _from_zero(curve: Values) -> Values:

@@ -1,13 +1,14 @@
 """Stage `face_evaluate`: SAM3D against bicubic, at both scales."""
 
+from functools import partial
+
 import numpy as np
 import torch
 
-from models.face.enlarger import Enlarger, EnlargerConfig
+from models.face.enlarger import Enlarger, EnlargerConfig, Network
 from models.face.mesh.coefficients import Coefficients
 from models.face.mesh.morphable import MorphableModel
 from models.face.mesh.renderer import render
-from models.face.sam3d import SAM3D
 from pipeline import paths
 from pipeline.data.images import Pixels, resize, tile, to_png
 from pipeline.data.shards import Shards
@@ -16,7 +17,13 @@ from pipeline.evaluation.fidelity import Fidelity
 from pipeline.evaluation.intervals import Resampling
 from pipeline.evaluation.report import write_results
 from pipeline.face.params import FACE_SIZE, SCALES, FaceEvaluate
-from pipeline.face.prior_shards import load_example, network_inputs, prior_fields, small_field
+from pipeline.face.prior_shards import (
+    load_example,
+    moved,
+    network_inputs,
+    prior_fields,
+    small_field,
+)
 from pipeline.face.report import ScaleResult, build_report, write_plot_data
 from pipeline.progress import track
 from pipeline.stage import Stage
@@ -38,7 +45,7 @@ def run(stage: Stage) -> None:
     }
     journal.log(0, write_results(FOLDER, figures))
     for result in results:
-        rows = [result.pictures[row] for row in ("Bicubic", "3D face", "SAM3D", "Original")]
+        rows = [result.pictures[row] for row in ("Bicubic", "3D face", "Enlarged", "Original")]
         journal.log_picture(f"x{result.scale}", to_png(tile(rows)))
     write_plot_data(FOLDER, results)
     build_report(results, faces, params).write(FOLDER)
@@ -48,34 +55,39 @@ def _evaluate(faces: Shards, scale: int, params: FaceEvaluate, device: Device) -
     enlarger = load_weights(paths.weights(f"face_train@{scale}"), Enlarger, EnlargerConfig)
     network, morphable = device.place(enlarger.sam3d), enlarger.prior.morphable
     bicubic, sam3d = Fidelity(params.lpips_images), Fidelity(params.lpips_images)
+    enlarged = partial(_enlarged, network, device, faces, params.prior_shift)
     batches = faces.batches(BATCH_SIZE)
     for indices in track(batches, f"Enlarging {scale}x", len(batches)):
-        images = _enlarged(network, device, faces, indices)
+        images = enlarged(indices)
         bicubic.add(images["Bicubic"], images["Original"])
-        sam3d.add(images["SAM3D"], images["Original"])
+        sam3d.add(images["Enlarged"], images["Original"])
     people = [row.person for row in faces.rows]
     resampling, shown = Resampling(people, params.resamples), batches[0][:PICTURED]
     return ScaleResult(
         scale=scale,
+        network=network.config.network.upper()
+        + ("" if network.config.with_prior else " without prior"),
         bicubic=bicubic.estimates(resampling, people),
         sam3d=sam3d.estimates(resampling, people),
         bicubic_psnr=np.array(bicubic.scores["psnr"]),
         sam3d_psnr=np.array(sam3d.scores["psnr"]),
-        pictures=_inputs(morphable, faces, scale, shown) | _enlarged(network, device, faces, shown),
+        pictures=_inputs(morphable, faces, scale, shown) | enlarged(shown),
     )
 
 
 @torch.no_grad()
 def _enlarged(
-    network: SAM3D, device: Device, faces: Shards, indices: range
+    network: Network, device: Device, faces: Shards, prior_shift: int, indices: range
 ) -> dict[str, list[Pixels]]:
     examples = [load_example(faces, network.config.scale, index) for index in indices]
+    for example in examples:
+        example["render"] = torch.from_numpy(moved(example["render"].numpy(), 0, prior_shift))
     small, prior = network_inputs(torch.utils.data.default_collate(examples))
     with device.autocast():
         large = network(small.to(device.device), prior.to(device.device))
     return {
         "Bicubic": [resize(image, FACE_SIZE) for image in to_images(small)],
-        "SAM3D": to_images(large),
+        "Enlarged": to_images(large),
         "Original": [faces.image(index) for index in indices],
     }
 

@@ -51,7 +51,12 @@ class FacePriors(Section):
 
 class FaceTrain(Training):
     section = "face_train"
+    optimizer: Literal["adam", "muon"]
     schedule: Literal["halving", "cosine"]
+    loss: Literal["mse", "log_mse"]
+    shift: bool
+    network: str  # Checked where the baselines are listed, which imports PyTorch.
+    with_prior: bool
     width: Annotated[int, Field(ge=16)]
     condition_width: Size
     spatial_blocks: Count
@@ -63,5 +68,6 @@ class FaceTrain(Training):
 class FaceEvaluate(Section):
     section = "face_evaluate"
     split: Literal["val", "test"]
+    prior_shift: Count
     lpips_images: Count
     resamples: Annotated[int, Field(ge=40)]

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from models.face.mesh.coefficients import Coefficients
 from models.face.sam3d import assemble_prior
+from pipeline.data.images import Pixels
 from pipeline.data.shards import Shards
 from pipeline.data.tensors import from_levels
 from pipeline.training.task import Batch
@@ -33,6 +34,14 @@ def load_example(priors: Shards, scale: int, index: int, mirror: bool = False) -
         "render": torch.from_numpy(priors.image(index, rendered)),
         **{name: torch.from_numpy(image) for name, image in images.items()},
     }
+
+
+def moved(image: Pixels, right: float, down: float, border: int = cv2.BORDER_CONSTANT) -> Pixels:
+    """By default black comes in, which is a render's background."""
+    matrix = np.array([[1, 0, right], [0, 1, down]], np.float64)
+    return np.asarray(
+        cv2.warpAffine(image, matrix, image.shape[1::-1], borderMode=border), np.uint8
+    )
 
 
 def network_inputs(batch: Batch) -> tuple[Tensor, Tensor]:

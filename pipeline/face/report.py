@@ -34,6 +34,7 @@ _COLUMNS = {
 @dataclass(frozen=True)
 class ScaleResult:
     scale: int
+    network: str
     bicubic: dict[str, Estimate]
     sam3d: dict[str, Estimate]
     bicubic_psnr: Values  # Face by face.
@@ -47,7 +48,8 @@ class ScaleResult:
 
 def build_report(results: list[ScaleResult], faces: Shards, params: FaceEvaluate) -> Report:
     verdicts = [
-        f"At {result.scale}x, SAM3D is {verdict_on(gain)} bicubic: {gain.text('+.2f')} dB."
+        f"At {result.scale}x, {result.network} is {verdict_on(gain)} bicubic: "
+        f"{gain.text('+.2f')} dB."
         for result in results
         for gain in [result.gains["psnr"]]
     ]
@@ -73,7 +75,8 @@ def build_report(results: list[ScaleResult], faces: Shards, params: FaceEvaluate
     ]
     return Report(
         title="Face super-resolution",
-        subtitle=f"{faces.manifest.label}, {len(faces)} {params.split} faces",
+        subtitle=f"{faces.manifest.label}, {len(faces)} {params.split} faces"
+        + (f", with the prior shifted by {params.prior_shift} px" if params.prior_shift else ""),
         verdict=" ".join(verdicts),
         summary=_table(results, ["psnr", "ssim"]),
         sections=[
@@ -102,7 +105,7 @@ def _table(results: list[ScaleResult], wanted: list[str]) -> Table:
         for result in results
         for label, metrics, sign in (
             ("bicubic", result.bicubic, ""),
-            ("SAM3D", result.sam3d, ""),
+            (result.network, result.sam3d, ""),
             ("change", result.gains, "+"),
         )
     ]
@@ -115,6 +118,6 @@ def _gains_chart(results: list[ScaleResult]) -> Chart:
         gains = result.sam3d_psnr - result.bicubic_psnr
         panel.scatter(result.bicubic_psnr, gains, s=12, color=AFTER, alpha=0.6, linewidths=0)
         panel.axhline(0, color=BEFORE)
-        panel.set(xlabel="Bicubic's PSNR, dB (lower is harder)", ylabel="SAM3D's gain, dB")
+        panel.set(xlabel="Bicubic's PSNR, dB (lower is harder)", ylabel="Gain over bicubic, dB")
         panel.set_title(f"{result.scale}x: {(gains > 0).sum()} of {len(gains)} faces improve")
     return chart(figure, "Each face's gain in PSNR, against how well bicubic does on it")

@@ -3,25 +3,28 @@
 from collections.abc import Iterator
 from functools import partial
 
+import cv2
 import numpy as np
 import torch
-import torch.nn.functional as F
 
-from models.face.enlarger import Enlarger
-from models.face.sam3d import SAM3D, SAM3DConfig
+from models.face.baselines import BODIES
+from models.face.enlarger import Enlarger, Network, untrained
+from models.face.sam3d import SAM3DConfig
 from pipeline import paths
 from pipeline.data.images import resize, tile
 from pipeline.data.shards import Shards
 from pipeline.data.tensors import from_levels, to_images
+from pipeline.errors import UserError
 from pipeline.evaluation.psnr import mean_psnr
 from pipeline.face.params import FACE_SIZE, FacePriors, FaceTrain
-from pipeline.face.prior_shards import load_example, network_inputs
+from pipeline.face.prior_shards import load_example, moved, network_inputs
 from pipeline.face.priors import load_prior_renderer
 from pipeline.stage import Stage
 from pipeline.training.batches import Examples
 from pipeline.training.device import Device
 from pipeline.training.loop import train
-from pipeline.training.task import Batch, Losses, Phase, Task, Validation, adam, set_lr, warm_cosine
+from pipeline.training.muon import OPTIMIZERS
+from pipeline.training.task import Batch, Losses, Phase, Task, Validation, set_lr, warm_cosine
 from pipeline.training.weights import save_weights
 
 RATES = 5  # The authors halve the rate every 20 of 100 epochs.
@@ -31,15 +34,20 @@ VALIDATION_IMAGES, PICTURED = 128, 10
 def run(stage: Stage) -> None:
     params, scale = stage.params(FaceTrain), int(stage.variant)
     priors, held_out = (Shards(paths.FACE_PRIORS, split) for split in ("train", "val"))
-    examples, validation = (face_examples(shards, scale) for shards in (priors, held_out))
+    examples = face_examples(priors, scale, params.shift)
+    validation = face_examples(held_out, scale)
     torch.manual_seed(params.seed)
-    task = SAM3DTask(SAM3D(sam3d_config(params, scale)), params, validation)
+    task = SAM3DTask(untrained(sam3d_config(params, scale)), params, validation)
     train(stage, task, examples, params, priors.manifest.label, model=f"sam3d-x{scale}")
     enlarger = Enlarger.from_parts(load_prior_renderer(stage.params(FacePriors)), task.network)
     save_weights(paths.weights(stage.name), enlarger, priors.manifest.is_sample)
 
 
 def sam3d_config(params: FaceTrain, scale: int) -> SAM3DConfig:
+    if params.network not in (known := ("sam3d", *BODIES)):
+        raise UserError(
+            f"params.yaml: face_train.network is {params.network!r}: choose {', '.join(known)}."
+        )
     return SAM3DConfig(
         scale=scale,
         width=params.width,
@@ -48,22 +56,36 @@ def sam3d_config(params: FaceTrain, scale: int) -> SAM3DConfig:
         channel_blocks=params.channel_blocks,
         upsampler=params.upsampler,
         residual=params.residual,
+        network=params.network,
+        with_prior=params.with_prior,
     )
 
 
-def face_examples(priors: Shards, scale: int) -> Examples:
-    return Examples(len(priors), partial(_load, priors.remembering(), scale))
+def face_examples(priors: Shards, scale: int, shift: bool = False) -> Examples:
+    return Examples(len(priors), partial(_load, priors.remembering(), scale, shift))
 
 
-def _load(priors: Shards, scale: int, index: int, random: np.random.Generator) -> Batch:
-    return load_example(priors, scale, index, mirror=random.random() < 0.5)
+def _load(
+    priors: Shards, scale: int, shift: bool, index: int, random: np.random.Generator
+) -> Batch:
+    example = load_example(priors, scale, index, mirror=random.random() < 0.5)
+    if not shift:
+        return example
+    # Each phase of the small image's grid makes another example of one face.
+    right, down = random.integers(-scale // 2, scale // 2, size=2, endpoint=True)
+    face = moved(example["face"].numpy(), right, down, cv2.BORDER_REFLECT)
+    drawn = moved(example["render"].numpy(), right / scale, down / scale, cv2.BORDER_REPLICATE)
+    images = {"face": face, "small": resize(face, FACE_SIZE // scale), "render": drawn}
+    return example | {name: torch.from_numpy(image) for name, image in images.items()}
 
 
 class SAM3DTask(Task):
-    def __init__(self, network: SAM3D, params: FaceTrain, validation: Examples) -> None:
+    def __init__(self, network: Network, params: FaceTrain, validation: Examples) -> None:
         super().__init__()
         self.network, self.params, self.validation = network, params, validation
-        self.optimizers = [adam(network.parameters(), params.lr)]
+        self.optimizers = [
+            OPTIMIZERS[params.optimizer](network.parameters(), params.lr, (0.9, 0.999))
+        ]
 
     def phases(self, step: int) -> Iterator[Phase]:
         steps = self.params.steps
@@ -73,7 +95,13 @@ class SAM3DTask(Task):
         yield Phase(self.optimizers[0], self._losses)
 
     def _losses(self, batch: Batch) -> Losses:
-        return {"mse": F.mse_loss(self.network(*network_inputs(batch)), from_levels(batch["face"]))}
+        enlarged, face = self.network(*network_inputs(batch)), from_levels(batch["face"])
+        errors = (enlarged - face).square().mean((1, 2, 3))
+        if self.params.loss == "log_mse":
+            # The logarithm's gradient, which is PSNR's, under a value that still reads as an MSE.
+            logarithms = (errors + 1e-4).log()
+            errors = errors.detach() + (logarithms - logarithms.detach())
+        return {"mse": errors.mean()}
 
     def validate(self, device: Device) -> Validation:
         batch = self.validation.first(VALIDATION_IMAGES, device.device)

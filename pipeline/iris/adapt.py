@@ -10,12 +10,13 @@ from functools import partial
 import numpy as np
 import torch
 
-from models.iris.gformer import Gformer, GformerConfig
 from pipeline import paths
 from pipeline.data.shards import Shards
 from pipeline.iris.calibrate import calibrate
-from pipeline.iris.gformer_task import GformerTask, degraded_pairs
+from pipeline.iris.gformer_task import GformerTask
 from pipeline.iris.inference import CropRestorer
+from pipeline.iris.networks import Network, load_network
+from pipeline.iris.pairs import degraded_pairs
 from pipeline.iris.params import IrisAdapt, IrisCrop, IrisTrain
 from pipeline.progress import say
 from pipeline.stage import Stage
@@ -23,14 +24,14 @@ from pipeline.training.batches import Examples
 from pipeline.training.device import Device
 from pipeline.training.loop import train
 from pipeline.training.task import Batch
-from pipeline.training.weights import load_weights, save_weights
+from pipeline.training.weights import save_weights
 
 MODEL = "gformer"
 
 
 def run(stage: Stage) -> None:
     crops, captures = Shards(paths.IRIS_CROPS, "train"), Shards(paths.CAPTURE_CROPS, "train")
-    network = load_weights(paths.weights("iris_train"), Gformer, GformerConfig)
+    network = load_network(paths.weights("iris_train"))
     device = Device.best()
     if len(captures):
         network = _fine_tuned(stage, network, crops, captures)
@@ -46,7 +47,7 @@ def run(stage: Stage) -> None:
     save_weights(paths.weights(stage.name), network, crops.manifest.is_sample, asdict(limits))
 
 
-def _fine_tuned(stage: Stage, network: Gformer, crops: Shards, captures: Shards) -> Gformer:
+def _fine_tuned(stage: Stage, network: Network, crops: Shards, captures: Shards) -> Network:
     params, recipe = stage.params(IrisAdapt), stage.params(IrisTrain)
     base, site = (
         degraded_pairs(shards, recipe, network.config.prior.channels)

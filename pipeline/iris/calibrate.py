@@ -13,7 +13,7 @@ from pipeline.data.shards import Shards
 from pipeline.errors import UserError
 from pipeline.evaluation.verification import Protocol
 from pipeline.iris.degrade import Degradation
-from pipeline.iris.geometry import Iris, crop
+from pipeline.iris.geometry import Iris, crop, featureless
 from pipeline.iris.likeness import find_iris
 from pipeline.iris.limits import Limits
 from pipeline.iris.matcher import THRESHOLD, distances, find_code
@@ -128,10 +128,7 @@ def _behind_lids(seen: _Sighting, random: np.random.Generator) -> Pixels:
 
 def _emptied(seen: _Sighting, random: np.random.Generator) -> Pixels:
     """One grey in place of the pattern, then noise and JPEG: anything restored is invented."""
-    y, x = np.indices(seen.frame.shape)
-    pupil, limbus = (np.hypot(x - c.x, y - c.y) < c.radius for c in vars(seen.iris).values())
-    frame = seen.frame.copy()
-    frame[limbus & ~pupil] = np.median(frame[limbus & ~pupil])
+    frame = featureless(seen.frame, seen.iris)
     # Compressed noise is no longer independent from pixel to pixel, and passes for a pattern.
     noise, quality = random.uniform(0, 6), int(random.integers(50, 100))
     return Degradation(noise=noise, jpeg_quality=quality, seed=quality).apply(frame)

@@ -7,7 +7,8 @@ from scipy.stats import norm
 
 from pipeline.evaluation.report import AFTER, BEFORE, REFERENCE, Chart, chart, new_axes
 from pipeline.evaluation.verification import STEPS
-from pipeline.iris.findings import FAR, Findings
+from pipeline.iris.findings import Findings
+from pipeline.iris.panel import FAR
 
 COLOURS = {"clean": REFERENCE, "degraded": BEFORE, "restored": AFTER}
 _TICKS = np.array([0.0001, 0.001, 0.01, 0.05, 0.2, 0.5])
@@ -47,7 +48,7 @@ def score_distributions(findings: Findings) -> Chart:
         ):
             shares = 100 * np.diff(accepted[edges])
             panel.stairs(shares, edges / STEPS, fill=True, color=colour, alpha=0.75, label=label)
-        panel.axvline(findings.threshold, color="black", linestyle=":", label="threshold")
+        panel.axvline(findings.main.threshold, color="black", linestyle=":", label="threshold")
         panel.set(title=arm, xlabel="Distance", xlim=(0, 0.55))
         panel.sharey(panels[0])
         panel.legend(frameon=False, loc="upper left", fontsize="small")

@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 
 from pipeline.data.images import Pixels
+from pipeline.seeds import generator_of
 
 Recipe = Literal["paper", "capture"]
 _REFERENCE_SIZE = 256
@@ -73,6 +74,11 @@ class Degradation:
             step.set_random_seed(self.seed)
             image = step(image=image)["image"]
         return image
+
+
+def degradation_of(key: str, recipe: Recipe) -> Degradation:
+    """Fixed by the image's key, so that every model meets the same probes."""
+    return Degradation.draw(recipe, generator_of("probe", key))
 
 
 def _odd(length: float) -> int:

@@ -1,56 +1,81 @@
-"""Stage `iris_evaluate`: whether restoration improves recognition."""
+"""Stage `iris_evaluate`: whether restoration improves recognition, and invents no identity."""
 
 import numpy as np
 
-from models.iris.gformer import Gformer, GformerConfig
 from pipeline import paths
 from pipeline.data.images import tile, to_png
 from pipeline.data.shards import Shards
 from pipeline.evaluation.report import Results, write_results
+from pipeline.iris.audit import Audit, Watchlist, audit
 from pipeline.iris.charts import write_plot_data
-from pipeline.iris.findings import Findings, find
+from pipeline.iris.degrade import degradation_of
+from pipeline.iris.findings import Findings, Recognition, find, resampling_of
 from pipeline.iris.inference import CropRestorer
-from pipeline.iris.params import IrisEvaluate
+from pipeline.iris.networks import load_network
+from pipeline.iris.panel import convened
+from pipeline.iris.params import IrisEvaluate, OwnMatcher
 from pipeline.iris.report import build_report
-from pipeline.iris.trials import ARMS, clean_trials, degradation_of, probe_images, run_trials
+from pipeline.iris.trials import ARMS, probe_images, run_trials
 from pipeline.stage import Stage
 from pipeline.training.device import Device
-from pipeline.training.weights import load_weights
 
 FOLDER = paths.REPORTS / "iris"
-PICTURED = 6
+PICTURED, MOST_SAMPLES = 6, 200
 
 
 def run(stage: Stage) -> None:
     params, device = stage.params(IrisEvaluate), Device.best()
-    crops = Shards(paths.IRIS_CROPS, params.split)
+    crops, validation, training = (
+        Shards(paths.IRIS_CROPS, split) for split in (params.split, "val", "train")
+    )
     title = f"{crops.manifest.label} · {params.split} people"
     journal = stage.begin_run(title, str(device), report=FOLDER.as_posix())
-    network = load_weights(paths.weights("iris_adapt"), Gformer, GformerConfig)
-    restore = CropRestorer(network, device)
+    restore = CropRestorer(load_network(paths.weights(params.model)), device)
+    recipe = params.degradation
 
-    trials = run_trials(crops, params.split, params.degradation, restore, params.lpips_images)
-    validation = clean_trials(Shards(paths.IRIS_CROPS, "val"), "val")
-    findings = find(trials, validation, params.degradation, params.resamples)
+    with convened(stage.params(OwnMatcher)) as panel:
+        strangers = panel.read_crops(validation, range(len(validation)))
+        panel.calibrate(strangers, validation.rows)
+        trials = run_trials(panel, crops, params.split, recipe, restore, params.lpips_images)
+        people = resampling_of(trials, params.resamples)
+        samples = restore.prior_samples(min(MOST_SAMPLES, len(crops)))
+        watchlist = Watchlist(panel, [training], strangers)
+        audits = audit(panel, watchlist, trials, restore, samples, people)
+        findings = find(panel, trials, recipe, people)
 
-    blur = np.array([degradation_of(row, params.degradation).blur for row in crops.rows])
+    blur = np.array([degradation_of(row.key, recipe).blur for row in crops.rows])
     shown = blur.argsort()[np.linspace(len(blur) // 4, len(blur) - 1, PICTURED).astype(int)]
-    pictures = probe_images(crops, shown.tolist(), params.degradation, restore)
+    pictures = probe_images(crops, shown.tolist(), recipe, restore)
     captions = [f"blur {blur[index]:.1f} px" for index in shown]
 
-    journal.log(0, write_results(FOLDER, _results(findings)))
+    journal.log(0, write_results(FOLDER, _results(findings, audits)))
     journal.log_picture("probes", to_png(tile([pictures[arm] for arm in (*ARMS[1:], "clean")])))
     write_plot_data(FOLDER, findings)
-    build_report(findings, trials, params, pictures, captions).write(FOLDER)
+    build_report(findings, audits, trials, params, pictures, captions).write(FOLDER)
 
 
-def _results(findings: Findings) -> Results:
+def _results(findings: Findings, audits: dict[str, Audit]) -> Results:
     arms: Results = {
-        arm: {**findings.metrics[arm], "not_located": findings.not_located[arm]} for arm in ARMS
+        arm: {**findings.main.metrics[arm], "not_located": findings.not_located[arm]}
+        for arm in ARMS
     }
     return {
+        **_of_matcher(findings.main),
         **arms,
-        "gain": findings.gains,
-        "threshold": findings.threshold,
         "unscreened_clean_eer": findings.unscreened_eer,
+        "matchers": {name: _of_matcher(found) for name, found in findings.others.items()},
+        "audit": {name: _of_audit(found) for name, found in audits.items()},
     }
+
+
+def _of_matcher(found: Recognition) -> Results:
+    share = {"won_back": found.won_back} if found.won_back else {}
+    return {**found.metrics, "gain": found.gains, **share, "threshold": found.threshold}
+
+
+def _of_audit(found: Audit) -> Results:
+    checks: Results = {
+        name: {**getattr(found, name), "rise": rise} for name, rise in found.rises.items()
+    }
+    samples = {} if found.prior_samples is None else {"prior_samples": found.prior_samples}
+    return {**checks, **samples}

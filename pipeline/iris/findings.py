@@ -1,16 +1,20 @@
 """The figures that follow from the trials."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from pipeline.data.manifest import Row
 from pipeline.errors import UserError
 from pipeline.evaluation.intervals import Estimate, Resampling
-from pipeline.evaluation.verification import STEPS, Curves
-from pipeline.iris.degrade import Recipe
-from pipeline.iris.trials import ARMS, Trials, degradation_of
+from pipeline.evaluation.verification import STEPS, Curves, Protocol
+from pipeline.iris.degrade import Recipe, degradation_of
+from pipeline.iris.geometry import Floats
+from pipeline.iris.pairwise import FAILED
+from pipeline.iris.panel import CODE, FAR, Panel
+from pipeline.iris.trials import ARMS, Trials
 
-FAR = 0.001
 SEVERITIES = {"mild": (0, 2.5), "moderate": (2.5, 6), "severe": (6, np.inf)}
 
 
@@ -25,78 +29,116 @@ class Severity:
 
 
 @dataclass(frozen=True)
-class Findings:
-    curves: dict[str, Curves]
+class Recognition:
+    """By one matcher."""
+
     metrics: dict[str, dict[str, Estimate]]
-    not_located: dict[str, int]
-    severities: list[Severity]
     threshold: float  # For FAR, set on the validation people's clean images.
-    unscreened_eer: Estimate  # Of the clean arm, with screened-out captures as rejections.
-    genuine_trials: int
-    impostor_trials: int
 
     @property
     def gains(self) -> dict[str, Estimate]:
         before, after = self.metrics["degraded"], self.metrics["restored"]
         return {name: after[name] - before[name] for name in after}
 
+    @property
+    def won_back(self) -> Estimate | None:
+        """The share of the lost TAR at FAR, if any was lost."""
+        clean, degraded, restored = (self.metrics[arm]["tar_at_far_0_001"].draws for arm in ARMS)
+        lost = np.where(clean > degraded, clean - degraded, np.nan)
+        return None if np.isnan(lost[0]) else Estimate((restored - degraded) / lost)
 
-def find(trials: Trials, validation: Trials, recipe: Recipe, resamples: int) -> Findings:
+
+@dataclass(frozen=True)
+class Findings:
+    """All but `others` are the iris code's, and `main` has the image measures too."""
+
+    main: Recognition
+    others: dict[str, Recognition]
+    curves: dict[str, Curves]
+    not_located: dict[str, int]
+    severities: list[Severity]
+    unscreened_eer: Estimate  # Of the clean arm, with screened-out captures as rejections.
+    genuine_trials: int
+    impostor_trials: int
+
+
+def resampling_of(trials: Trials, resamples: int) -> Resampling:
+    rows = trials.crops.rows + trials.left_out(screened_too=True)
+    return Resampling([row.person for row in rows], resamples)
+
+
+def find(panel: Panel, trials: Trials, recipe: Recipe, people: Resampling) -> Findings:
     failed, rows = trials.left_out(), trials.crops.rows
-    everyone = _resampling(trials, resamples)
-    matched = {arm: trials.match(arm, failed) for arm in ARMS}
-    protocol = matched["clean"][1]
-    genuine, impostor = protocol.genuine, protocol.impostor
-    if not (genuine.any() and impostor.any()):
+    protocol = Protocol([*rows, *failed], rows)
+    genuine_trials, impostor_trials = int(protocol.genuine.sum()), int(protocol.impostor.sum())
+    if not (genuine_trials and impostor_trials):
         raise UserError(
             f"The {trials.split} split needs two eyes, and two images of one of them: add more "
             "captures, or raise its fraction in iris_crop."
         )
-    curves = {arm: Curves(*matched[arm], everyone) for arm in ARMS}
-    threshold = Curves(*validation.match("clean", []), _resampling(validation, 0)).threshold(FAR)
 
-    metrics = {arm: curves[arm].metrics() for arm in ARMS}
-    for arm in ARMS:
-        tar, far = curves[arm].at_threshold(threshold)
-        metrics[arm] |= {"tar_at_threshold": tar, "far_at_threshold": far}
+    def table(matcher: str, arm: str) -> Floats:
+        return panel.distances(matcher, trials.templates[arm], trials.templates["clean"])
+
+    def curves_of(distances: Floats, rejected: Sequence[Row] = failed) -> Curves:
+        """The `rejected` captures are probes too, and match no one."""
+        padded = np.pad(distances, ((0, len(rejected)), (0, 0)), constant_values=FAILED)
+        return Curves(padded, Protocol([*rows, *rejected], rows), people)
+
+    def recognition(matcher: str, curves: dict[str, Curves]) -> Recognition:
+        metrics = {arm: curves[arm].metrics() for arm in ARMS}
+        for arm in ARMS:
+            tar, far = curves[arm].at_threshold(panel.thresholds[matcher])
+            metrics[arm] |= {"tar_at_threshold": tar, "far_at_threshold": far}
+        return Recognition(metrics, panel.thresholds[matcher])
+
+    others = {
+        name: recognition(name, {arm: curves_of(table(name, arm)) for arm in ARMS})
+        for name in panel.matchers
+        if name != CODE
+    }
+    tables = {arm: table(CODE, arm) for arm in ARMS}
+    curves = {arm: curves_of(tables[arm]) for arm in ARMS}
+    main = recognition(CODE, curves)
     for arm, fidelity in trials.fidelity.items():
-        metrics[arm] |= fidelity.estimates(everyone, [row.person for row in rows])
+        main.metrics[arm] |= fidelity.estimates(people, [row.person for row in rows])
+    return Findings(
+        main=main,
+        others=others,
+        curves=curves,
+        not_located={
+            arm: sum(not one.code for one in trials.templates[arm]) + len(failed) for arm in ARMS
+        },
+        severities=_severities(trials, recipe, tables, curves, people),
+        unscreened_eer=curves_of(tables["clean"], trials.left_out(screened_too=True)).eer(),
+        genuine_trials=genuine_trials,
+        impostor_trials=impostor_trials,
+    )
 
-    blur = np.array([degradation_of(row, recipe).blur for row in rows])
-    severities = []
+
+def _severities(
+    trials: Trials,
+    recipe: Recipe,
+    tables: dict[str, Floats],
+    curves: dict[str, Curves],
+    people: Resampling,
+) -> list[Severity]:
+    rows, severities = trials.crops.rows, []
+    blur = np.array([degradation_of(row.key, recipe).blur for row in rows])
+    genuine = Protocol(rows, rows).genuine
     for name, (low, high) in SEVERITIES.items():
         chosen = np.flatnonzero((low <= blur) & (blur < high))
         probe, mate = np.nonzero(genuine[chosen])
         if not len(probe):
             continue
-        people = [rows[index].person for index in chosen[probe]]
-        tars = {}
+        owners, tars = [rows[index].person for index in chosen[probe]], {}
         for arm in ARMS:
-            steps = np.rint(matched[arm][0][chosen[probe], mate] * STEPS)
+            steps = np.rint(tables[arm][chosen[probe], mate] * STEPS)
             accepted = steps <= round(curves[arm].threshold(FAR) * STEPS)
-            tars[arm] = everyone.mean(accepted.tolist(), people)
+            tars[arm] = people.mean(accepted.tolist(), owners)
         psnr = {
             arm: float(np.take(f.scores["psnr"], chosen).mean())
             for arm, f in trials.fidelity.items()
         }
         severities.append(Severity(name, len(chosen), tars, psnr))
-
-    return Findings(
-        curves=curves,
-        metrics=metrics,
-        not_located={
-            arm: sum(code is None for code in trials.codes[arm]) + len(failed) for arm in ARMS
-        },
-        severities=severities,
-        threshold=threshold,
-        unscreened_eer=Curves(
-            *trials.match("clean", trials.left_out(screened_too=True)), everyone
-        ).eer(),
-        genuine_trials=int(genuine.sum()),
-        impostor_trials=int(impostor.sum()),
-    )
-
-
-def _resampling(trials: Trials, resamples: int) -> Resampling:
-    rows = trials.crops.rows + trials.left_out(screened_too=True)
-    return Resampling([row.person for row in rows], resamples)
+    return severities

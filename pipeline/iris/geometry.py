@@ -105,3 +105,10 @@ def crop(frame: Pixels, iris: Iris, radii: float, size: int) -> tuple[Pixels, Ir
         # would make stripes for the networks to learn.
         window = np.where(outside, cv2.blur(window, (side // 4 + 1,) * 2), window).astype(np.uint8)
     return resize(window, size), within_crop(iris, radii, size)
+
+
+def featureless(frame: Pixels, iris: Iris) -> Pixels:
+    """With one grey in place of the iris's pattern."""
+    y, x = np.indices(frame.shape)
+    pupil, limbus = (np.hypot(x - c.x, y - c.y) < c.radius for c in (iris.pupil, iris.limbus))
+    return np.where(limbus & ~pupil, np.median(frame[limbus & ~pupil]), frame).astype(np.uint8)

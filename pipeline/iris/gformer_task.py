@@ -1,16 +1,14 @@
-"""Gformer's objective, Eq. 10, and its examples: `iris_train` and `iris_adapt` share them."""
+"""Gformer's objective, Eq. 10, which `iris_train` and `iris_adapt` share."""
 
 import copy
 from collections.abc import Callable, Iterator
 from functools import partial
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import nn
 
 from models.iris import losses
-from models.iris.gformer import Gformer
 from models.iris.stylegan2 import Discriminator
 from pipeline import paths
 from pipeline.backbones import load_backbone
@@ -18,12 +16,12 @@ from pipeline.data.images import tile
 from pipeline.data.shards import Shards
 from pipeline.data.tensors import to_images
 from pipeline.evaluation.psnr import mean_psnr
-from pipeline.iris.degrade import Degradation
-from pipeline.iris.examples import as_input, mirrored_crop
+from pipeline.iris.networks import Network
+from pipeline.iris.pairs import degraded_pairs
 from pipeline.iris.params import IrisTrain
 from pipeline.params import Training
-from pipeline.training.batches import Examples
 from pipeline.training.device import Device
+from pipeline.training.muon import OPTIMIZERS
 from pipeline.training.task import (
     Batch,
     Losses,
@@ -40,29 +38,12 @@ R1_EVERY = 16
 VALIDATION_IMAGES, PICTURED = 64, 6
 
 
-def degraded_pairs(crops: Shards, params: IrisTrain, channels: int) -> Examples:
-    return Examples(len(crops), partial(_load_pair, crops.remembering(), params, channels))
-
-
-def _load_pair(
-    crops: Shards, params: IrisTrain, channels: int, index: int, random: np.random.Generator
-) -> Batch:
-    clean = mirrored_crop(crops, index, random)
-    # An iris found in a blurred frame is never quite in the middle of its crop.
-    size = len(clean)
-    reach = round(params.shift * size)
-    top, left = random.integers(2 * reach + 1, size=2)
-    clean = np.pad(clean, reach, mode="reflect")[top : top + size, left : left + size].copy()
-    degraded = Degradation.draw(params.degradation, random).apply(clean)
-    return {"clean": as_input(clean, channels), "degraded": as_input(degraded, channels)}
-
-
 class GformerTask(Task):
     """`params` gives the objective; `schedule` gives the steps and the rate."""
 
     def __init__(
         self,
-        network: Gformer,
+        network: Network,
         params: IrisTrain,
         schedule: Training,
         backbone: Callable[[str], nn.Module] = load_backbone,
@@ -70,7 +51,8 @@ class GformerTask(Task):
         super().__init__()
         self.network, self.params, self.schedule = network, params, schedule
         self.average = copy.deepcopy(network).requires_grad_(False)
-        self.optimizers = [adam(network.parameters(), schedule.lr, (params.momentum, 0.99))]
+        betas = params.momentum, 0.99
+        self.optimizers = [OPTIMIZERS[params.optimizer](network.parameters(), schedule.lr, betas)]
         if params.perceptual or params.style:
             vgg = backbone(params.vgg).features
             assert isinstance(vgg, nn.Sequential)
@@ -98,7 +80,10 @@ class GformerTask(Task):
         restored = self.network.restore(batch["degraded"], with_pyramid)
         batch["restored"] = restored.image.detach()
         terms = {"l1": params.l1 * F.l1_loss(restored.image, clean)}
-        if with_pyramid:
+        if params.sheet:
+            on_iris = losses.sheet_loss(restored.image, clean, batch["sheet"], batch["visible"])
+            terms["sheet"] = params.sheet * on_iris
+        if restored.pyramid:
             terms["pyramid"] = params.pyramid * losses.pyramid_loss(restored.pyramid, clean)
         if params.perceptual or params.style:
             perceptual, style = self.perceptual(restored.image, clean)

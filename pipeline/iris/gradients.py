@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.iris.matcher import FAILED
+from pipeline.iris.pairwise import FAILED, tabulate
 from pipeline.iris.unwrap import UnwrappedIris
 
 _DIRECTIONS = 8
@@ -19,7 +19,6 @@ _CELL_ROWS, _CELL_COLUMNS = 4, 4  # Of the sheet, from one cell to the next.
 _WRAP = 16
 _MAX_SHIFT = 3  # Cells, 5.6 degrees each.
 _MIN_OVERLAP = 0.05
-_PROBES_AT_ONCE = 512
 
 
 @dataclass(frozen=True)
@@ -49,13 +48,8 @@ def distances(
     probes: Sequence[Gradients | None], gallery: Sequence[Gradients | None]
 ) -> NDArray[np.float32]:
     """(probes, gallery): near 0.45 for different eyes, lower for the same, at the best rotation."""
-    result = np.full((len(probes), len(gallery)), FAILED, np.float32)
-    columns, right = _stack(gallery)
-    for start in range(0, len(probes) if columns else 0, _PROBES_AT_ONCE):
-        rows, left = _stack(probes[start : start + _PROBES_AT_ONCE])
-        if rows:
-            result[np.ix_([start + row for row in rows], columns)] = _at_best_rotation(left, right)
-    return result
+    left, right = ([one.cells if one else None for one in side] for side in (probes, gallery))
+    return tabulate(_at_best_rotation, left, right)
 
 
 def _at_best_rotation(left: NDArray[np.float32], right: NDArray[np.float32]) -> NDArray[np.float32]:
@@ -71,11 +65,6 @@ def _at_best_rotation(left: NDArray[np.float32], right: NDArray[np.float32]) -> 
         likeness = cosines / right_seen.shape[1] / np.sqrt(overlap.clip(min=_MIN_OVERLAP))
         best = np.minimum(best, np.where(overlap < _MIN_OVERLAP, FAILED, 0.5 - 0.5 * likeness))
     return best
-
-
-def _stack(found: Sequence[Gradients | None]) -> tuple[list[int], NDArray[np.float32]]:
-    present = [index for index, one in enumerate(found) if one]
-    return present, np.array([one.cells for one in found if one], np.float32)
 
 
 def _wrapped(sheet: NDArray[np.floating]) -> NDArray[np.float32]:

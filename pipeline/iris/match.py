@@ -7,7 +7,8 @@ from pipeline.data.images import UnusableImageError
 from pipeline.data.pictures import read_picture
 from pipeline.errors import UserError
 from pipeline.iris.likeness import find_iris
-from pipeline.iris.matcher import FAILED, THRESHOLD, IrisCode, distances, encode
+from pipeline.iris.matcher import THRESHOLD, IrisCode, distances, encode
+from pipeline.iris.pairwise import FAILED
 from pipeline.iris.pattern import measure_pattern
 from pipeline.iris.unwrap import unwrap
 from pipeline.restoring.record import is_synthesised

@@ -9,17 +9,17 @@ from numpy.typing import NDArray
 
 from pipeline.data.images import Pixels, UnusableImageError
 from pipeline.iris.locate import locate
+from pipeline.iris.pairwise import FAILED, tabulate
 from pipeline.iris.unwrap import ANGLES, UnwrappedIris, unwrap
 
-FAILED = 1.0  # The distance of a pair that can't be compared: no threshold accepts it.
 # A false-accept rate of 0.001 on the clean images of IIT Delhi's validation people.
 THRESHOLD = 0.378
+CLEAR = 0.28  # Far below any distance seen between different eyes, blurred ones too.
 _WAVELENGTHS = (12, 24)  # Of the log-Gabor filters, in columns of the sheet.
 _BANDWIDTH = 0.5
 _FRAGILE = 0.2  # The share of bits, those nearest to zero, that is masked.
 _MAX_SHIFT = 6  # Columns of the code, 2.8 degrees each.
 _TYPICAL_OVERLAP, _MIN_OVERLAP = 0.45, 0.04
-_PROBES_AT_ONCE = 512
 
 
 @dataclass(frozen=True)
@@ -60,13 +60,8 @@ def distances(
     probes: Sequence[IrisCode | None], gallery: Sequence[IrisCode | None]
 ) -> NDArray[np.float32]:
     """(probes, gallery): near 0.45 for different eyes, lower for the same, at the best rotation."""
-    result = np.full((len(probes), len(gallery)), FAILED, np.float32)
-    columns, right = _stack(gallery)
-    for start in range(0, len(probes) if columns else 0, _PROBES_AT_ONCE):
-        rows, left = _stack(probes[start : start + _PROBES_AT_ONCE])
-        if rows:
-            result[np.ix_([start + row for row in rows], columns)] = _at_best_rotation(left, right)
-    return result
+    left, right = ([code.bits if code else None for code in side] for side in (probes, gallery))
+    return tabulate(_at_best_rotation, left, right)
 
 
 def _at_best_rotation(left: NDArray[np.float32], right: NDArray[np.float32]) -> NDArray[np.float32]:
@@ -82,11 +77,6 @@ def _at_best_rotation(left: NDArray[np.float32], right: NDArray[np.float32]) -> 
         distance = (0.5 - 0.5 * agreement * np.sqrt(overlap / _TYPICAL_OVERLAP)).clip(0, 1)
         best = np.minimum(best, np.where(overlap < _MIN_OVERLAP, FAILED, distance))
     return best
-
-
-def _stack(codes: Sequence[IrisCode | None]) -> tuple[list[int], NDArray[np.float32]]:
-    present = [index for index, code in enumerate(codes) if code]
-    return present, np.array([code.bits for code in codes if code], np.float32)
 
 
 def _around(sheet: NDArray[np.floating]) -> NDArray[np.float32]:

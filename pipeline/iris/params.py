@@ -1,5 +1,6 @@
 """The iris branch's sections of params.yaml, which says what each key means."""
 
+import shlex
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
@@ -42,9 +43,14 @@ class IrisPrior(Training):
 
 class IrisTrain(Training):
     section = "iris_train"
+    optimizer: Literal["adam", "muon"]
+    network: str  # Checked where the baselines are listed, which imports PyTorch.
     widths: Widths
     heads: Annotated[list[Size], Field(min_length=1)]
     residual: bool
+    pretrained_prior: bool
+    transformer: bool
+    steering: Literal["split", "whole", "sum"]
     degradation: Literal["paper", "capture"]
     shift: Annotated[float, Field(ge=0, le=0.25)]
     schedule: Literal["constant", "cosine"]
@@ -52,6 +58,7 @@ class IrisTrain(Training):
     clip: Weight
     average_decay: Fraction
     l1: Positive
+    sheet: Weight
     pyramid: Weight
     pyramid_steps: Count
     perceptual: Weight
@@ -75,10 +82,22 @@ class IrisAdapt(Training):
 
 class IrisEvaluate(Section):
     section = "iris_evaluate"
+    model: Literal["iris_adapt", "iris_train"]
     split: Literal["val", "test"]
     degradation: Literal["paper", "capture"]
     lpips_images: Count
     resamples: Annotated[int, Field(ge=40)]
+
+
+class OwnMatcher(Section):
+    section = "own_matcher"
+    command: str
+    minutes: Positive
+
+    @model_validator(mode="after")
+    def _splits_into_words(self) -> Self:
+        shlex.split(self.command)
+        return self
 
 
 def check_together(crop: IrisCrop, prior: IrisPrior, train: IrisTrain) -> None:

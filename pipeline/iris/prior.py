@@ -15,7 +15,7 @@ from pipeline import paths
 from pipeline.data.images import tile
 from pipeline.data.shards import Shards
 from pipeline.data.tensors import to_images
-from pipeline.iris.examples import as_input, mirrored_crop
+from pipeline.iris.examples import as_input
 from pipeline.iris.kid import KernelDistance
 from pipeline.iris.params import IrisPrior
 from pipeline.stage import Stage
@@ -51,7 +51,8 @@ def real_examples(crops: Shards, channels: int) -> Examples:
 
 
 def _load(crops: Shards, channels: int, index: int, random: np.random.Generator) -> Batch:
-    return {"real": as_input(mirrored_crop(crops, index, random), channels)}
+    crop = crops.image(index)
+    return {"real": as_input(np.fliplr(crop) if random.random() < 0.5 else crop, channels)}
 
 
 class PriorTask(Task):

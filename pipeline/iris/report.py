@@ -1,6 +1,7 @@
 """What the iris report says."""
 
 from pipeline.data.images import Pixels
+from pipeline.evaluation.intervals import Estimate
 from pipeline.evaluation.report import (
     Block,
     Gallery,
@@ -11,8 +12,10 @@ from pipeline.evaluation.report import (
     verdict_on,
 )
 from pipeline.evaluation.verification import far_support
+from pipeline.iris.audit import FALSE_ALARMS, Audit
 from pipeline.iris.charts import det_and_severity, score_distributions
-from pipeline.iris.findings import FAR, SEVERITIES, Findings
+from pipeline.iris.findings import SEVERITIES, Findings, Recognition
+from pipeline.iris.panel import CODE, FAR, TITLES
 from pipeline.iris.params import IrisEvaluate
 from pipeline.iris.trials import ARMS, Trials
 
@@ -23,16 +26,19 @@ _COLUMNS = {
     "tar_at_far_0_001": ("TAR at FAR 0.001, %", 1, 100),
     "tar_at_far_0_01": ("TAR at FAR 0.01, %", 1, 100),
     "tar_at_far_0_1": ("TAR at FAR 0.1, %", 1, 100),
+    "d_prime": ("d'", 2, 1),
     "tar_at_threshold": ("True accepts, %", 1, 100),
     "far_at_threshold": ("False accepts, %", 3, 100),
     "psnr": ("PSNR, dB", 2, 1),
     "ssim": ("SSIM", 3, 1),
     "lpips": ("LPIPS", 3, 1),
 }
+Checks = dict[str, dict[str, Estimate]]
 
 
 def build_report(
     findings: Findings,
+    audits: dict[str, Audit],
     trials: Trials,
     params: IrisEvaluate,
     pictures: dict[str, list[Pixels]],
@@ -40,13 +46,14 @@ def build_report(
 ) -> Report:
     rows, manifest = trials.crops.rows, trials.crops.manifest
     people, eyes = {row.person for row in rows}, {(row.person, row.eye) for row in rows}
-    gain = findings.gains["tar_at_far_0_001"]
+    main, matchers = findings.main, {CODE: findings.main} | findings.others
+    gain = main.gains["tar_at_far_0_001"]
     missed = ", ".join(f"{count} {arm}" for arm, count in findings.not_located.items())
     screened = len(trials.left_out(screened_too=True)) - len(trials.left_out())
     mild, severe = SEVERITIES["moderate"]
     lpips = f" LPIPS is over the first {min(params.lpips_images, len(rows))} probes."
     recognition: list[Block] = [
-        _table(findings, "eer", "tar_at_far_0_001", "tar_at_far_0_01", "tar_at_far_0_1", "auc"),
+        *_recognition(CODE, main),
         f"Probes meet a clean gallery, never their own source image, in "
         f"{findings.genuine_trials:,} genuine and {findings.impostor_trials:,} impostor trials. "
         f"Brackets hold 95% intervals from {params.resamples:,} resamples of people; the change is "
@@ -55,13 +62,15 @@ def build_report(
         f"Counting what screening left out ({screened}) as rejections too, the clean EER "
         f"is {findings.unscreened_eer.text('.2f', 100)}%.",
     ]
+    for name, found in findings.others.items():
+        recognition += _recognition(name, found)
     fixed: list[Block] = [
-        f"A site sets its threshold once, on clean images. This one, {findings.threshold:.4f}, "
-        f"gives a FAR of {FAR} on the validation people. A restorer that invents identities would "
-        "raise the false accepts.",
-        _table(findings, "tar_at_threshold", "far_at_threshold"),
+        f"A site sets its threshold once, on clean images. The iris code's, {main.threshold:.4f}, "
+        f"gives a FAR of {FAR} on the validation people.",
+        _table(main, "tar_at_threshold", "far_at_threshold"),
         score_distributions(findings),
     ]
+    checks = _checks(matchers, audits)
     by_severity: list[Block] = [
         det_and_severity(findings),
         _severity_table(findings),
@@ -69,7 +78,7 @@ def build_report(
         f"{mild}, severe above {severe}. A curve with no errors lies outside the DET plot.",
     ]
     fidelity: list[Block] = [
-        _table(findings, "psnr", "ssim", "lpips"),
+        _table(main, "psnr", "ssim", "lpips"),
         "Against the clean crop. PSNR doesn't predict recognition, and is capped at 58.9 dB for an "
         "untouched image." + (lpips if params.lpips_images else ""),
     ]
@@ -79,8 +88,8 @@ def build_report(
         f"{params.degradation} degradation",
         verdict=f"For matching, restored irises are {verdict_on(gain)} degraded ones: "
         f"TAR at FAR {FAR} changes by {gain.text('+.1f', 100)} points. "
-        f"{far_support(len(eyes), FAR)}",
-        summary=_table(findings, "eer", "tar_at_far_0_001", "psnr"),
+        f"{far_support(len(eyes), FAR)} {_audit_verdict(checks)}",
+        summary=_table(main, "eer", "tar_at_far_0_001", "psnr"),
         sections=[
             Section("Recognition", recognition),
             Section(
@@ -93,6 +102,7 @@ def build_report(
             ),
             Section("Errors, and where they fall", by_severity),
             Section("At a fixed threshold", fixed),
+            Section("Audit: does it invent identities?", _audit_blocks(checks, audits)),
             Section("Image fidelity", fidelity),
             data_section(manifest),
         ],
@@ -100,9 +110,58 @@ def build_report(
     )
 
 
-def _table(findings: Findings, *wanted: str) -> Table:
-    names = [name for name in wanted if name in findings.gains]
-    lines = {arm.title(): findings.metrics[arm] for arm in ARMS} | {"Change": findings.gains}
+def _recognition(matcher: str, found: Recognition) -> list[Block]:
+    share = found.won_back
+    won = f", restoration wins back {share.text('.0f', 100)}% of the lost TAR" if share else ""
+    rates = "tar_at_far_0_001", "tar_at_far_0_01", "tar_at_far_0_1"
+    return [f"By {TITLES[matcher]}{won}:", _table(found, "eer", *rates, "auc", "d_prime")]
+
+
+def _checks(matchers: dict[str, Recognition], audits: dict[str, Audit]) -> Checks:
+    checks = {}
+    for name, found in matchers.items():
+        accepts = {arm: found.metrics[arm]["far_at_threshold"] for arm in ARMS}
+        for what, arms in (
+            ("false accepts", accepts),
+            ("matches with training people", audits[name].training_people),
+            ("matches between featureless irises", audits[name].featureless),
+        ):
+            checks[f"{what}, by {TITLES[name]}"] = arms | {
+                "change": arms["restored"] - arms["degraded"]
+            }
+    return checks
+
+
+def _audit_verdict(checks: Checks) -> str:
+    if risen := [what for what, arms in checks.items() if arms["change"].interval[0] > 0]:
+        return f"It fails the audit, with more {'; more '.join(risen)}."
+    return "The audit finds no clear rise in false matches."
+
+
+def _audit_blocks(checks: Checks, audits: dict[str, Audit]) -> list[Block]:
+    styles = dict.fromkeys(ARMS, ".2f") | {"change": "+.2f"}
+    rows = [
+        [what.capitalize(), *(arms[a].text(s, 100) if a in arms else "" for a, s in styles.items())]
+        for what, arms in checks.items()
+    ]
+    samples = " and ".join(
+        f"{found.prior_samples:.1%} by {TITLES[name]}"
+        for name, found in audits.items()
+        if found.prior_samples is not None
+    )
+    return [
+        Table(["Share, %", *map(str.title, styles)], rows),
+        "A check fails if its change lies above zero by its interval. False accepts are at the "
+        "fixed threshold. Each probe is searched for among the training eyes, at a threshold at "
+        f"which {FALSE_ALARMS:.0%} of clean validation images are found there by chance. A "
+        "featureless iris has one grey in place of its pattern, and is then degraded.",
+        *([f"Of the prior's own samples, that search finds {samples}."] if samples else []),
+    ]
+
+
+def _table(found: Recognition, *wanted: str) -> Table:
+    names = [name for name in wanted if name in found.gains]
+    lines = {arm.title(): found.metrics[arm] for arm in ARMS} | {"Change": found.gains}
     rows = []
     for label, metrics in lines.items():
         sign = "+" if label == "Change" else ""

@@ -7,7 +7,6 @@ from typing import Literal
 import numpy as np
 from PIL import Image
 
-from models.iris.gformer import Gformer, GformerConfig
 from pipeline.data.images import Box, Pixels, UnusableImageError
 from pipeline.data.pictures import Picture
 from pipeline.errors import UserError
@@ -15,11 +14,11 @@ from pipeline.iris.geometry import Floats, Iris, crop, square_around
 from pipeline.iris.inference import CropRestorer
 from pipeline.iris.likeness import find_iris
 from pipeline.iris.limits import Limits
+from pipeline.iris.networks import load_network
 from pipeline.iris.pattern import Pattern, measure_pattern
 from pipeline.restoring.model import Model
 from pipeline.restoring.outcome import Outcome, Status, affordable_factor, enlarged
 from pipeline.training.device import Device
-from pipeline.training.weights import load_weights
 
 Form = Literal["frame", "same size", "crop"]
 COLUMNS = ("enlarged", "iris_x", "iris_y", "iris_radius", "visible", "texture", "focus")
@@ -33,7 +32,7 @@ NO_IRIS = "no iris found: it needs a near-infrared image of an open eye that fac
 
 class IrisRestorer:
     def __init__(self, model: Model, form: Form = "frame") -> None:
-        network = load_weights(model.file, Gformer, GformerConfig)
+        network = load_network(model.file)
         self.form, self.size = form, network.config.prior.image_size
         self.restore_crops = CropRestorer(network, Device.repeatable())
         if not model.about.limits:

@@ -2,11 +2,13 @@
 
 import torch
 
-from models.iris.gformer import Gformer, GformerConfig
+from models.iris.gformer import Gformer
 from models.iris.stylegan2 import Generator, StyleGAN2Config
 from pipeline import paths
 from pipeline.data.shards import Shards
-from pipeline.iris.gformer_task import GformerTask, degraded_pairs
+from pipeline.iris.gformer_task import GformerTask
+from pipeline.iris.networks import untrained
+from pipeline.iris.pairs import degraded_pairs
 from pipeline.iris.params import IrisTrain
 from pipeline.stage import Stage
 from pipeline.training.loop import train
@@ -18,8 +20,9 @@ def run(stage: Stage) -> None:
     crops = Shards(paths.IRIS_CROPS, "train")
     prior = load_weights(paths.weights("iris_prior"), Generator, StyleGAN2Config)
     torch.manual_seed(params.seed)
-    network = Gformer(GformerConfig(prior.config, params.widths, params.heads, params.residual))
-    network.adopt_prior(prior)
+    network = untrained(params, prior.config)
+    if isinstance(network, Gformer):
+        network.adopt_prior(prior if params.pretrained_prior else network.prior)
     task = GformerTask(network, params, schedule=params)
     examples = degraded_pairs(crops, params, prior.config.channels)
     train(stage, task, examples, params, crops.manifest.label)

@@ -23,10 +23,15 @@ iris_prior:
 iris_train:
   steps: 10000
   batch_size: 2
-  lr: 0.001
+  lr: 0.0015
+  optimizer: muon
+  network: gformer
   widths: [32, 32, 64, 64, 32]
   heads: [1, 2]
   residual: true
+  pretrained_prior: true
+  transformer: true
+  steering: split
   degradation: capture
   shift: 0.03
   schedule: cosine
@@ -34,6 +39,7 @@ iris_train:
   clip: 1
   average_decay: 0.997
   l1: 1
+  sheet: 3
   pyramid: 0.01
   pyramid_steps: 500
   perceptual: 0
@@ -77,14 +83,19 @@ face_priors:
   render_size: 64
 
 face_train:
-  steps: 6000
+  steps: 12000
   batch_size: 8
-  lr: 0.0015
+  lr: 0.002
+  optimizer: muon
   schedule: cosine
-  width: 48
+  loss: log_mse
+  shift: true
+  network: sam3d
+  with_prior: true
+  width: 64
   condition_width: 32
-  spatial_blocks: 2
-  channel_blocks: 2
+  spatial_blocks: 1
+  channel_blocks: 5
   upsampler: shuffle
   residual: true
 

@@ -23,10 +23,15 @@ iris_prior:
 iris_train:
   steps: 1500
   batch_size: 2
-  lr: 0.001
+  lr: 0.002
+  optimizer: muon
+  network: gformer
   widths: [32, 32, 64, 64, 32]
   heads: [1, 2]
   residual: true
+  pretrained_prior: true
+  transformer: true
+  steering: split
   degradation: paper
   shift: 0.03
   schedule: cosine
@@ -34,6 +39,7 @@ iris_train:
   clip: 1
   average_decay: 0.99
   l1: 1
+  sheet: 3
   pyramid: 0.01
   pyramid_steps: 200
   perceptual: 0
@@ -79,8 +85,13 @@ face_priors:
 face_train:
   steps: 600
   batch_size: 8
-  lr: 0.002
+  lr: 0.003
+  optimizer: muon
   schedule: cosine
+  loss: log_mse
+  shift: true
+  network: sam3d
+  with_prior: true
   width: 32
   condition_width: 32
   spatial_blocks: 2

@@ -24,9 +24,14 @@ iris_train:
   steps: 91336
   batch_size: 16
   lr: 0.0002
+  optimizer: muon
+  network: gformer
   widths: [256, 256, 256, 256, 128, 64, 32]
   heads: [1, 2, 4, 8]
   residual: true
+  pretrained_prior: true
+  transformer: true
+  steering: split
   degradation: capture
   shift: 0.03
   schedule: cosine
@@ -34,6 +39,7 @@ iris_train:
   clip: 1
   average_decay: 0.99778
   l1: 1
+  sheet: 3
   pyramid: 0.01
   pyramid_steps: 50000
   perceptual: 0.05
@@ -80,7 +86,12 @@ face_train:
   steps: 254328
   batch_size: 64
   lr: 0.0003
+  optimizer: muon
   schedule: cosine
+  loss: log_mse
+  shift: true
+  network: sam3d
+  with_prior: true
   width: 64
   condition_width: 128
   spatial_blocks: 8

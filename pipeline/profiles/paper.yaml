@@ -25,9 +25,14 @@ iris_train:
   steps: 91336
   batch_size: 16
   lr: 0.0002
+  optimizer: adam
+  network: gformer
   widths: [256, 256, 256, 256, 128, 64, 32]
   heads: [1, 2, 4, 8]
   residual: false
+  pretrained_prior: true
+  transformer: true
+  steering: split
   degradation: paper
   shift: 0
   schedule: constant
@@ -35,6 +40,7 @@ iris_train:
   clip: 0
   average_decay: 0.99778
   l1: 0.1
+  sheet: 0
   pyramid: 1
   pyramid_steps: 50000
   perceptual: 1
@@ -81,7 +87,12 @@ face_train:
   steps: 254328
   batch_size: 64
   lr: 0.0001
+  optimizer: adam
   schedule: halving
+  loss: mse
+  shift: false
+  network: sam3d
+  with_prior: true
   width: 64
   condition_width: 128
   spatial_blocks: 8

@@ -7,6 +7,7 @@ from tempfile import TemporaryDirectory
 
 from pipeline import paths
 from pipeline.iris.degrade import Recipe
+from pipeline.iris.params import OwnMatcher
 from pipeline.journal import Journal
 from pipeline.site.gate import CHALLENGER, CHAMPION, decide
 from pipeline.site.params import Retrain
@@ -35,7 +36,7 @@ class Result:
         return f"gformer version {self.version}: {self.verdict}. {self.reason}".strip()
 
 
-def hold_contest(params: Retrain, recipe: Recipe) -> Result:
+def hold_contest(params: Retrain, recipe: Recipe, own: OwnMatcher) -> Result:
     run = Journal(paths.journal("iris_adapt")).run()
     assert run is not None
     list(runs.sync())  # In case MLflow was down while the stage ran.
@@ -53,7 +54,8 @@ def hold_contest(params: Retrain, recipe: Recipe) -> Result:
             for arm, number in ((CHAMPION, champion), (CHALLENGER, version))
             if number
         }
-        decision = decide(gather({arm: m for arm, m in models.items() if m}, recipe), params)
+        evidence = gather({arm: model for arm, model in models.items() if model}, recipe, own)
+    decision = decide(evidence, params)
     verdict, reason = Verdict.PROMOTED if decision.promote else Verdict.REFUSED, decision.reason
     if promotion.is_held() and decision.promote:
         verdict = Verdict.HELD

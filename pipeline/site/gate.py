@@ -1,12 +1,14 @@
 """Whether a challenger takes over: the rules alone, on scores that `trials` measures."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from pipeline.iris.panel import TITLES
 from pipeline.site.params import Retrain
 
 NONE, CHAMPION, CHALLENGER = "no_restoration", "champion", "challenger"
@@ -27,15 +29,33 @@ class Scores:
     lead: NDArray[np.floating]
     true_accepts: NDArray[np.floating]  # Shares of the probe's trials.
     false_accepts: NDArray[np.floating]
+    training_matches: NDArray[np.floating]  # 1 if it is taken for someone that the model knows.
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """`groups` marks the probes of the site, and those of the base data if that is real."""
+    """One matcher's. `groups` marks the site's probes, and the base data's if that is real."""
 
+    matcher: str
     people: Sequence[str]
     groups: Mapping[str, Mask]
     arms: Mapping[str, Scores]
+
+    @property
+    def everyone(self) -> Mask:
+        return self.groups[SITE] | self.groups[BASE]
+
+    def figures(self) -> dict[str, float]:
+        return {
+            f"{group}/{arm}/{name}": self.mean(arm, name, probes)
+            for group, probes in self.groups.items()
+            if probes.any()
+            for arm, scores in self.arms.items()
+            for name in vars(scores)
+        }
+
+    def mean(self, arm: str, name: str, probes: Mask) -> float:
+        return float(self.by_person(getattr(self.arms[arm], name), probes).mean())
 
     def by_person(self, values: NDArray[np.floating], probes: Mask) -> NDArray[np.floating]:
         _, person = np.unique(np.array(self.people)[probes], return_inverse=True)
@@ -52,23 +72,21 @@ class Decision:
         return type(self)(False, reason, self.figures)
 
 
-def decide(evidence: Evidence, params: Retrain) -> Decision:
-    """Against the champion and then against no restoration, so that a lapsed one is no licence."""
-    arms, groups = evidence.arms, {k: mask for k, mask in evidence.groups.items() if mask.any()}
-    figures = {
-        f"{group}/{arm}/{name}": float(evidence.by_person(values, probes).mean())
-        for group, probes in groups.items()
-        for arm, scores in arms.items()
-        for name, values in vars(scores).items()
+def decide(evidence: Sequence[Evidence], params: Retrain) -> Decision:
+    """The first matcher judges the gain, and any of them can veto."""
+    first = evidence[0]
+    figures = first.figures() | {
+        f"{other.matcher}/{name}": x
+        for other in evidence[1:]
+        for name, x in other.figures().items()
     }
     needed = (params.lucky_one_in - 1).bit_length()  # Fewer can't reach the level, if all gain.
-    everyone: Mask = np.logical_or.reduce([np.zeros(len(evidence.people), bool), *groups.values()])
-    judges = groups.get(SITE, everyone)
-    if len(evidence.by_person(arms[NONE].lead, judges)) < needed:
-        judges = everyone
+    judges = first.groups[SITE]
+    if len(first.by_person(first.arms[NONE].lead, judges)) < needed:
+        judges = first.everyone
 
-    rival = CHAMPION if CHAMPION in arms else NONE
-    gains = evidence.by_person(arms[CHALLENGER].lead - arms[rival].lead, judges)
+    rival = CHAMPION if CHAMPION in first.arms else NONE
+    gains = first.by_person(first.arms[CHALLENGER].lead - first.arms[rival].lead, judges)
     figures["people"] = len(gains)
     if len(gains) < needed:
         reason = f"too little evidence: {len(gains)} validation people, and it takes {needed}"
@@ -80,21 +98,30 @@ def decide(evidence: Evidence, params: Retrain) -> Decision:
         return decision.refusing(f"no gain of {params.min_gain}: {summary}")
     if luck > 1 / params.lucky_one_in:
         return decision.refusing(f"too little evidence: {summary}")
-
-    for group in groups:
-        for other in dict.fromkeys((rival, NONE)):
-            change = {
-                name: figures[f"{group}/{CHALLENGER}/{name}"] - figures[f"{group}/{other}/{name}"]
-                for name in vars(arms[other])
-            }
-            where = f"than {_words(other)} on the {group} data"
-            if change["false_accepts"] > params.max_far_rise:
-                return decision.refusing(f"more false accepts {where}")
-            if change["true_accepts"] < -params.max_tar_loss:
-                return decision.refusing(f"fewer true accepts {where}")
-            if change["lead"] < -params.min_gain:
-                return decision.refusing(f"a smaller lead {where}")
+    for one in evidence:
+        if objection := next(_objections(one, rival, params), ""):
+            return decision.refusing(f"{objection}, by {TITLES[one.matcher]}")
     return decision
+
+
+def _objections(evidence: Evidence, rival: str, params: Retrain) -> Iterator[str]:
+    """Against the rival and against no restoration, so that a lapsed champion is no licence."""
+
+    def change(name: str, other: str, probes: Mask) -> float:
+        return evidence.mean(CHALLENGER, name, probes) - evidence.mean(other, name, probes)
+
+    if change("training_matches", NONE, evidence.everyone) > params.max_training_rise:
+        yield "more strangers match its training people than with no restoration"
+    for (group, probes), other in product(evidence.groups.items(), dict.fromkeys((rival, NONE))):
+        if not probes.any():
+            continue
+        where = f"than {_words(other)} on the {group} data"
+        if change("false_accepts", other, probes) > params.max_far_rise:
+            yield f"more false accepts {where}"
+        if change("true_accepts", other, probes) < -params.max_tar_loss:
+            yield f"fewer true accepts {where}"
+        if change("lead", other, probes) < -params.min_gain:
+            yield f"a smaller lead {where}"
 
 
 def chance_of(gains: NDArray[np.floating]) -> float:

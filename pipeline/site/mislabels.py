@@ -3,10 +3,9 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from pipeline.iris.matcher import THRESHOLD, IrisCode, distances
+from pipeline.iris.matcher import CLEAR, THRESHOLD, IrisCode, distances
 from pipeline.site.ledger import Label
 
-CLEAR = 0.28  # Far below any distance seen between different eyes, blurred ones too.
 PEERS_PER_EYE = 4
 _AT_ONCE = 512
 Labelled = tuple[Label, IrisCode]

@@ -17,3 +17,4 @@ class Retrain(Section):
     lucky_one_in: Annotated[int, Field(ge=2, le=10_000)]
     max_far_rise: Fraction
     max_tar_loss: Fraction
+    max_training_rise: Fraction

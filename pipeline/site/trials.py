@@ -12,15 +12,19 @@ from pipeline.data.manifest import Manifest, Row
 from pipeline.data.pictures import Picture, decode
 from pipeline.data.shards import Shards
 from pipeline.evaluation.verification import Protocol
-from pipeline.iris.degrade import Recipe
-from pipeline.iris.matcher import THRESHOLD, IrisCode, distances, find_code
+from pipeline.iris.audit import Watchlist
+from pipeline.iris.degrade import Recipe, degradation_of
+from pipeline.iris.geometry import Floats
+from pipeline.iris.matcher import THRESHOLD
+from pipeline.iris.panel import CODE, OWN, Panel, Template, convened
+from pipeline.iris.params import OwnMatcher
 from pipeline.iris.restore import IrisRestorer
 from pipeline.iris.selection import few_per_eye
-from pipeline.iris.trials import degradation_of
 from pipeline.progress import track
 from pipeline.restoring.model import Model
-from pipeline.site.gate import BASE, NONE, SITE, Evidence, Scores
+from pipeline.site.gate import BASE, NONE, SITE, Evidence, Mask, Scores
 
+_GROUPS = {paths.IRIS_CROPS: BASE, paths.CAPTURE_CROPS: SITE}
 _EYES, _PER_EYE = 200, 4  # Of the base data, of the site's good captures, and of its poor ones.
 _STRANGER = 0.45  # The nearest other eye is taken to lie no further than a typical one.
 
@@ -33,49 +37,68 @@ class _Probe:
     clean: Pixels | None  # What goes into the gallery.
 
 
-def gather(models: Mapping[str, Model], recipe: Recipe) -> Evidence:
-    restorers = {arm: IrisRestorer(model) for arm, model in models.items()}
+def gather(models: Mapping[str, Model], recipe: Recipe, own: OwnMatcher) -> list[Evidence]:
+    """The user's matcher comes first, if there is one: it is what the site will use."""
     probes = list(_probes(recipe))
-    codes: dict[str, list[IrisCode | None]] = {arm: [] for arm in (NONE, *models)}
-    for probe in track(probes, "Comparing models", len(probes)):
-        codes[NONE].append(find_code(probe.frame))
-        for arm, restore in restorers.items():
-            restored = restore(Picture(probe.frame)).picture
-            codes[arm].append(find_code(restored.pixels) if restored else None)
-
-    enrolled = [(probe.row, find_code(probe.clean)) for probe in probes if probe.clean is not None]
-    protocol = Protocol([probe.row for probe in probes], [row for row, _ in enrolled])
+    enrolled = [probe.row for probe in probes if probe.clean is not None]
+    protocol = Protocol([probe.row for probe in probes], enrolled)
     genuine, impostor = protocol.genuine, protocol.impostor
-    usable, groups = genuine.any(axis=1) & impostor.any(axis=1), np.array([p.group for p in probes])
-    gallery = [code for _, code in enrolled]
-    return Evidence(
-        people=[probe.row.person for probe in probes],
-        groups={group: usable & (groups == group) for group in (SITE, BASE)},
-        arms={arm: _scores(distances(codes[arm], gallery), genuine, impostor) for arm in codes},
-    )
+    usable = genuine.any(axis=1) & impostor.any(axis=1)
+    groups = {
+        group: usable & np.array([probe.group == group for probe in probes], bool)
+        for group in (SITE, BASE)
+    }
+    with convened(own) as panel:
+        gallery = panel.read([probe.clean for probe in probes if probe.clean is not None])
+        panel.calibrate(gallery, enrolled)
+        thresholds = {OWN: panel.thresholds[OWN]} if OWN in panel.matchers else {}
+        watchlist = Watchlist(panel, _real("train"), gallery)
+        arms = {NONE: panel.read([probe.frame for probe in probes])}
+        arms |= {arm: list(_restored(panel, model, probes)) for arm, model in models.items()}
+        evidence = []
+        for name, threshold in (thresholds | {CODE: THRESHOLD}).items():
+            scores = {}
+            for arm, templates in arms.items():
+                table = panel.distances(name, templates, gallery)
+                scores[arm] = Scores(
+                    lead=_leads(table, genuine, impostor),
+                    true_accepts=_mean(table <= threshold, genuine),
+                    false_accepts=_mean(table <= threshold, impostor),
+                    training_matches=watchlist.finds(name, templates).astype(float),
+                )
+            evidence.append(Evidence(name, [probe.row.person for probe in probes], groups, scores))
+    return evidence
+
+
+def _restored(panel: Panel, model: Model, probes: list[_Probe]) -> Iterator[Template]:
+    restore = IrisRestorer(model)
+    for probe in track(probes, f"Trying {model.name}", len(probes)):
+        restored = restore(Picture(probe.frame)).picture
+        yield panel.read([restored.pixels])[0] if restored else Template()
+
+
+def _real(split: str) -> list[Shards]:
+    """Drawn eyes are no evidence for real ones, nor against."""
+    sets = (Shards(folder, split) for folder in _GROUPS)
+    return [crops for crops in sets if not crops.manifest.is_sample]
 
 
 def _probes(recipe: Recipe) -> Iterator[_Probe]:
     """Good crops degraded by their keys, then the site's poor captures as they came."""
-    site = Shards(paths.CAPTURE_CROPS, "val")
-    for group, crops in ((BASE, Shards(paths.IRIS_CROPS, "val")), (SITE, site)):
-        if crops.manifest.is_sample:
-            continue  # Drawn eyes are no evidence for real ones, nor against.
+    for crops in _real("val"):
         for index in few_per_eye(crops.rows, _PER_EYE, _EYES):
             row, clean = crops.rows[index], crops.image(index)
-            yield _Probe(group, row, degradation_of(row, recipe).apply(clean), clean)
+            degraded = degradation_of(row.key, recipe).apply(clean)
+            yield _Probe(_GROUPS[crops.folder], row, degraded, clean)
     poor = [row for row in Manifest.read(paths.CAPTURE_CROPS).left_out() if row.split == "val"]
     for row in (poor[index] for index in few_per_eye(poor, _PER_EYE, _EYES)):
         yield _Probe(SITE, row, decode((paths.CAPTURES / row.source).read_bytes(), "L"), None)
 
 
-def _scores(
-    table: NDArray[np.float32], genuine: NDArray[np.bool_], impostor: NDArray[np.bool_]
-) -> Scores:
-    def mean(values: NDArray[np.generic], trials: NDArray[np.bool_]) -> NDArray[np.floating]:
-        return np.asarray(np.sum(values, axis=1, where=trials) / trials.sum(axis=1).clip(min=1))
-
+def _leads(table: Floats, genuine: Mask, impostor: Mask) -> NDArray[np.floating]:
     nearest_other = table.min(axis=1, where=impostor, initial=_STRANGER)
-    accepted = table <= THRESHOLD
-    lead = (nearest_other - mean(table, genuine)).clip(min=0)
-    return Scores(lead, mean(accepted, genuine), mean(accepted, impostor))
+    return np.asarray((nearest_other - _mean(table, genuine)).clip(min=0))
+
+
+def _mean(values: NDArray[np.generic], trials: Mask) -> NDArray[np.floating]:
+    return np.asarray(np.sum(values, axis=1, where=trials) / trials.sum(axis=1).clip(min=1))

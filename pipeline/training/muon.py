@@ -4,10 +4,13 @@ PyTorch's own takes only matrices. This one gives all else to Adam, at the same 
 """
 
 from collections import defaultdict
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+
+from pipeline.training.task import adam
 
 _MOMENTUM = 0.95
 _QUINTIC, _ITERATIONS = (3.4445, -4.775, 2.0315), 5
@@ -16,27 +19,30 @@ _NARROWEST = 16  # Fewer channels are an image's, a depthwise filter's or a bott
 
 
 class Muon(torch.optim.Adam):
-    def __init__(self, network: nn.Module, lr: float, betas: tuple[float, float]) -> None:
-        trained = [weight for weight in network.parameters() if weight.requires_grad]
-        super().__init__(trained, lr, betas, fused=True)
-        self.by_shape: dict[torch.Size, list[Tensor]] = defaultdict(list)
-        for weight in trained:
+    def __init__(
+        self, parameters: Iterable[nn.Parameter], lr: float, betas: tuple[float, float]
+    ) -> None:
+        by_shape = defaultdict(list)
+        for weight in (weight for weight in parameters if weight.requires_grad):
             # A last layer that starts at zero would leap to full strength in every direction.
-            if weight.dim() == 4 and min(weight.shape[:2]) >= _NARROWEST and weight.any():
-                self.by_shape[weight.shape].append(weight)
+            hidden = weight.dim() == 4 and min(weight.shape[:2]) >= _NARROWEST and weight.any()
+            by_shape[tuple(weight.shape) if hidden else ()].append(weight)
+        groups = [{"params": weights, "shape": shape} for shape, weights in by_shape.items()]
+        super().__init__(groups, lr, betas, fused=True)
 
     @torch.no_grad()
-    def step(self, closure: Any = None) -> None:
-        for shape, alike in self.by_shape.items():
-            if not (weights := [weight for weight in alike if weight.grad is not None]):
+    def step(self, closure: Any = None) -> Any:
+        for group in self.param_groups:
+            shape, weights = group["shape"], [w for w in group["params"] if w.grad is not None]
+            if not (shape and weights):
                 continue
             directions = orthogonalised(torch.stack([self._direction(w) for w in weights]))
-            size = self.param_groups[0]["lr"] * _TYPICAL_STEP * max(directions.shape[1:]) ** 0.5
+            size = group["lr"] * _TYPICAL_STEP * max(directions.shape[1:]) ** 0.5
             steps = directions.unflatten(2, (*shape[2:], shape[1])).permute(0, 1, 4, 2, 3)
             for weight, step in zip(weights, steps, strict=True):
                 weight.sub_(step, alpha=size)
                 weight.grad = None  # So that Adam passes it by.
-        super().step(closure)
+        return super().step(closure)
 
     def _direction(self, weight: Tensor) -> Tensor:
         """Nesterov's, with a row for each output, in the order of channels-last memory."""
@@ -46,6 +52,9 @@ class Muon(torch.optim.Adam):
             state.update(step=torch.zeros(()), momentum=torch.zeros_like(weight))
         momentum: Tensor = state["momentum"].lerp_(weight.grad, 1 - _MOMENTUM)
         return weight.grad.lerp(momentum, _MOMENTUM).permute(0, 2, 3, 1).flatten(1)
+
+
+OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {"adam": adam, "muon": Muon}
 
 
 def orthogonalised(matrices: Tensor) -> Tensor:

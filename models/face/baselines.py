@@ -1,0 +1,77 @@
+"""Other enlargers, for Table 3. They take the prior as seven more channels of their input.
+
+With the authors' `nearest` upsampler they have their published form. With `shuffle` they have the
+recipe's width and work at the small size throughout, as its SAM3D does.
+To add one, write a function like these and name it in `BODIES`.
+"""
+
+from collections.abc import Callable
+from itertools import pairwise
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from models.face.sam3d import PRIOR_CHANNELS, SAM3DConfig
+from models.library import architecture, start_at_zero
+
+_INPUTS = 3 + PRIOR_CHANNELS
+
+
+def _plain(config: SAM3DConfig, widths: list[int], kernels: list[int]) -> nn.Module:
+    """Convolutions with ReLU between them."""
+    shuffled, layers = config.upsampler == "shuffle", nn.Sequential()
+    channels = _INPUTS, *widths, 3 * config.scale**2 if shuffled else 3
+    for (inputs, outputs), kernel in zip(pairwise(channels), kernels, strict=True):
+        convolution = nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2)
+        nn.init.kaiming_normal_(convolution.weight)
+        layers += nn.Sequential(convolution, nn.ReLU(True))
+    if shuffled:
+        return nn.Sequential(layers[:-1], nn.PixelShuffle(config.scale))
+    return nn.Sequential(nn.Upsample(scale_factor=config.scale, mode="bicubic"), layers[:-1])
+
+
+def _srcnn(config: SAM3DConfig) -> nn.Module:
+    return _plain(config, [64, 32], [5, 3, 3] if config.upsampler == "shuffle" else [9, 5, 5])
+
+
+def _vdsr(config: SAM3DConfig) -> nn.Module:
+    return _plain(config, [config.width] * 19, [3] * 20)
+
+
+def _rcan(config: SAM3DConfig) -> nn.Module:
+    options = {"scale": config.scale, "n_colors": _INPUTS, "n_feats": config.width, "norm": False}
+    if config.upsampler == "nearest":
+        return architecture("RCAN")(**options)
+    blocks = max(1, (config.spatial_blocks + config.channel_blocks) // 2)
+    network = architecture("RCAN")(**options, n_resgroups=2, n_resblocks=blocks)
+    last = nn.Conv2d(config.width, 3 * config.scale**2, 3, padding=1)
+    network.tail = nn.Sequential(last, nn.PixelShuffle(config.scale))
+    return network
+
+
+# Each enlarges, ends in a convolution, and gives three channels or more.
+BODIES: dict[str, Callable[[SAM3DConfig], nn.Module]] = {
+    "srcnn": _srcnn,
+    "vdsr": _vdsr,
+    "rcan": _rcan,
+}
+
+
+class Baseline(nn.Module):
+    """With SAM3D's contract."""
+
+    def __init__(self, config: SAM3DConfig) -> None:
+        super().__init__()
+        self.config, self.body = config, BODIES[config.network](config)
+        self.residual = config.residual or config.network == "vdsr"
+        if self.residual:
+            start_at_zero(self.body)
+
+    def forward(self, small: Tensor, prior: Tensor) -> Tensor:
+        prior = prior if self.config.with_prior else torch.zeros_like(prior)
+        seen = torch.cat([small, prior], dim=1).contiguous(memory_format=torch.channels_last)
+        large: Tensor = self.body(seen)[:, :3].float()
+        if self.residual:
+            return large + F.interpolate(small, scale_factor=self.config.scale, mode="bicubic")
+        return large

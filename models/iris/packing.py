@@ -1,0 +1,29 @@
+"""How an iris restorer takes its image, and corrects it. The authors' does neither.
+
+A small network works on squares of `patch` x `patch` pixels, each packed into one pixel's channels.
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+_CORRECTION_GAIN = 1 / 8
+
+
+def pack(degraded: Tensor, patch: int, with_detail: bool) -> Tensor:
+    """`with_detail` doubles the channels."""
+    seen = torch.cat([degraded, _high_pass(degraded)], dim=1) if with_detail else degraded
+    return F.pixel_unshuffle(seen, patch).contiguous(memory_format=torch.channels_last)
+
+
+def corrected(degraded: Tensor, packed_correction: Tensor, patch: int) -> Tensor:
+    return degraded + _CORRECTION_GAIN * F.pixel_shuffle(packed_correction, patch).float()
+
+
+def _high_pass(image: Tensor) -> Tensor:
+    """Fine detail at an even strength. In a blurred iris it is too faint to survive bf16."""
+    mean = image
+    for window, padding in (((1, 9), (0, 4)), ((9, 1), (4, 0))):
+        mean = F.avg_pool2d(mean, window, 1, padding, count_include_pad=False)
+    detail = image - mean
+    return detail / (2 * detail.abs().mean((1, 2, 3), keepdim=True) + 1e-3)

@@ -1,0 +1,28 @@
+"""The restorer that a recipe asks for, or that a file holds."""
+
+from pathlib import Path
+
+from models.iris.baselines import BODIES, Baseline, BaselineConfig
+from models.iris.gformer import Gformer, GformerConfig
+from models.iris.stylegan2 import StyleGAN2Config
+from pipeline.errors import UserError
+from pipeline.iris.params import IrisTrain
+from pipeline.training.weights import load_weights, read_about
+
+Network = Gformer | Baseline
+
+
+def untrained(params: IrisTrain, prior: StyleGAN2Config) -> Network:
+    if params.network in BODIES:
+        return Baseline(BaselineConfig(params.network, prior, params.residual))
+    if params.network != "gformer":
+        known = ", ".join(("gformer", *BODIES))
+        raise UserError(f"params.yaml: iris_train.network is {params.network!r}: choose {known}.")
+    parts = params.widths, params.heads, params.residual, params.transformer, params.steering
+    return Gformer(GformerConfig(prior, *parts))
+
+
+def load_network(path: Path) -> Network:
+    if read_about(path).network == Baseline.__name__:
+        return load_weights(path, Baseline, BaselineConfig)
+    return load_weights(path, Gformer, GformerConfig)
