@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from biorestore import restore, site
+from biorestore import restore, site, study
 from pipeline.errors import UserError, naming_a_full_disk
 
 if TYPE_CHECKING:
@@ -27,6 +27,7 @@ app = typer.Typer(
 )
 app.add_typer(restore.app, name="restore")
 app.add_typer(site.app)
+app.add_typer(study.app)
 
 
 class Branch(StrEnum):

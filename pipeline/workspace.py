@@ -19,7 +19,7 @@ from pipeline.graph import create_repository
 from pipeline.progress import say
 from pipeline.recipe import Change, read_profile, update_params
 
-_LINKS = (Path("models"), Path("pipeline"))
+LINKS = (Path("models"), Path("pipeline"))
 _GRAPH = Path("dvc.yaml")
 _STAMP = "# `biorestore init` wrote this, and replaces it after an upgrade. The original's hash: "
 _SAMPLE_DATA = {
@@ -37,7 +37,7 @@ def is_workspace(folder: Path) -> bool:
 
 def create(folder: Path) -> None:
     """A workspace with the demo's recipe."""
-    for name in (_GRAPH, paths.PARAMS, ".dvc", *_LINKS):
+    for name in (_GRAPH, paths.PARAMS, ".dvc", *LINKS):
         if os.path.lexists(folder / name):
             raise UserError(f"{folder / name} is in the way: name a new or empty folder.")
     try:
@@ -72,8 +72,8 @@ def check_installation() -> None:
     """Before a stage. A clone of a workspace has no links yet, and gets them here."""
     if not is_workspace(Path()):
         return
-    _link([link for link in _LINKS if not link.exists()])
-    elsewhere = any(link.is_symlink() and link.resolve() != _INSTALLED / link for link in _LINKS)
+    _link([link for link in LINKS if not link.exists()])
+    elsewhere = any(link.is_symlink() and link.resolve() != _INSTALLED / link for link in LINKS)
     if elsewhere or _stamp(_original(_GRAPH.name)) not in _GRAPH.read_text():
         raise UserError(
             "This workspace was made by another version or installation of biorestore: run "
@@ -95,12 +95,12 @@ def provide_untracked_folders() -> None:
 
 
 def _bring_up_to_date() -> None:
-    ignored_links = "".join(f"/{link}\n" for link in _LINKS)
+    ignored_links = "".join(f"/{link}\n" for link in LINKS)
     _include(Path(".gitignore"), f"{_original('.gitignore')}\n# Installed code.\n{ignored_links}")
     _include(Path(".dvcignore"), _original(".dvcignore"))
     for folder in (paths.CAPTURES, paths.MORPHABLE_FILES):
         folder.mkdir(parents=True, exist_ok=True)
-    _link([link for link in _LINKS if link.is_symlink() or not link.exists()])
+    _link([link for link in LINKS if link.is_symlink() or not link.exists()])
 
     graph, present = _original(_GRAPH.name), _GRAPH.read_text() if _GRAPH.exists() else ""
     if _stamp(graph) not in present:

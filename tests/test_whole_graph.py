@@ -3,6 +3,7 @@
 The tests share that workspace and run in order: the last ones change it.
 """
 
+import csv
 import json
 import os
 import shutil
@@ -33,6 +34,7 @@ from pipeline.iris.procedural import Eye, capture
 from pipeline.recipe import update_params
 from pipeline.restoring.model import Model
 from pipeline.runner import MODULES, TRACKED
+from pipeline.study.face import ablation
 from tests.recipes import ROOT, TINY, recipe
 from tests.stand_ins import gap, resized, results, shot
 
@@ -237,6 +239,39 @@ def test_a_registered_version_serves_where_biorestore_is_not_installed(workspace
     script += "print(model.predict(numpy.full((3, 128, 128), 99, 'uint8'))['restored'].mean())"
     mean = subprocess.check_output([python, "-c", script, version("gformer", 1).source])
     assert float(mean) == pytest.approx(99, abs=3)
+
+
+def test_a_study_shares_stages_resumes_and_leaves_the_workspace_as_it_was(workspace):
+    def state():
+        files = [*workspace.folder.glob("*.*l*"), *workspace.folder.glob("weights/*")]
+        versions = len(workspace.mlflow().search_model_versions())
+        return workspace.run("git", "status", "--short"), [f.read_bytes() for f in files], versions
+
+    kept = {"bicubic", "sam3d", "sam3d-alone"}
+    skips = [f"--skip={row.name}" for row in ablation(recipe()).rows if row.name not in kept]
+    before, known = state(), {run.info.run_id for run in workspace.runs()}
+    tables = []
+    for _ in range(2):
+        workspace.run("biorestore", "study", "sam3d-ablation", *skips)
+        tables.append((workspace.folder / "reports/studies/sam3d-ablation/table.csv").read_text())
+    assert state() == before
+    assert tables[0] == tables[1]
+    rows = {
+        r["row"]: r for r in csv.DictReader(tables[0].splitlines()) if "PSNR at 4x" in r["measure"]
+    }
+    metrics = json.loads((workspace.folder / "reports/face/metrics.json").read_text())
+    assert float(rows["sam3d"]["value"]) == pytest.approx(metrics["x4"]["sam3d"]["psnr"], abs=1e-3)
+    assert float(rows["sam3d"]["change"]) != 0
+    assert rows["sam3d"]["experiment"] in workspace.run("dvc", "exp", "list")
+
+    new = {
+        run.data.tags.get("stage"): run for run in workspace.runs() if run.info.run_id not in known
+    }
+    parent = new.pop(None).info.run_id
+    assert len(workspace.runs()) == len(known) + 4
+    assert {stage: run.data.tags["mlflow.parentRunId"] for stage, run in new.items()} == (
+        dict.fromkeys(("face_train@4", "face_train@8", "face_evaluate"), parent)
+    )
 
 
 def test_captures_adapt_the_model_and_leave_the_prior_alone(workspace):

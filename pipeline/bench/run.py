@@ -49,6 +49,13 @@ def bench(params: Params, only: Collection[str] = ()) -> dict[str, Any]:
     return found
 
 
+def seconds_a_step(params: Params) -> float:
+    """Of `iris_train`, for one image."""
+    with TemporaryDirectory() as folder, chdir(folder):
+        write_material(params)
+        return 1 / _apart(networks.gformer_step, params, False)["images_per_second"]
+
+
 def as_table(found: dict[str, Any]) -> Iterator[str]:
     yield "{device}; {processor}, {cores} cores; PyTorch {torch}".format(**found["hardware"])
     yield f"Ceiling: {found['ceiling']['gflops']:.0f} GFLOP/s, in one large convolution"

@@ -19,6 +19,7 @@ _CELL_ROWS, _CELL_COLUMNS = 4, 4  # Of the sheet, from one cell to the next.
 _WRAP = 16
 _MAX_SHIFT = 3  # Cells, 5.6 degrees each.
 _MIN_OVERLAP = 0.05
+_FAINTEST = 0.04  # Fainter cells would make featureless irises match each other.
 
 
 @dataclass(frozen=True)
@@ -32,15 +33,16 @@ def describe(iris: UnwrappedIris) -> Gradients:
     weight, texture = _wrapped(iris.visible.astype(np.float32)), _wrapped(np.log(iris.texture + 10))
     smooth = _blurred(texture * weight, 1) / (_blurred(weight, 1) + 1e-4)
     outwards, around = np.gradient(smooth)
-    # The slope that a whole ring shares comes from the light, and the edges of the iris.
-    outwards -= (outwards * weight).sum(1, keepdims=True) / (weight.sum(1, keepdims=True) + 1)
+    # The slope that a stretch of a ring shares comes from the light, or the iris's blurred edges.
+    shared, count = (cv2.GaussianBlur(a, (0, 1), 8) for a in (outwards * weight, weight))
+    outwards -= shared / (count + 1e-4)
     angles = np.linspace(0, 2 * np.pi, _DIRECTIONS, endpoint=False, dtype=np.float32)
     along = around[..., None] * np.cos(angles) + outwards[..., None] * np.sin(angles)
     grid = slice(_CELL_ROWS // 2, None, _CELL_ROWS), slice(_WRAP, -_WRAP, _CELL_COLUMNS)
     votes = np.sqrt(_blurred(along.clip(min=0) * weight[..., None], 2)[grid])
     votes -= votes.mean(axis=2, keepdims=True)
     length = np.linalg.norm(votes, axis=2, keepdims=True)
-    seen = (_blurred(weight, 2)[grid][..., None] > 0.8) & (length > 2e-3)
+    seen = (_blurred(weight, 2)[grid][..., None] > 0.8) & (length > _FAINTEST)
     return Gradients(np.asarray(seen * votes / (length + 1e-9), np.float16))
 
 

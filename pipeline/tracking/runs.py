@@ -18,7 +18,7 @@ from pipeline.journal import Journal, Run
 from pipeline.tracking.registry import register
 from pipeline.tracking.store import open_client, remote_uri, tracking_uri
 
-FINGERPRINT, _WHOLE = "fingerprint", "FINISHED"
+FINGERPRINT, _WHOLE, _UNREGISTERED = "fingerprint", "FINISHED", "unregistered"
 
 
 def sync() -> Iterator[str]:
@@ -50,8 +50,13 @@ def publish(journal: Journal, stopped: bool, root: Path = Path()) -> bool:
         client = open_client(tracking_uri())
         copy = _find_or_create(client, run)
         run_id = copy.info.run_id
+        # A study's models are trials, until the workspace takes one of them for its own.
+        trial = run.provenance.study and (paths.study() or root != Path())
         if copy.info.status == _WHOLE:
-            return False
+            if adopted := _UNREGISTERED in copy.data.tags and not trial:
+                register(client, copy, run, root / run.weights, _name(run))
+                client.delete_tag(run_id, _UNREGISTERED)
+            return adopted
         _copy_curves(client, copy, journal)
         present = {Path(item.path).name for item in client.list_artifacts(run_id, "pictures")}
         for picture in journal.pictures():
@@ -62,7 +67,9 @@ def publish(journal: Journal, stopped: bool, root: Path = Path()) -> bool:
             return True
         if run.report:
             client.log_artifacts(run_id, str(root / run.report), "report")
-        if run.model:
+        if run.model and trial:
+            client.set_tag(run_id, _UNREGISTERED, "true")
+        elif run.model:
             register(client, copy, run, root / run.weights, _name(run))
         # Last, so that a finished run is a whole one.
         client.set_terminated(run_id, end_time=round(run.finished * 1000))
@@ -75,7 +82,7 @@ def page_of(run: Run) -> str:
         return ""
     with suppress(MlflowException, ValueError):
         client = open_client(remote_uri())
-        experiment = _experiment(client, run)
+        experiment = experiment_of(client, run)
         (copy, *_) = client.search_runs([experiment], f"tags.{FINGERPRINT} = '{run.fingerprint}'")
         address = os.environ.get("BIORESTORE_MLFLOW_PAGE", remote_uri()).rstrip("/")
         return f"{address}/#/experiments/{experiment}/runs/{copy.info.run_id}"
@@ -86,7 +93,7 @@ def _name(run: Run) -> str:
     return f"{run.stage} · {run.title} · {run.provenance.experiment or run.fingerprint[:6]}"
 
 
-def _experiment(client: MlflowClient, run: Run) -> str:
+def experiment_of(client: MlflowClient, run: Run) -> str:
     name = "biorestore-" + run.stage.partition("_")[0]
     if found := client.get_experiment_by_name(name):
         return str(found.experiment_id)
@@ -100,7 +107,7 @@ def _experiment(client: MlflowClient, run: Run) -> str:
 
 
 def _find_or_create(client: MlflowClient, run: Run) -> MlflowRun:
-    experiment = _experiment(client, run)
+    experiment = experiment_of(client, run)
     copies = client.search_runs(
         [experiment], f"tags.{FINGERPRINT} = '{run.fingerprint}'", ViewType.ALL
     )

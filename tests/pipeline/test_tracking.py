@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -64,6 +65,17 @@ def test_the_champion_is_the_default_once_there_is_one(journal):
         "gformer", "champion", 1
     )
     assert chosen() == chosen("models:/gformer@champion") == registered
+
+
+def test_a_studys_model_is_registered_only_once_the_workspace_takes_it(journal, monkeypatch):
+    journal.begin(replace(journal.run(), provenance=Provenance(study="a study")))
+    journal.finish()
+    client = MlflowClient(tracking_uri(), tracking_uri())
+    with monkeypatch.context() as patch:
+        patch.setenv(paths.STUDY_VARIABLE, "a study")
+        assert list(runs.sync()) and not client.search_model_versions()
+    assert list(runs.sync()) and len(client.search_model_versions()) == 1
+    assert not list(runs.sync())
 
 
 def test_sync_says_when_the_server_is_down(journal, monkeypatch, dead_address):

@@ -36,7 +36,12 @@ LEARNING = {
     "iris_train": {"steps": 2500, "widths": [16, 16, 32, 32], "heads": [1], "lr": 0.002},
     "iris_adapt": {"steps": 300},
     # With so few people, one comparison moves a rate by more than the usual tolerances.
-    "retrain": {"min_new": 8, "max_far_rise": 0.002, "max_tar_loss": 0.02},
+    "retrain": {
+        "min_new": 8,
+        "max_far_rise": 0.002,
+        "max_tar_loss": 0.02,
+        "max_training_rise": 0.05,
+    },
 }
 
 

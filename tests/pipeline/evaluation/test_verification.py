@@ -4,7 +4,7 @@ from sklearn.metrics import roc_auc_score, roc_curve
 
 from pipeline.data.manifest import Row
 from pipeline.evaluation.intervals import Resampling
-from pipeline.evaluation.verification import TARGETS, Curves, Protocol, far_support
+from pipeline.evaluation.verification import TARGETS, Curves, Protocol, far_support, threshold_for
 
 ROWS = [
     Row("", key=f"{person}{eye}{n}", person=f"p{person:02}", eye=eye)
@@ -49,7 +49,7 @@ def test_rates_agree_with_scikit_learn_in_the_sample_and_its_resamples(seed):
     expected["auc"] = roc_auc_score(labels, likeness, sample_weight=weights)
     expected["eer"] = np.interp(0, far + tar - 1, far)
     ours = Curves(scores, protocol, people).metrics()
-    assert {name: ours[name].draws[draw] for name in ours} == pytest.approx(expected)
+    assert {name: ours[name].draws[draw] for name in expected} == pytest.approx(expected)
 
 
 def test_a_failed_probe_is_a_rejection():
@@ -78,3 +78,15 @@ def test_people_are_resampled_whole_and_differences_pair():
 )
 def test_the_report_says_what_the_data_can_carry(eyes, words):
     assert words in far_support(eyes, 0.001)
+
+
+def test_d_prime_and_the_threshold_are_those_of_the_plain_scores():
+    rows = [Row(str(n), key=str(n), person=str(n // 4)) for n in range(120)]
+    protocol, random = Protocol(rows, rows), np.random.default_rng(0)
+    table = random.normal(np.where(protocol.impostor, 0.45, 0.25), 0.03).round(4)
+    same, other = table[1:][protocol.genuine[1:]], table[1:][protocol.impostor[1:]]
+    table[0] = 1  # A failure.
+    curves = Curves(table, protocol, Resampling([row.person for row in rows], 0))
+    expected = (other.mean() - same.mean()) / np.sqrt((same.var() + other.var()) / 2)
+    assert curves.d_prime().value == pytest.approx(expected, rel=1e-6)
+    assert threshold_for(table[protocol.impostor], 0.001) == curves.threshold(0.001)

@@ -4,7 +4,7 @@ import pytest
 from mlflow import MlflowClient
 
 from pipeline import paths
-from pipeline.errors import PassingError
+from pipeline.errors import PassingError, UserError
 from pipeline.journal import Journal, Provenance, Run
 from pipeline.site import contest
 from pipeline.site.gate import Decision
@@ -29,7 +29,7 @@ def challenge(client, monkeypatch):
         monkeypatch.setattr(contest, "fetch_model", lambda *_: None)
         monkeypatch.setattr(contest, "gather", lambda *_: meanwhile())
         monkeypatch.setattr(contest, "decide", lambda *_: Decision(wins, "why", {"gain": 0.5}))
-        return contest.hold_contest(None, "paper").verdict, promotion.champion()
+        return contest.hold_contest(None, "paper", None).verdict, promotion.champion()
 
     return run
 
@@ -74,6 +74,16 @@ def test_a_promotion_that_broke_off_is_finished_and_can_be_rolled_back(
     assert challenge("b") == ("promoted", 2)
     client.set_registered_model_alias("gformer", "champion", 1)
     assert challenge("c") == ("held", 1)
+
+
+def test_the_champion_stays_if_the_users_matcher_fails(challenge):
+    def fail():
+        raise UserError("The matcher ended with status 1")
+
+    challenge("a")
+    with pytest.raises(UserError, match="matcher"):
+        challenge("b", meanwhile=fail)
+    assert promotion.champion() == 1
 
 
 def test_back_may_be_to_a_higher_number(challenge, client):

@@ -19,7 +19,9 @@ PARAMS = Retrain.parse(recipe())
 PROBES = 6
 
 
-def evidence(site=30, base=30, seed=0, arms=(NONE, CHAMPION, CHALLENGER), **changes):
+def evidence(
+    site=30, base=30, seed=0, arms=(NONE, CHAMPION, CHALLENGER), matcher="code", **changes
+):
     """Restoring gives 0.03. `changes` add to the challenger's, as `site_lead=0.01` does.
 
     A model's luck is the same for all of a person's probes, which a test on probes would miss.
@@ -31,11 +33,11 @@ def evidence(site=30, base=30, seed=0, arms=(NONE, CHAMPION, CHALLENGER), **chan
     for arm in arms:
         luck = random.normal(0, 0.01, site + base)[people] * groups[SITE]
         lead = ease + luck + 0.03 * (arm != NONE)
-        scores[arm] = Scores(lead, np.full(len(people), 0.9), np.full(len(people), 0.001))
+        scores[arm] = Scores(lead, *(np.full(len(people), rate) for rate in (0.9, 0.001, 0.1)))
     for key, change in changes.items():
         group, _, name = key.partition("_")
         getattr(scores[CHALLENGER], name)[groups[group]] += change
-    return Evidence(people.astype(str).tolist(), groups, scores)
+    return [Evidence(matcher, people.astype(str).tolist(), groups, scores)]
 
 
 def test_a_clear_gain_is_promoted_with_its_figures():
@@ -50,6 +52,7 @@ def test_a_clear_gain_is_promoted_with_its_figures():
     [
         ({"site_false_accepts": 0.0005}, "more false accepts than the champion on the site"),
         ({"base_false_accepts": 0.0005}, "more false accepts than the champion on the base"),
+        ({"site_training_matches": 0.01}, "more strangers match its training people"),
         ({"base_true_accepts": -0.01}, "fewer true accepts than the champion on the base"),
         ({"base_lead": -0.01}, "smaller lead than the champion on the base"),
         ({"site": 5, "base": 0, "site_lead": 0.2}, "too little evidence"),
@@ -70,9 +73,17 @@ def test_the_first_champion_must_beat_no_restoration():
     assert decide(evidence(arms=arms, site=0), PARAMS).promote  # On a site's first day.
 
 
+def test_the_users_matcher_judges_the_gain_and_ours_can_still_veto():
+    gaining, level = (evidence(matcher="own", site_lead=lead) for lead in (0.02, 0))
+    assert decide(gaining + evidence(site_lead=0.005), PARAMS).promote
+    assert not decide(level + evidence(site_lead=0.02), PARAMS).promote
+    vetoed = decide(gaining + evidence(site_lead=0.02, base_training_matches=0.5), PARAMS)
+    assert vetoed.reason.endswith("than with no restoration, by the iris code")
+
+
 def test_beating_a_champion_that_is_worse_than_nothing_is_not_enough():
     found = evidence(site_lead=0.02)
-    found.arms[NONE].lead[:] += 0.1
+    found[0].arms[NONE].lead[:] += 0.1
     assert "than no restoration" in decide(found, PARAMS).reason
 
 

@@ -1,0 +1,1 @@
+"""`biorestore study`: variants of a recipe as DVC experiments, and one table of them."""

@@ -1,0 +1,70 @@
+"""What a study runs, and what its table shows."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pipeline.evaluation.intervals import Estimate
+
+Params = Mapping[str, Mapping[str, Any]]
+Changes = Mapping[str, object]  # By `section.key`.
+Estimates = Mapping[str, Estimate]
+
+
+@dataclass(frozen=True)
+class Measure:
+    """`key` names an estimate, with `{}` for a row's arm. Only the CSV has those not `shown`."""
+
+    heading: str
+    key: str
+    decimals: int
+    factor: float = 1
+    lower_is_better: bool = False
+    shown: bool = True
+
+
+@dataclass(frozen=True)
+class Row:
+    """Rows with the same `changes` share one experiment. `against` is another row's name."""
+
+    name: str
+    label: str
+    changes: Changes = field(default_factory=dict)
+    paper: Mapping[str, float] = field(default_factory=dict)  # By a measure's heading.
+    against: str = ""
+    arm: str = ""  # If it isn't the plan's.
+    note: str = ""  # What stands in for the paper's part.
+    left_out: str = ""  # Why.
+    equal_time: bool = False  # It trains for as long as the recipe's network, not as many steps.
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`read` gets a folder with an experiment's `outputs`. The first two measures are headlines."""
+
+    title: str
+    source: str  # The paper's table.
+    target: str
+    trainer: str  # Whose steps and time are reported.
+    outputs: Sequence[Path]
+    read: Callable[[Path], Estimates]
+    arm: str
+    measures: Sequence[Measure]
+    rows: Sequence[Row]
+    notes: Sequence[str]
+    changes: Changes = field(default_factory=dict)  # For every row.
+
+
+def changed(params: Params, changes: Changes) -> dict[str, dict[str, Any]]:
+    result = {section: dict(values) for section, values in params.items()}
+    for name, value in changes.items():
+        section, _, key = name.partition(".")
+        result.setdefault(section, {})[key] = value
+    return result
+
+
+def reseeded(params: Params, section: str, against: str) -> Row:
+    """Intervals cover the choice of people alone. This row shows what training's luck adds."""
+    changes = {f"{section}.seed": params[section]["seed"] + 1}
+    return Row("other-seed", "The same, another seed", changes, against=against)

@@ -1,0 +1,40 @@
+"""A study in MLflow: one run that holds its table, with its experiments' runs below it."""
+
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+
+from mlflow.exceptions import MlflowException
+
+from pipeline.errors import PassingError
+from pipeline.journal import Run
+from pipeline.tracking.runs import FINGERPRINT, experiment_of, sync
+from pipeline.tracking.store import open_client, tracking_uri
+
+_PARENT = "mlflow.parentRunId"
+
+
+def publish_study(name: str, members: Sequence[tuple[Run, str]], folder: Path) -> None:
+    """`members` have their rows' labels. One that the study only borrowed is only tagged."""
+    list(sync())
+    fingerprints = sorted(run.fingerprint for run, _ in members)
+    own = hashlib.sha256(" ".join([name, *fingerprints]).encode()).hexdigest()[:32]
+    try:
+        client = open_client(tracking_uri())
+        experiment = experiment_of(client, members[0][0])
+        (parent, *_) = client.search_runs([experiment], f"tags.{FINGERPRINT} = '{own}'") or [
+            client.create_run(
+                experiment, None, {FINGERPRINT: own, "study": name}, f"study · {name}"
+            )
+        ]
+        client.log_artifacts(parent.info.run_id, str(folder), "report")
+        for run, label in members:
+            for copy in client.search_runs(
+                [experiment], f"tags.{FINGERPRINT} = '{run.fingerprint}'"
+            ):
+                client.set_tag(copy.info.run_id, f"row in {name}", label)
+                if run.provenance.study == name:
+                    client.set_tag(copy.info.run_id, _PARENT, parent.info.run_id)
+        client.set_terminated(parent.info.run_id)
+    except MlflowException as error:
+        raise PassingError(f"MLflow didn't answer ({error.error_code}).") from error
