@@ -1,4 +1,4 @@
-"""The commands that run through Prefect."""
+"""A site's commands. All but `forget` run through Prefect."""
 
 from enum import StrEnum
 from pathlib import Path
@@ -47,6 +47,18 @@ def retrain(
 
     with foreground.in_foreground():
         print(retrain.retrain(inbox, force=force, release=release))
+
+
+@app.command()
+def forget(
+    person: Annotated[str, typer.Argument(help="As the captures are filed, in any letter case.")],
+    yes: Annotated[bool, typer.Option("--yes", help="Remove, and not only list.")] = False,
+) -> None:
+    """List one person's captures in every store, and the models that learnt from them; or erase."""
+    from pipeline.site import forget
+
+    for line in forget.forget(person, yes):
+        print(line, flush=True)
 
 
 @app.command()

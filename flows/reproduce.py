@@ -21,6 +21,7 @@ from pipeline.graph import Node, describe, plan
 from pipeline.journal import Journal
 from pipeline.progress import say
 from pipeline.recipe import read_params
+from pipeline.site.erasure import drop_copies
 from pipeline.site.ingest import check_out
 from pipeline.site.ledger import read_ledger
 from pipeline.tracking.runs import page_of
@@ -42,6 +43,7 @@ def entered(purpose: str, remote: str) -> Iterator[None]:
         workspace.check_installation()
         read_params()
         workspace.provide_untracked_folders()
+        drop_copies([Path()])
         yield
         return
     with workspace_for(purpose, remote):

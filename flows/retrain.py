@@ -15,9 +15,10 @@ from pipeline.data.manifest import Manifest
 from pipeline.iris.params import IrisCrop, IrisEvaluate, OwnMatcher
 from pipeline.progress import say
 from pipeline.recipe import read_params
+from pipeline.site import erasure
 from pipeline.site.drift import shifts
 from pipeline.site.ingest import Night, ingest
-from pipeline.site.ledger import Fate, mark_decided
+from pipeline.site.ledger import Fate, mark_decided, read_ledger
 from pipeline.site.params import Retrain
 from pipeline.storage import open_store
 from pipeline.tracking import promotion
@@ -34,41 +35,45 @@ def retrain(inbox: str, remote: str = "", force: bool = False, release: bool = F
         if release:
             promotion.release()
         Reproduction(may_run=()).run(["iris_train"])
-        new = take_in(inbox, params)
-        if len(new) < params.min_new and not (force or release):
+        new, erased = take_in(inbox, params)
+        if len(new) < params.min_new and not (force or release or erased):
             summary = (
                 f"{len(new)} new captures, and retraining takes {params.min_new}: nothing to do."
             )
         else:
             Reproduction(may_run=_NIGHTLY).run(["iris_evaluate"])
-            summary = gate(new, params)
+            summary = gate(new, erased, params)
         say(summary)
         return summary
 
 
 @task(name="ingest", **RETRYING)
-def take_in(inbox: str, params: Retrain) -> list[str]:
-    """Returns the captures that no decision covers yet."""
+def take_in(inbox: str, params: Retrain) -> tuple[list[str], list[str]]:
+    """Returns the captures, and the tombstones, that no decision covers yet."""
     today = date.today()
     night = ingest(open_store(inbox), IrisCrop.parse(read_params()), params, today)
     _report(night)
     if (idle := (today - night.ledger.last_usable).days) >= params.idle_nights:
         _announce(IDLE, f"No usable capture has reached {inbox} for {idle} nights.")
-    return night.ledger.new()
+    erasure.finish(erased := night.ledger.unsettled())
+    return night.ledger.new(), erased
 
 
 @task(name="gate", **RETRYING)
-def gate(new: list[str], params: Retrain) -> str:
+def gate(new: list[str], erased: list[str], params: Retrain) -> str:
     from pipeline.site.contest import Verdict, hold_contest  # PyTorch: not on a quiet night.
 
-    recipe = read_params()
-    result = hold_contest(params, IrisEvaluate.parse(recipe).degradation, OwnMatcher.parse(recipe))
+    recipe, (ledger, _) = read_params(), read_ledger(sharing.site_store())
+    assert ledger is not None
+    barred = {folder for stone in ledger.forgotten.values() for folder in stone.trained_on}
+    degradation, own = IrisEvaluate.parse(recipe).degradation, OwnMatcher.parse(recipe)
+    result = hold_contest(params, degradation, own, barred)
     if result.figures:
         rows = [{"figure": name, "value": f"{x:.4g}"} for name, x in result.figures.items()]
         create_table_artifact(rows, "gate", str(result))
     if result.verdict is Verdict.PROMOTED:
         _announce(PROMOTED, str(result))
-    mark_decided(sharing.site_store(), new)
+    mark_decided(sharing.site_store(), new, erased)
     return str(result)
 
 

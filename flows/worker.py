@@ -21,6 +21,7 @@ from pipeline.custody import drop_recorded
 from pipeline.errors import PassingError, UserError
 from pipeline.graph import describe, plan
 from pipeline.recipe import read_params
+from pipeline.site.erasure import drop_copies
 
 POOLS = ("cpu", "gpu")
 REFUSED = "Refused"  # The state of a stage that no retry would help.
@@ -63,6 +64,7 @@ def workspace_for(purpose: str, remote: str) -> Iterator[None]:
         (workspace.upgrade if workspace.is_workspace(folder) else workspace.create)(folder)
         with chdir(folder):
             sharing.set_remote(remote, cache=home / "cache")
+            drop_copies([other for other in home.iterdir() if workspace.is_workspace(other)])
             yield
 
 

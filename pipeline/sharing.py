@@ -47,6 +47,16 @@ def site_store() -> Store:
     return open_store(str(paths.LOCAL_SITE))
 
 
+def dvc_stores(with_remote: bool) -> dict[str, Store]:
+    """DVC's cache, and its default remote if there is one, by address."""
+    with open_repository() as repository:
+        cache = str(repository.cache.local_cache_dir)
+    stores = {cache: open_store(cache)}
+    if with_remote and (settings := _remote_settings()):
+        stores[settings["url"]] = open_store(settings["url"], settings)
+    return stores
+
+
 def checkpoint_store(stage: str) -> S3Store | None:
     """If DVC's default remote is on S3."""
     settings = _remote_settings()

@@ -36,13 +36,16 @@ class Listed:
 
 
 class Store(Protocol):
-    def list(self) -> Iterator[Listed]: ...
+    def list(self, below: str = "") -> Iterator[Listed]:
+        """`below` is a folder's key, with its slash."""
 
     def read(self, key: str) -> tuple[bytes, str]:
         """The contents and their tag."""
 
     def write(self, key: str, data: bytes, replacing: str | None = None) -> None:
         """With a tag, it fails if someone else has written since that was read."""
+
+    def delete(self, key: str) -> None: ...
 
 
 def open_store(address: str, settings: Mapping[str, str] | None = None) -> Store:
@@ -57,11 +60,13 @@ class FolderStore:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
-    def list(self) -> Iterator[Listed]:
+    def list(self, below: str = "") -> Iterator[Listed]:
+        if below and not (self.folder / below).exists():
+            return
         if not self.folder.is_dir():
             raise UserError(f"There is no folder {self.folder}: name the one that has the uploads.")
         for folder, _, names in os.walk(
-            self.folder, onerror=lambda e: say(str(e)), followlinks=True
+            self.folder / below, onerror=lambda e: say(str(e)), followlinks=True
         ):
             for path in filter(Path.is_file, (Path(folder, name) for name in names)):
                 key = path.relative_to(self.folder).as_posix()
@@ -79,6 +84,9 @@ class FolderStore:
                 raise _collision(key)
             atomic.write(path, data)
 
+    def delete(self, key: str) -> None:
+        (self.folder / key).unlink(missing_ok=True)
+
 
 class S3Store:
     """`settings` are a DVC remote's. What they lack comes from the environment, as usual."""
@@ -92,10 +100,10 @@ class S3Store:
         self.bucket, _, prefix = address.removeprefix("s3://").partition("/")
         self.prefix = f"{prefix.strip('/')}/" if prefix.strip("/") else ""
 
-    def list(self) -> Iterator[Listed]:
+    def list(self, below: str = "") -> Iterator[Listed]:
         with self._explained():
             pages = self.client.get_paginator("list_objects_v2")
-            for page in pages.paginate(Bucket=self.bucket, Prefix=self.prefix):
+            for page in pages.paginate(Bucket=self.bucket, Prefix=self.prefix + below):
                 for item in page.get("Contents", []):
                     if not item["Key"].endswith("/"):
                         key, modified = item["Key"].removeprefix(self.prefix), item["LastModified"]

@@ -5,8 +5,11 @@ from itertools import count, islice
 
 from PIL import Image
 
+from pipeline import paths
+from pipeline.data.shards import Shards
 from pipeline.data.splits import split_of
 from pipeline.iris.params import IrisCrop
+from pipeline.storage import open_store
 from tests.recipes import TINY, recipe
 from tests.stand_ins import shot
 
@@ -31,3 +34,22 @@ def uploads(names, numbers, **options):
         for side in "LR"
         for number in numbers
     }
+
+
+def traces_of(person):
+    """The bytes of their images and crops, as this workspace has them now."""
+    crops = Shards(paths.CAPTURE_CROPS)
+    theirs = [index for index, row in enumerate(crops.rows) if row.person == person]
+    images = [(paths.CAPTURES / crops.rows[index].source).read_bytes() for index in theirs]
+    return images + [crops.read(index, "png") for index in theirs]
+
+
+def holding(traces, *addresses):
+    """Every object at these addresses that has any of those bytes in it."""
+    return [
+        f"{address}/{item.key}"
+        for address, store in ((address, open_store(str(address))) for address in addresses)
+        for item in store.list()
+        for data in [store.read(item.key)[0]]
+        if any(trace in data for trace in traces)
+    ]

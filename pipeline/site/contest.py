@@ -1,5 +1,6 @@
 """The workspace's new model against the registry's champion: measure, decide, record, promote."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
@@ -36,11 +37,17 @@ class Result:
         return f"gformer version {self.version}: {self.verdict}. {self.reason}".strip()
 
 
-def hold_contest(params: Retrain, recipe: Recipe, own: OwnMatcher) -> Result:
+def hold_contest(
+    params: Retrain, recipe: Recipe, own: OwnMatcher, barred: Collection[str] = ()
+) -> Result:
+    """`barred` are DVC's hashes of the captures that no champion may have trained on."""
     run = Journal(paths.journal("iris_adapt")).run()
     assert run is not None
     list(runs.sync())  # In case MLflow was down while the stage ran.
     version, champion = promotion.version_of(run.fingerprint), promotion.champion()
+    marked = promotion.mark_forgotten(barred)
+    if version in marked:  # They were forgotten while it trained.
+        return Result(version, Verdict.REFUSED, promotion.FORGOTTEN)
     if version == champion:
         if (tags := promotion.tags_of(version)).get("gate") != _PASSED:
             promotion.is_held()  # It notes a champion that a person chose.
@@ -52,12 +59,12 @@ def hold_contest(params: Retrain, recipe: Recipe, own: OwnMatcher) -> Result:
         models = {
             arm: fetch_model(f"{promotion.MODEL}/{number}", Path(folder, arm))
             for arm, number in ((CHAMPION, champion), (CHALLENGER, version))
-            if number
+            if number and number not in marked
         }
         evidence = gather({arm: model for arm, model in models.items() if model}, recipe, own)
-    decision = decide(evidence, params)
+    decision = decide(evidence, params, must_gain=champion not in marked)
     verdict, reason = Verdict.PROMOTED if decision.promote else Verdict.REFUSED, decision.reason
-    if promotion.is_held() and decision.promote:
+    if promotion.is_held() and decision.promote and champion not in marked:
         verdict = Verdict.HELD
         reason += (
             "; but a person moved the alias back: `biorestore retrain --release` ends the hold"

@@ -72,7 +72,7 @@ class Decision:
         return type(self)(False, reason, self.figures)
 
 
-def decide(evidence: Sequence[Evidence], params: Retrain) -> Decision:
+def decide(evidence: Sequence[Evidence], params: Retrain, must_gain: bool = True) -> Decision:
     """The first matcher judges the gain, and any of them can veto."""
     first = evidence[0]
     figures = first.figures() | {
@@ -93,10 +93,11 @@ def decide(evidence: Sequence[Evidence], params: Retrain) -> Decision:
         return Decision(False, reason, figures)
     gain, luck = figures["gain"], figures["p_value"] = float(gains.mean()), chance_of(gains)
     summary = f"a lead {gain:+.4f} over {_words(rival)} on {len(gains)} people, p = {luck:.2g}"
-    decision = Decision(True, summary, figures)
-    if gain < params.min_gain:
+    waived = "" if must_gain else "the champion trained on a forgotten person; "
+    decision = Decision(True, waived + summary, figures)
+    if must_gain and gain < params.min_gain:
         return decision.refusing(f"no gain of {params.min_gain}: {summary}")
-    if luck > 1 / params.lucky_one_in:
+    if must_gain and luck > 1 / params.lucky_one_in:
         return decision.refusing(f"too little evidence: {summary}")
     for one in evidence:
         if objection := next(_objections(one, rival, params), ""):

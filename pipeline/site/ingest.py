@@ -35,7 +35,7 @@ from pipeline.storage import Store
 
 POINTER = paths.CAPTURES.with_suffix(".dvc")
 _OURS = re.compile(rf"[0-9a-f]{{64}}|{re.escape(FILE_NAME)}")
-_STAGING = paths.STATE / "ingest"
+STAGING = paths.STATE / "ingest"
 _REFERENCES_PER_EYE = 2
 
 
@@ -50,12 +50,12 @@ class Night:
 def ingest(source: Store, crop: IrisCrop, params: Retrain, today: date) -> Night:
     """Nothing counts until the ledger is written, so a run that dies is simply run again."""
     with FileLock(paths.lock("ingest")):
-        shutil.rmtree(_STAGING, ignore_errors=True)
-        _STAGING.mkdir()
+        shutil.rmtree(STAGING, ignore_errors=True)
+        STAGING.mkdir()
         try:
             return _ingest(Inbox(source), crop, params, today)
         finally:
-            shutil.rmtree(_STAGING)
+            shutil.rmtree(STAGING)
 
 
 def _ingest(inbox: Inbox, crop: IrisCrop, params: Retrain, today: date) -> Night:
@@ -65,7 +65,8 @@ def _ingest(inbox: Inbox, crop: IrisCrop, params: Retrain, today: date) -> Night
     ledger.require_splits(crop)
     check_out(ledger)
     uploads = inbox.survey(ledger.uploads)
-    due = due_offers(offers(uploads), ledger)
+    welcome = {d: offer for d, offer in offers(uploads).items() if not ledger.bars(d, offer.claims)}
+    due = due_offers(welcome, ledger)
     if found and not due and uploads == ledger.uploads:
         return Night(ledger, [])
 
@@ -73,7 +74,7 @@ def _ingest(inbox: Inbox, crop: IrisCrop, params: Retrain, today: date) -> Night
     spellings = spellings_of(ledger, Manifest.read(paths.IRIS_CROPS).kept())
     for digest, offer in due.items():
         if (data := inbox.read(offer, digest)) is not None:
-            (_STAGING / digest).write_bytes(data)
+            (STAGING / digest).write_bytes(data)
             earlier = ledger.captures.pop(digest, None)
             batch[digest] = labelled(offer, earlier, spellings, crop, today)
     _set_mislabelled_aside(batch, _examine(batch, crop), ledger, crop)
@@ -83,7 +84,7 @@ def _ingest(inbox: Inbox, crop: IrisCrop, params: Retrain, today: date) -> Night
     ledger.captures |= batch
     _retire_oldest(ledger, params)
     if ledger.rows() != before:
-        ledger.pointer = _version(ledger)
+        ledger.pointer = version_captures(ledger)
     write_ledger(store, ledger, tag)
     return Night(ledger, list(batch.values()))
 
@@ -102,7 +103,7 @@ def check_out(ledger: Ledger | None) -> None:
 def _examine(batch: dict[str, Capture], crop: IrisCrop) -> dict[str, IrisCode]:
     """Gives each labelled capture its geometry, quality and fate, and returns the codes."""
     codes, digests = {}, [digest for digest, capture in batch.items() if capture.person]
-    sightings = parallel_map(_sight, [_STAGING / digest for digest in digests], "Locating irises")
+    sightings = parallel_map(_sight, [STAGING / digest for digest in digests], "Locating irises")
     for digest, seen in zip(digests, sightings, strict=True):
         capture = batch[digest]
         if isinstance(seen, str):
@@ -179,14 +180,14 @@ def _references(ledger: Ledger, crop: IrisCrop) -> Iterator[Labelled]:
         yield (row.person, row.eye), encode(unwrap(frame, Iris.from_numbers(row.geometry)))
 
 
-def _version(ledger: Ledger) -> str:
+def version_captures(ledger: Ledger) -> str:
     """Puts the captures in use into data/captures and the remote, and returns DVC's pointer."""
     rows = ledger.rows()
     wanted, present = {row.source for row in rows}, {path.name for path in paths.CAPTURES.iterdir()}
     for name in present - wanted:
         (paths.CAPTURES / name).unlink()
     for name in wanted - present:
-        shutil.move(_STAGING / name, paths.CAPTURES / name)
+        shutil.move(STAGING / name, paths.CAPTURES / name)
     Manifest(rows).write(paths.CAPTURES)
     sharing.track(paths.CAPTURES)
     sharing.push([POINTER.as_posix()])

@@ -12,9 +12,11 @@ from pipeline.iris.readers import UNLABELLED
 from pipeline.site.inbox import Offer
 from pipeline.site.ledger import Capture, Fate, Label, Ledger
 
+BLAME = "mislabelled: it matches "
+
 
 def blaming(owner: Label) -> str:
-    return f"mislabelled: it matches {'/'.join(owner)}"
+    return BLAME + "/".join(owner)
 
 
 def due_offers(offers: Mapping[str, Offer], ledger: Ledger) -> dict[str, Offer]:

@@ -1,7 +1,9 @@
 """The capture ledger: every upload and every distinct image that a site has sent, by content."""
 
 import gzip
+import hashlib
 import json
+from collections.abc import Iterable
 from datetime import date
 from enum import StrEnum
 
@@ -58,6 +60,22 @@ class Capture(BaseModel):
         return self.fate in (Fate.GOOD, Fate.POOR)
 
 
+class Tombstone(BaseModel):
+    """What is kept of a forgotten person: hashes alone. The first two are SHA-256, the rest DVC's."""
+
+    day: date
+    images: set[str] = Field(default_factory=set)
+    spared: set[str] = Field(default_factory=set)  # Filed by hand as another's, too or since.
+    files: set[str] = Field(default_factory=set)  # Their images, and the shards that held one.
+    folders: set[str] = Field(default_factory=set)  # That held any of those.
+    trained_on: set[str] = Field(default_factory=set)  # Those with them as a training person.
+    retrained: bool = False
+
+
+def tombstone_key(person: str) -> str:
+    return hashlib.sha256(person.casefold().encode()).hexdigest()
+
+
 class Ledger(BaseModel):
     """`pointer` is DVC's for the captures in use. It is written with them, in one step."""
 
@@ -67,6 +85,17 @@ class Ledger(BaseModel):
     pointer: str = ""
     uploads: dict[str, Upload] = Field(default_factory=dict)
     captures: dict[str, Capture] = Field(default_factory=dict)
+    forgotten: dict[str, Tombstone] = Field(default_factory=dict)  # By `tombstone_key`.
+
+    def bars(self, digest: str, claims: Iterable[Label]) -> bool:
+        """Whether an image is a forgotten person's, by its content or by its label."""
+        if any(digest in stone.images for stone in self.forgotten.values()):
+            return True
+        return any(tombstone_key(person) in self.forgotten for person, _ in claims)
+
+    def unsettled(self) -> list[str]:
+        """The tombstones that no retraining has followed yet."""
+        return [key for key, stone in self.forgotten.items() if not stone.retrained]
 
     def require_splits(self, crop: IrisCrop) -> None:
         if self.fractions != (crop.val_fraction, crop.test_fraction):
@@ -117,9 +146,11 @@ def write_ledger(store: Store, ledger: Ledger, replacing: str) -> None:
     store.write(KEY, gzip.compress(ledger.model_dump_json().encode(), 3), replacing)
 
 
-def mark_decided(store: Store, digests: list[str]) -> None:
+def mark_decided(store: Store, digests: Iterable[str], tombstones: Iterable[str] = ()) -> None:
     ledger, tag = read_ledger(store)
     assert ledger is not None
-    for digest in digests:
+    for digest in ledger.captures.keys() & digests:
         ledger.captures[digest].decided = True
+    for key in tombstones:
+        ledger.forgotten[key].retrained = True
     write_ledger(store, ledger, tag)

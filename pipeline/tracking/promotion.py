@@ -1,16 +1,18 @@
 """The `champion` alias of `gformer`, and the gate's decisions on its versions."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 
+from pipeline import paths
 from pipeline.errors import PassingError
 from pipeline.tracking.store import open_client, tracking_uri
 
 MODEL, ALIAS = "gformer", "champion"
+FORGOTTEN = "it trained on a person who has since been forgotten"
 # On the registered model: the champion that the gate last saw or chose, and the one it replaced.
 _LAST_SEEN, _REPLACED = "gate.last_champion", "gate.replaced"
 
@@ -38,7 +40,8 @@ def version_of(fingerprint: str) -> int:
 def champion() -> int:
     """Its version, or 0."""
     with _registry() as client:
-        return int(client.get_registered_model(MODEL).aliases.get(ALIAS, 0))
+        found = client.search_registered_models(f"name = '{MODEL}'")
+        return int(client.get_registered_model(MODEL).aliases.get(ALIAS, 0)) if found else 0
 
 
 def is_held() -> bool:
@@ -90,3 +93,27 @@ def record(
     with _registry() as client:
         for name, value in tags.items():
             client.set_model_version_tag(MODEL, str(version), name, value)
+
+
+def captures_of_versions() -> dict[int, str]:
+    """DVC's hash of the prepared captures that each was made from."""
+    name, hashes, token = f"hash of {paths.CAPTURE_CROPS.as_posix()}", {}, None
+    with _registry() as client:
+        while True:
+            page = client.search_model_versions(f"name = '{MODEL}'", 1000, page_token=token)
+            for version in (version for version in page if version.run_id):
+                hashes[int(version.version)] = client.get_run(str(version.run_id)).data.tags.get(
+                    name, ""
+                )
+            if not (token := page.token):
+                return hashes
+
+
+def mark_forgotten(trained_on: Collection[str]) -> set[int]:
+    """Tags the versions that trained on any of these sets of captures, and returns them."""
+    versions = captures_of_versions() if trained_on else {}
+    marked = {version for version, captures in versions.items() if captures in trained_on}
+    with _registry() as client:
+        for version in marked:
+            client.set_model_version_tag(MODEL, str(version), "forgotten", FORGOTTEN)
+    return marked

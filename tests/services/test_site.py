@@ -23,7 +23,7 @@ from pipeline.sharing import site_store
 from pipeline.site.inbox import Inbox
 from pipeline.site.ledger import read_ledger, write_ledger
 from pipeline.storage import ABSENT, open_store
-from tests.captures import people, png_of, uploads
+from tests.captures import holding, people, png_of, traces_of, uploads
 from tests.recipes import ROOT, TINY, recipe
 from tests.services.servers import Site
 from tests.stand_ins import results
@@ -331,3 +331,33 @@ def test_the_first_version_is_rebuilt_from_what_it_stores(operator):
     )
     rebuilt = Path("rebuilt/weights/iris_adapt.safetensors").read_bytes()
     assert rebuilt == (stored / "weights.safetensors").read_bytes()
+
+
+def test_a_forgotten_person_is_in_no_store_and_the_champion_is_replaced(operator):
+    gone, kept, _ = people("train", 3)  # Each came in two nights' captures.
+    with chdir(operator.folder):
+        update_params({"iris_adapt": recipe(TINY, LEARNING)["iris_adapt"]})
+        operator.deploy()
+        operator.run("dvc", "repro", "capture_crop")
+        traces, others = traces_of(gone), traces_of(kept)
+    assert len(traces) == len(others) == 12
+    here = [operator.folder / name for name in ("data", ".dvc", ".biorestore")]
+    workers = [operator.site.folder / f"{pool}-worker" for pool in ("cpu", "gpu")]
+    servers = "s3://site", operator.site.folder / "mlflow"
+    assert all(holding(traces, place) for place in (*here[:2], *workers, servers[0]))
+
+    printed = operator.run("biorestore", "forget", gone, "--yes")
+    assert "now marked:\n  gformer 1, the champion\n  gformer 2\n" in printed
+    assert "forgotten" in operator.champion().tags
+    assert not holding(traces, *here, *servers)
+
+    run = operator.tick()
+    assert operator.ending_of(run) == "COMPLETED"
+    assert "version 3: promoted" in operator.log_of(run)
+    assert not operator.ledger().unsettled()
+    assert "Running stage 'capture_crop'" in operator.run("dvc", "repro", "capture_crop")
+    assert json.loads(operator.run("dvc", "status", "--json", "iris_train")) == {}
+    with chdir(operator.folder):
+        assert (traces_of(gone), traces_of(kept)) == ([], others)
+    assert all(holding([trace], servers[0]) for trace in (others[0], others[-1]))
+    assert not holding(traces, *here, *workers, *servers)

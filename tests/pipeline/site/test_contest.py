@@ -21,15 +21,21 @@ def client():
 
 @pytest.fixture
 def challenge(client, monkeypatch):
-    def run(fingerprint, wins=True, meanwhile=dict):
+    def run(fingerprint, wins=True, meanwhile=dict, barred=()):
         if not client.search_model_versions(f"tags.fingerprint = '{fingerprint}'"):
-            client.create_model_version("gformer", "nowhere", tags={"fingerprint": fingerprint})
+            made = client.create_run("0", tags={"hash of data/prepared/captures": fingerprint})
+            tags = {"fingerprint": fingerprint}
+            client.create_model_version("gformer", "nowhere", made.info.run_id, tags)
         Journal(paths.journal("iris_adapt")).begin(Run("", fingerprint, "", Provenance(), ""))
         monkeypatch.setattr(contest.runs, "sync", list)
         monkeypatch.setattr(contest, "fetch_model", lambda *_: None)
         monkeypatch.setattr(contest, "gather", lambda *_: meanwhile())
-        monkeypatch.setattr(contest, "decide", lambda *_: Decision(wins, "why", {"gain": 0.5}))
-        return contest.hold_contest(None, "paper", None).verdict, promotion.champion()
+        monkeypatch.setattr(
+            contest,
+            "decide",
+            lambda *_, must_gain: Decision(wins or not must_gain, "why", {"gain": 0.5}),
+        )
+        return contest.hold_contest(None, "paper", None, barred).verdict, promotion.champion()
 
     return run
 
@@ -84,6 +90,16 @@ def test_the_champion_stays_if_the_users_matcher_fails(challenge):
     with pytest.raises(UserError, match="matcher"):
         challenge("b", meanwhile=fail)
     assert promotion.champion() == 1
+
+
+def test_a_champion_that_trained_on_a_forgotten_person_yields_to_one_that_didnt(challenge, client):
+    challenge("a"), challenge("b")
+    client.set_registered_model_alias("gformer", "champion", 1)
+    assert challenge("c", barred={"a", "c"}) == ("refused", 1)
+    assert challenge("d", wins=False, barred={"a", "c"}) == ("promoted", 4)
+    assert challenge("e", wins=False, barred={"a", "c"}) == ("refused", 4)
+    marked = ["forgotten" in client.get_model_version("gformer", n).tags for n in (1, 2, 3, 4)]
+    assert marked == [True, False, True, False]
 
 
 def test_back_may_be_to_a_higher_number(challenge, client):

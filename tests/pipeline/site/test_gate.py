@@ -81,6 +81,13 @@ def test_the_users_matcher_judges_the_gain_and_ours_can_still_veto():
     assert vetoed.reason.endswith("than with no restoration, by the iris code")
 
 
+def test_with_no_gain_asked_for_the_safety_checks_still_hold():
+    arms = NONE, CHALLENGER
+    assert decide(evidence(arms=arms, site_lead=-0.028), PARAMS, must_gain=False).promote
+    for fault in ({"site_false_accepts": 0.01}, {"base_training_matches": 0.1}):
+        assert not decide(evidence(arms=arms, **fault), PARAMS, must_gain=False).promote
+
+
 def test_beating_a_champion_that_is_worse_than_nothing_is_not_enough():
     found = evidence(site_lead=0.02)
     found[0].arms[NONE].lead[:] += 0.1

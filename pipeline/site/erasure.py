@@ -1,0 +1,135 @@
+"""Erases a person: first the tombstone, then the files, so that a run that dies can be repeated."""
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+
+from filelock import FileLock
+
+from pipeline import atomic, paths, sharing
+from pipeline.data.manifest import Row
+from pipeline.site.ingest import check_out, version_captures
+from pipeline.site.labels import BLAME
+from pipeline.site.ledger import (
+    Capture,
+    Fate,
+    Ledger,
+    Tombstone,
+    read_ledger,
+    tombstone_key,
+    write_ledger,
+)
+from pipeline.site.traces import in_dvc_store, in_workspace, trace
+from pipeline.storage import FolderStore, Store
+
+_SWEPT = paths.STATE / "swept"  # The tombstones that this workspace has acted on.
+
+
+@dataclass(frozen=True)
+class Place:
+    address: str
+    store: Store
+    keys: list[str]
+
+
+class Erasure:
+    """All that is known of one person. Nothing changes until `carry_out`."""
+
+    def __init__(self, key: str, ledger: Ledger) -> None:
+        self.key, self.ledger = key, ledger
+        self.stone = ledger.forgotten.get(key) or Tombstone(day=date.today())
+        self.captures = {d: c for d, c in ledger.captures.items() if self._is_filed_as(c)}
+        # One that is clearly another's eye, or that another claims too, isn't theirs to bar.
+        self.stone.images |= {
+            digest
+            for digest, capture in self.captures.items()
+            if capture.person and not capture.reason.startswith(BLAME)
+        }
+
+    def owns(self, row: Row) -> bool:
+        """An old manifest may have it under their name, and the ledger since under another's."""
+        known = self.ledger.captures.get(row.sha256)
+        corrected = known and known.fate is not Fate.SET_ASIDE and not self._is_filed_as(known)
+        anothers = corrected or row.sha256 in self.stone.spared
+        return tombstone_key(row.person) == self.key and not anothers
+
+    def claim(self, present: Sequence[Row]) -> None:
+        """Takes theirs of the captures that lie in the workspace, which no ledger need know."""
+        others = {row.sha256 for row in present if tombstone_key(row.person) != self.key}
+        self.stone.spared = others - self.ledger.captures.keys()
+        self.stone.images |= {row.sha256 for row in present if self.owns(row)}
+
+    def find(self, workspaces: Sequence[Path], with_remote: bool) -> list[Place]:
+        stores = sharing.dvc_stores(with_remote)
+        for store in stores.values():
+            trace(self.stone, store, self.owns)
+        folders = {str(folder.resolve()): FolderStore(folder) for folder in workspaces}
+        return [
+            *(Place(name, s, list(in_workspace(self.stone, s))) for name, s in folders.items()),
+            *(Place(name, s, list(in_dvc_store(self.stone, s))) for name, s in stores.items()),
+        ]
+
+    def carry_out(self, places: Sequence[Place], replacing: str) -> None:
+        ledger, before = self.ledger, self.ledger.rows()
+        ledger.forgotten[self.key] = self.stone
+        ledger.captures = {
+            digest: capture
+            for digest, capture in ledger.captures.items()
+            if digest not in self.captures and digest not in self.stone.images
+        }
+        for capture in self.blamed():
+            capture.reason = f"{BLAME}a forgotten person"
+        if ledger.rows() != before:
+            ledger.pointer = version_captures(ledger)
+        write_ledger(sharing.site_store(), ledger, replacing)
+        _remove(places)
+
+    def blamed(self) -> list[Capture]:
+        """Set aside under another name, since they matched this person."""
+        return [
+            capture
+            for capture in self.ledger.captures.values()
+            if capture.reason.startswith(BLAME)
+            and tombstone_key(capture.reason.removeprefix(BLAME).rpartition("/")[0]) == self.key
+        ]
+
+    def _is_filed_as(self, capture: Capture) -> bool:
+        names = [capture.person] if capture.person else [name for name, _ in capture.claims]
+        return self.key in map(tombstone_key, names)
+
+
+@contextmanager
+def holding_the_ledger() -> Iterator[tuple[Ledger | None, str]]:
+    """With its tag, and its captures checked out."""
+    with FileLock(paths.lock("ingest")):
+        ledger, tag = read_ledger(sharing.site_store())
+        if ledger and ledger.pointer:
+            check_out(ledger)
+        yield ledger, tag
+
+
+def finish(keys: Collection[str]) -> None:
+    """Erases them again, everywhere: a run that was under way may have stored them anew."""
+    for key in keys:
+        with holding_the_ledger() as (ledger, tag):
+            assert ledger is not None
+            erasure = Erasure(key, ledger)
+            erasure.carry_out(erasure.find([Path()], with_remote=True), tag)
+
+
+def drop_copies(workspaces: Sequence[Path]) -> None:
+    """From this machine's cache and workspaces, of everyone whom the ledger has forgotten."""
+    if not (ledger := read_ledger(sharing.site_store())[0]):
+        return
+    swept = _SWEPT.read_text().split() if _SWEPT.exists() else []
+    for key in ledger.forgotten.keys() - swept:
+        _remove(Erasure(key, ledger).find(workspaces, with_remote=False))
+    atomic.write(_SWEPT, " ".join(ledger.forgotten.keys() - ledger.unsettled()).encode())
+
+
+def _remove(places: Sequence[Place]) -> None:
+    for place in places:
+        for key in place.keys:
+            place.store.delete(key)

@@ -1,0 +1,162 @@
+"""With a folder for DVC's remote. tests/services has the same with real servers and workers."""
+
+import json
+import shutil
+import threading
+from contextlib import chdir
+from datetime import date
+from pathlib import Path
+
+import dvc  # noqa: F401 (it logs to the stream that it finds on import, which must outlive a test)
+import pytest
+
+from flows.local import run_here
+from pipeline import paths, sharing, workspace
+from pipeline.data.manifest import Manifest
+from pipeline.errors import UserError
+from pipeline.graph import describe
+from pipeline.iris import crop, sample
+from pipeline.iris.params import IrisCrop
+from pipeline.recipe import read_params, update_params
+from pipeline.site import erasure
+from pipeline.site.forget import forget
+from pipeline.site.ingest import ingest
+from pipeline.site.ledger import read_ledger
+from pipeline.site.params import Retrain
+from pipeline.storage import FolderStore
+from tests.captures import holding, people, png_of, traces_of, uploads
+from tests.recipes import TINY, recipe, tiny_stage
+
+ANN, BO, CY = people("train", 3)
+STORES = "data", ".dvc", ".biorestore", "remote"
+MISFILED = {f"{ANN}/L/odd.png": png_of("another eye")}
+
+
+@pytest.fixture(scope="module")
+def base(tmp_path_factory):
+    workspace.create(folder := tmp_path_factory.mktemp("base"))
+    with chdir(folder):
+        update_params(recipe(TINY))
+        sample.run(tiny_stage("sample@iris"))
+        crop.run(tiny_stage("iris_crop"))
+        Path("inbox").mkdir()
+    return folder
+
+
+@pytest.fixture(scope="module")
+def two_nights(base, tmp_path_factory):
+    """On the second, a capture that was filed as ANN's turns out to be CY's."""
+    folder = shutil.copytree(base, tmp_path_factory.mktemp("site") / "site", symlinks=True)
+    with chdir(folder):
+        sharing.set_remote("remote")  # Relative, so that a copy has its own.
+        night(uploads([ANN, BO], [0]) | MISFILED)
+        crop_and_share()
+        Path(f"inbox/{CY}/L").mkdir(parents=True)
+        Path(f"inbox/{ANN}/L/odd.png").rename(f"inbox/{CY}/L/odd.png")
+        night(uploads([ANN, BO], [1]) | {f"{BO}/R/slip.png": png_of(ANN + "R", 5)})
+        crop_and_share()
+    return folder
+
+
+@pytest.fixture
+def site(two_nights):
+    shutil.copytree(two_nights, ".", symlinks=True, dirs_exist_ok=True)
+
+
+def night(files=()):
+    inbox, values = FolderStore(Path("inbox")), read_params()
+    for key, data in dict(files).items():
+        inbox.write(key, data)
+    return ingest(inbox, IrisCrop.parse(values), Retrain.parse(values), date.today())
+
+
+def crop_and_share():
+    run_here("capture_crop", threading.Event())
+    sharing.publish_result(describe("capture_crop", read_params()))
+
+
+def said(person, yes=True):
+    return "\n".join(forget(person, yes))
+
+
+def test_a_listing_removes_nothing_and_an_unknown_person_is_an_error(site):
+    traces = traces_of(ANN)
+    before, listing = holding(traces, *STORES), said(ANN.upper(), yes=False)
+    assert f"{ANN}/R/1.png" in listing and f"{BO}/R/slip.png, as {BO}, set aside" in listing
+    with pytest.raises(UserError, match="No capture and no base data"):
+        said("nobody")
+    assert holding(traces, *STORES) == before
+    assert not read_ledger(sharing.site_store())[0].forgotten
+
+
+@pytest.mark.parametrize(("person", "others"), [(ANN, (BO, CY)), (CY, (ANN, BO))])
+def test_one_person_goes_from_every_store_and_version_and_stays_away(site, person, others):
+    traces, kept = traces_of(person), {other: traces_of(other) for other in others}
+    assert all(holding(traces, store) for store in ("data", ".dvc", "remote"))
+    old = json.dumps(describe("capture_crop", read_params()).hashes["data/captures"])
+    checkpoint = paths.checkpoints("iris_adapt") / "abc/5.pt"
+    checkpoint.parent.mkdir(parents=True)
+    checkpoint.write_text(old)
+    Path(".dvc/cache/files/md5/00").mkdir(exist_ok=True)
+    Path(".dvc/cache/files/md5/00/unlisted").write_bytes(traces[0])
+
+    said(person)
+    assert not holding(traces, *STORES)
+    assert not holding(
+        [old.strip('"').encode()], ".dvc/cache/runs", "remote/biorestore", ".biorestore"
+    )
+    late = {f"{person}/L/new.png": png_of("new"), "alias/L/1.png": traces[0]}
+    assert not night(late).judged
+    shutil.rmtree(".dvc/cache/files")  # The remote alone must have the others' captures.
+    shutil.rmtree(paths.CAPTURES)
+    assert night().ledger.unsettled()
+    crop_and_share()
+    assert {other: traces_of(other) for other in others} == kept
+    assert not holding(traces, *STORES)
+
+
+def test_an_erasure_that_broke_off_is_finished_by_the_next(site, monkeypatch):
+    traces = traces_of(ANN)
+    for step in ("write_ledger", "_remove"):
+        with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+            patch.setattr(erasure, step, lambda *_: 1 / 0)
+            said(ANN)
+        assert holding(traces, "remote")
+    said(ANN)
+    assert not holding(traces, *STORES)
+    assert "Removed: none" in said(ANN)
+
+
+def test_another_workspace_drops_its_copies(site, tmp_path_factory):
+    traces = traces_of(ANN)
+    other = shutil.copytree(".", tmp_path_factory.mktemp("other") / "other", symlinks=True)
+    said(ANN)
+    remote = Path("remote").resolve()
+    with chdir(other):
+        sharing.set_remote(str(remote))
+        assert holding(traces, "data") and holding(traces, ".dvc")
+        erasure.drop_copies([Path()])
+        assert not holding(traces, "data", ".dvc")
+
+
+def test_captures_filed_by_hand_go_too_but_not_one_that_has_been_moved(base):
+    shutil.copytree(base, ".", symlinks=True, dirs_exist_ok=True)
+    twin = {f"{BO}/R/twin.png": png_of(ANN + "R", 5)}
+    for name, data in (uploads([ANN], [0]) | twin | MISFILED).items():
+        (paths.CAPTURES / name).parent.mkdir(parents=True, exist_ok=True)
+        (paths.CAPTURES / name).write_bytes(data)
+    run_here("capture_crop", threading.Event())
+    moved = (paths.CAPTURES / ANN / "L/odd.png").rename(paths.CAPTURES / BO / "R/odd.png")
+    traces = list(uploads([ANN], [0]).values())
+    assert f"{BO}/R/twin.png, as {BO}" in said(ANN)
+    erasure.drop_copies([Path()])
+    assert not holding(traces, "data", ".dvc") and moved.exists()
+    assert len(list(paths.CAPTURE_CROPS.glob("*.tar"))) == 1
+
+
+def test_a_person_in_the_base_data_stays_and_the_stages_are_named(site):
+    before = Manifest.read(paths.IRIS_CROPS)
+    listing = said(before.kept("train")[0].person)
+    assert "iris_crop, iris_prior, iris_train, iris_adapt, iris_evaluate." in listing
+    assert before.kept("train")[0].source in listing
+    assert not read_ledger(sharing.site_store())[0].forgotten
