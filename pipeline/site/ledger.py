@@ -61,7 +61,7 @@ class Capture(BaseModel):
 
 
 class Tombstone(BaseModel):
-    """What is kept of a forgotten person: hashes alone. The first two are SHA-256, the rest DVC's."""
+    """Hashes alone: the first two sets are SHA-256, and the rest DVC's."""
 
     day: date
     images: set[str] = Field(default_factory=set)

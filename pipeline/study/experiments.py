@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 import os
 import sys
 from collections.abc import Iterator, Sequence
@@ -42,6 +43,7 @@ def run_experiment(
         for key, value in values.items()
         if value != present[section][key]
     ]
+    logging.getLogger("dvc").setLevel(logging.ERROR)  # It warns of each output that is yet to come.
     with open_repository() as repository:
         earlier = repository.experiments.ls().values()
         if any(name == found[0] for experiments in earlier for found in experiments):
