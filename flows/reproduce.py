@@ -43,7 +43,8 @@ def entered(purpose: str, remote: str) -> Iterator[None]:
         workspace.check_installation()
         read_params()
         workspace.provide_untracked_folders()
-        drop_copies([Path()])
+        if (ledger := drop_copies([Path()])) and ledger.pointer:
+            check_out(ledger)
         yield
         return
     with workspace_for(purpose, remote):

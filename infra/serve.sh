@@ -28,9 +28,10 @@ s3)
     (umask 077 && printf "{\"identities\": [$identity, $identity]}" \
         site "${AWS_ACCESS_KEY_ID:?}" "${AWS_SECRET_ACCESS_KEY:?}" '"Admin", "Read", "Write", "List"' \
         camera "${CAMERA_KEY_ID:?}" "${CAMERA_SECRET_KEY:?}" '"Write:captures"' >"$DATA/keys.json")
+    # By default, what `forget` deletes would stay on disk until a volume is 30% garbage.
     exec weed server -dir="$DATA" -ip=127.0.0.1 -master.telemetry=false \
         -master.port=$((PORT + 1)) -volume.port=$((PORT + 2)) -filer.port=$((PORT + 3)) \
-        -volume.max=0 -master.volumeSizeLimitMB=1024 \
+        -volume.max=0 -master.volumeSizeLimitMB=1024 -master.garbageThreshold=0.000001 \
         -s3 -s3.config="$DATA/keys.json" -s3.ip.bind="$BIND" -s3.port="$PORT" -s3.port.iceberg=0
     ;;
 mlflow)

@@ -11,6 +11,7 @@ from pipeline.data.images import Pixels, UnusableImageError
 from pipeline.data.manifest import Row
 from pipeline.data.shards import Shards
 from pipeline.evaluation.intervals import Estimate, Resampling
+from pipeline.evaluation.verification import Curves, Protocol
 from pipeline.iris.degrade import degradation_of
 from pipeline.iris.geometry import featureless
 from pipeline.iris.locate import locate
@@ -113,8 +114,9 @@ def _mutual_matches(
 ) -> dict[str, Estimate]:
     shares = {}
     for arm, templates in arms.items():
-        matched = panel.distances(matcher, templates, templates) <= panel.thresholds[matcher]
-        np.fill_diagonal(matched, False)
-        each = matched.sum(axis=1) / max(1, len(rows) - 1)
-        shares[arm] = people.mean(each.tolist(), [row.person for row in rows])
+        curves = Curves(
+            panel.distances(matcher, templates, templates), Protocol(rows, rows), people
+        )
+        _, accepted = curves.at_threshold(panel.thresholds[matcher])
+        shares[arm] = Estimate(np.nan_to_num(accepted.draws))  # A draw may hold no pair.
     return shares

@@ -10,9 +10,11 @@ from filelock import FileLock
 
 from pipeline import atomic, paths, sharing
 from pipeline.data.manifest import Row
+from pipeline.site.inbox import offers
 from pipeline.site.ingest import check_out, version_captures
-from pipeline.site.labels import BLAME
+from pipeline.site.labels import BLAME, due_offers
 from pipeline.site.ledger import (
+    LAYOUT,
     Capture,
     Fate,
     Ledger,
@@ -40,6 +42,8 @@ class Erasure:
     def __init__(self, key: str, ledger: Ledger) -> None:
         self.key, self.ledger = key, ledger
         self.stone = ledger.forgotten.get(key) or Tombstone(day=date.today())
+        self._extent = _extent(self.stone)
+        self._others: set[str] | None = None
         self.captures = {d: c for d, c in ledger.captures.items() if self._is_filed_as(c)}
         # One that is clearly another's eye, or that another claims too, isn't theirs to bar.
         self.stone.images |= {
@@ -50,15 +54,23 @@ class Erasure:
 
     def owns(self, row: Row) -> bool:
         """An old manifest may have it under their name, and the ledger since under another's."""
-        known = self.ledger.captures.get(row.sha256)
-        corrected = known and known.fate is not Fate.SET_ASIDE and not self._is_filed_as(known)
-        anothers = corrected or row.sha256 in self.stone.spared
-        return tombstone_key(row.person) == self.key and not anothers
+        if row.sha256 in self.stone.images:
+            return True
+        if tombstone_key(row.person) != self.key:
+            return False
+        if known := self.ledger.captures.get(row.sha256):
+            return known.fate is Fate.SET_ASIDE
+        # Nothing holds another copy of a file that was filed by hand: only `forget` may claim it.
+        return row.layout == LAYOUT or (self._others is not None and row.sha256 not in self._others)
 
     def claim(self, present: Sequence[Row]) -> None:
-        """Takes theirs of the captures that lie in the workspace, which no ledger need know."""
-        others = {row.sha256 for row in present if tombstone_key(row.person) != self.key}
-        self.stone.spared = others - self.ledger.captures.keys()
+        """Takes theirs of the workspace's captures, and those that the inbox now calls theirs."""
+        self._others = {row.sha256 for row in present if tombstone_key(row.person) != self.key}
+        for digest, offer in due_offers(offers(self.ledger.uploads), self.ledger).items():
+            named = {tombstone_key(name) for name, _ in offer.claims}
+            if named == {self.key} and (known := self.ledger.captures.get(digest)):
+                self.captures[digest] = known
+                self.stone.images.add(digest)
         self.stone.images |= {row.sha256 for row in present if self.owns(row)}
 
     def find(self, workspaces: Sequence[Path], with_remote: bool) -> list[Place]:
@@ -74,6 +86,7 @@ class Erasure:
     def carry_out(self, places: Sequence[Place], replacing: str) -> None:
         ledger, before = self.ledger, self.ledger.rows()
         ledger.forgotten[self.key] = self.stone
+        self.stone.retrained &= _extent(self.stone) == self._extent
         ledger.captures = {
             digest: capture
             for digest, capture in ledger.captures.items()
@@ -119,14 +132,22 @@ def finish(keys: Collection[str]) -> None:
             erasure.carry_out(erasure.find([Path()], with_remote=True), tag)
 
 
-def drop_copies(workspaces: Sequence[Path]) -> None:
-    """From this machine's cache and workspaces, of everyone whom the ledger has forgotten."""
-    if not (ledger := read_ledger(sharing.site_store())[0]):
-        return
+def drop_copies(workspaces: Sequence[Path]) -> Ledger | None:
+    """From this machine's cache and workspaces. Returns the ledger, if there was anyone to drop."""
+    ledger, _ = read_ledger(sharing.site_store())
+    if not (ledger and ledger.forgotten):
+        return None
+    marks = {key: f"{key}-{_extent(stone)}" for key, stone in ledger.forgotten.items()}
     swept = _SWEPT.read_text().split() if _SWEPT.exists() else []
-    for key in ledger.forgotten.keys() - swept:
+    due = [key for key, mark in marks.items() if mark not in swept]
+    for key in due:
         _remove(Erasure(key, ledger).find(workspaces, with_remote=False))
-    atomic.write(_SWEPT, " ".join(ledger.forgotten.keys() - ledger.unsettled()).encode())
+    atomic.write(_SWEPT, " ".join(marks[key] for key in marks.keys() - ledger.unsettled()).encode())
+    return ledger if due else None
+
+
+def _extent(stone: Tombstone) -> int:
+    return len(stone.images) + len(stone.trained_on)
 
 
 def _remove(places: Sequence[Place]) -> None:

@@ -20,7 +20,8 @@ from pipeline.tracking import promotion
 _BASE_DATA = {"iris_crop": paths.IRIS_CROPS, "face_align": paths.ALIGNED_FACES}
 _OUT_OF_REACH = """Out of its reach, and yours to clear:
   The inbox, which it only reads. While a file is there, the ledger has its name.
-  Backups, a versioned bucket's older versions, other DVC remotes, and clones where no flow runs.
+  Backups, a versioned bucket's older versions, and the disk of an S3 server until it compacts.
+  Other DVC remotes, clones where no flow runs, and zips that you tracked with DVC yourself.
   What `biorestore restore` wrote, and the weights of the versions above.
   Their name, in Prefect's logs and, with circles and hashes but no image, in old manifests."""
 
@@ -59,6 +60,8 @@ def forget(person: str, yes: bool) -> Iterator[str]:
         yield from _listed(f"Captures of {person}", names)
         alike = lookalikes(theirs, [entry for entry in entries if not erasure.owns(entry.row)])
         alike = [row for row in alike if tombstone_key(row.person) != key or not row.shard]
+        if not theirs:
+            yield "None is in use, so no other capture was compared with them."
         yield from _listed(
             "Filed under other names, but of the same eyes (these stay: correct or forget them)",
             [f"{name_of(row)}, as {row.person}" for row in alike]

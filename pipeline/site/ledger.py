@@ -16,6 +16,7 @@ from pipeline.storage import Store
 
 FORMAT_VERSION = 1
 KEY = "ledger.json.gz"
+LAYOUT = "captures"  # Of a manifest's rows that came through the inbox.
 Label = tuple[str, str]  # Person and eye.
 
 
@@ -61,11 +62,10 @@ class Capture(BaseModel):
 
 
 class Tombstone(BaseModel):
-    """Hashes alone: the first two sets are SHA-256, and the rest DVC's."""
+    """Hashes alone: `images` by SHA-256, and the rest DVC's."""
 
     day: date
     images: set[str] = Field(default_factory=set)
-    spared: set[str] = Field(default_factory=set)  # Filed by hand as another's, too or since.
     files: set[str] = Field(default_factory=set)  # Their images, and the shards that held one.
     folders: set[str] = Field(default_factory=set)  # That held any of those.
     trained_on: set[str] = Field(default_factory=set)  # Those with them as a training person.
@@ -117,7 +117,7 @@ class Ledger(BaseModel):
         return [
             Row(
                 digest,
-                "captures",
+                LAYOUT,
                 digest[:20],
                 digest,
                 *capture.label,

@@ -11,6 +11,7 @@ from ruamel.yaml import YAML
 
 from pipeline import paths
 from pipeline.data.manifest import FILE_NAME, Manifest, Row
+from pipeline.data.sources import SAMPLE_MARKER
 from pipeline.site.ingest import POINTER, STAGING
 from pipeline.site.ledger import Tombstone
 from pipeline.storage import Store
@@ -52,7 +53,8 @@ def trace(stone: Tombstone, store: Store, is_theirs: Callable[[Row], bool]) -> N
             found.add(md5)
 
     # The base data isn't ours to change, even where a capture is a copy of one of its files.
-    base = {md5 for name in _base_folders() & folders.keys() for md5 in folders[name].values()}
+    bases = _base_folders() | {name for name, files in folders.items() if SAMPLE_MARKER in files}
+    base = {md5 for name in bases & folders.keys() for md5 in folders[name].values()}
     stone.files = (stone.files | found) - base
     stone.folders |= {
         name

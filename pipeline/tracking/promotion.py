@@ -101,10 +101,14 @@ def captures_of_versions() -> dict[int, str]:
     with _registry() as client:
         while True:
             page = client.search_model_versions(f"name = '{MODEL}'", 1000, page_token=token)
-            for version in (version for version in page if version.run_id):
-                hashes[int(version.version)] = client.get_run(str(version.run_id)).data.tags.get(
-                    name, ""
-                )
+            for version in page:
+                try:
+                    tags = client.get_run(version.run_id).data.tags if version.run_id else {}
+                except MlflowException as error:
+                    if error.error_code != "RESOURCE_DOES_NOT_EXIST":  # Its run was purged.
+                        raise
+                    tags = {}
+                hashes[int(version.version)] = tags.get(name, "")
             if not (token := page.token):
                 return hashes
 

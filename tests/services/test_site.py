@@ -353,7 +353,8 @@ def test_a_forgotten_person_is_in_no_store_and_the_champion_is_replaced(operator
 
     run = operator.tick()
     assert operator.ending_of(run) == "COMPLETED"
-    assert "version 3: promoted" in operator.log_of(run)
+    decision = operator.mlflow.get_model_version("gformer", "3").tags
+    assert (decision["gate"], operator.champion().version) == ("promoted", "3"), decision
     assert not operator.ledger().unsettled()
     assert "Running stage 'capture_crop'" in operator.run("dvc", "repro", "capture_crop")
     assert json.loads(operator.run("dvc", "status", "--json", "iris_train")) == {}

@@ -11,17 +11,18 @@ import dvc  # noqa: F401 (it logs to the stream that it finds on import, which m
 import pytest
 
 from flows.local import run_here
+from flows.reproduce import entered
 from pipeline import paths, sharing, workspace
 from pipeline.data.manifest import Manifest
 from pipeline.errors import UserError
 from pipeline.graph import describe
-from pipeline.iris import crop, sample
+from pipeline.iris import capture_crop, crop, sample
 from pipeline.iris.params import IrisCrop
 from pipeline.recipe import read_params, update_params
 from pipeline.site import erasure
 from pipeline.site.forget import forget
 from pipeline.site.ingest import ingest
-from pipeline.site.ledger import read_ledger
+from pipeline.site.ledger import mark_decided, read_ledger
 from pipeline.site.params import Retrain
 from pipeline.storage import FolderStore
 from tests.captures import holding, people, png_of, traces_of, uploads
@@ -135,8 +136,21 @@ def test_another_workspace_drops_its_copies(site, tmp_path_factory):
     with chdir(other):
         sharing.set_remote(str(remote))
         assert holding(traces, "data") and holding(traces, ".dvc")
-        erasure.drop_copies([Path()])
-        assert not holding(traces, "data", ".dvc")
+        with entered("reproduce", ""):
+            assert not holding(traces, "data", ".dvc")
+            assert {entry.row.person for entry in capture_crop.read(None).entries} == {BO, CY}
+
+
+def test_a_capture_that_proves_to_be_theirs_later_goes_at_a_repeat(site):
+    traces = traces_of(CY)
+    said(ANN)
+    mark_decided(sharing.site_store(), [], night().ledger.unsettled())
+    Path(f"inbox/{CY}/L/odd.png").rename(f"inbox/{ANN}/L/odd.png")
+    night()
+    assert holding(traces, "data")
+    said(ANN)
+    assert not holding(traces, *STORES)
+    assert night().ledger.unsettled()
 
 
 def test_captures_filed_by_hand_go_too_but_not_one_that_has_been_moved(base):
