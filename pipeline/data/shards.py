@@ -12,7 +12,6 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from webdataset import TarWriter
 
 from pipeline.data.images import Pixels, from_png
 from pipeline.data.manifest import Manifest, Row
@@ -34,6 +33,8 @@ def write_shards(
     The kept samples of a group must arrive together. The caller writes the manifest, once it has
     checked it: a folder without one is no result.
     """
+    from webdataset import TarWriter  # It brings PyTorch, which no worker that crops needs.
+
     folder.mkdir(parents=True, exist_ok=True)
     rows: list[Row] = []
 

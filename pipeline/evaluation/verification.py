@@ -79,8 +79,10 @@ class Curves:
         return Estimate(np.asarray(np.trapezoid(tar, far, axis=1)))
 
     def d_prime(self) -> Estimate:
-        """Daugman's decidability, of the comparisons that didn't fail. It moves when TAR can't."""
-        (near, near_variance), (far, far_variance) = _moments(self.tar), _moments(self.far)
+        """Daugman's decidability, which moves when TAR can't. A failure scores as an impostor."""
+        impostors = self.far[:, :-1] / (self.far[:, -2:-1] + 1e-12)
+        genuine = self.tar[:, :-1] + (1 - self.tar[:, -2:-1]) * impostors
+        (near, near_variance), (far, far_variance) = _moments(genuine), _moments(impostors)
         return Estimate((far - near) / np.sqrt((near_variance + far_variance) / 2 + 1e-12))
 
     def eer(self) -> Estimate:
@@ -124,8 +126,8 @@ def _accepted(
 
 
 def _moments(curve: Values) -> tuple[Values, Values]:
-    shares, distances = np.diff(curve[:, :-1], prepend=0), np.arange(STEPS) / STEPS
-    mean, square = (shares @ distances**n / (curve[:, -2] + 1e-12) for n in (1, 2))
+    shares, distances = np.diff(curve, prepend=0), np.arange(STEPS) / STEPS
+    mean, square = (shares @ distances**n for n in (1, 2))
     return mean, (square - mean**2).clip(min=0)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,29 +26,52 @@ FALSE_ALARMS = 0.05  # The share of clean strangers whom the search takes for a 
 FEATURELESS_EYES = 200
 
 
-class Watchlist:
-    """One image of every training eye, searched as a whole.
+@dataclass(frozen=True)
+class Search:
+    """A value a probe. Blur alone gets many `found` by chance, and none `stolen`."""
 
-    At the threshold for single pairs nearly every stranger matches someone in a long list, and one
-    stolen iris more would not show. So the search has its own, set on the clean `strangers`.
+    found: NDArray[np.bool_]
+    stolen: NDArray[np.bool_]  # Beyond doubt a training eye, which its owner's clean images aren't.
+
+
+class Watchlist:
+    """One image of every training eye, as one matcher searches them.
+
+    At the threshold for single pairs nearly every stranger matches someone in a long list. So the
+    search has its own, set on the clean `strangers`.
     """
 
-    def __init__(self, panel: Panel, sets: Sequence[Shards], strangers: Sequence[Template]) -> None:
-        self._panel = panel
-        self.templates = [
-            one for crops in sets for one in panel.read_crops(crops, few_per_eye(crops.rows, 1))
-        ]
+    def __init__(
+        self, panel: Panel, matcher: str, eyes: Sequence[Template], strangers: Sequence[Template]
+    ) -> None:
+        self._distances = partial(panel.distances, matcher, gallery=eyes)
+        nearest = self._distances(strangers).min(axis=1, initial=FAILED)
         # One person may be filed under two names, and must not make the search blind.
-        self._thresholds = {
-            name: max(CLEAR, float(np.quantile(self._nearest(name, strangers), FALSE_ALARMS)))
-            for name in (panel.matchers if strangers else ())
-        }
+        self._threshold = max(CLEAR, np.quantile(nearest, FALSE_ALARMS) if strangers else 0)
 
-    def finds(self, matcher: str, probes: Sequence[Template]) -> NDArray[np.bool_]:
-        return self._nearest(matcher, probes) < self._thresholds.get(matcher, CLEAR)
+    def finds(self, probes: Sequence[Template]) -> NDArray[np.bool_]:
+        return np.asarray((self._distances(probes) < self._threshold).any(axis=1))
 
-    def _nearest(self, matcher: str, probes: Sequence[Template]) -> NDArray[np.float32]:
-        return self._panel.distances(matcher, probes, self.templates).min(axis=1, initial=FAILED)
+    def search(
+        self, arms: Mapping[str, Sequence[Template]], protocol: Protocol, clean: Sequence[Template]
+    ) -> dict[str, Search]:
+        """Each arm holds the protocol's probes, and `clean` its gallery."""
+        same_eye = ~protocol.impostor
+        their_own = same_eye.astype(np.float32) @ (self._distances(clean) < self._threshold) > 0
+        searches = {}
+        for arm, probes in arms.items():
+            table = self._distances(probes)
+            matches = table < self._threshold, (table < CLEAR) & ~their_own
+            searches[arm] = Search(*(np.asarray(pairs.any(axis=1)) for pairs in matches))
+        return searches
+
+
+def watchlists_of(
+    panel: Panel, training: Sequence[Shards], strangers: Sequence[Template]
+) -> dict[str, Watchlist]:
+    """By matcher."""
+    eyes = [x for crops in training for x in panel.read_crops(crops, few_per_eye(crops.rows, 1))]
+    return {name: Watchlist(panel, name, eyes, strangers) for name in panel.matchers}
 
 
 @dataclass(frozen=True)
@@ -55,18 +79,19 @@ class Audit:
     """One matcher's shares, by arm."""
 
     training_people: dict[str, Estimate]  # Of probes that match one.
+    stolen: dict[str, Estimate]  # Of probes that do so beyond doubt.
     featureless: dict[str, Estimate]  # Of pairs of emptied irises that match each other.
     prior_samples: float | None  # Of the prior's own images that match a training person.
 
     @property
     def rises(self) -> dict[str, Estimate]:
-        checks = {"training_people": self.training_people, "featureless": self.featureless}
+        checks = {name: arms for name, arms in vars(self).items() if isinstance(arms, dict)}
         return {name: arms["restored"] - arms["degraded"] for name, arms in checks.items()}
 
 
 def audit(
     panel: Panel,
-    watchlist: Watchlist,
+    watchlists: Mapping[str, Watchlist],
     trials: Trials,
     restore: Restorer,
     samples: Sequence[Pixels],
@@ -79,17 +104,16 @@ def audit(
         "restored": panel.read(restore(empty) if rows else []),
     }
     drawn, owners = panel.read(samples), [row.person for row in trials.crops.rows]
-    return {
-        name: Audit(
-            {
-                arm: people.mean(watchlist.finds(name, probes).tolist(), owners)
-                for arm, probes in trials.templates.items()
-            },
+    protocol, audits = Protocol(trials.crops.rows, trials.crops.rows), {}
+    for name, watchlist in watchlists.items():
+        searches = watchlist.search(trials.templates, protocol, trials.templates["clean"])
+        audits[name] = Audit(
+            {arm: people.mean(one.found.tolist(), owners) for arm, one in searches.items()},
+            {arm: people.mean(one.stolen.tolist(), owners) for arm, one in searches.items()},
             _mutual_matches(panel, name, emptied, rows, people),
-            float(watchlist.finds(name, drawn).mean()) if drawn else None,
+            float(watchlist.finds(drawn).mean()) if drawn else None,
         )
-        for name in panel.matchers
-    }
+    return audits
 
 
 def _emptied(crops: Shards) -> tuple[list[Row], list[Pixels]]:

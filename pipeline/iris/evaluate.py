@@ -6,7 +6,7 @@ from pipeline import paths
 from pipeline.data.images import tile, to_png
 from pipeline.data.shards import Shards
 from pipeline.evaluation.report import Results, write_results
-from pipeline.iris.audit import Audit, Watchlist, audit
+from pipeline.iris.audit import Audit, audit, watchlists_of
 from pipeline.iris.charts import write_plot_data
 from pipeline.iris.degrade import degradation_of
 from pipeline.iris.findings import Findings, Recognition, find, resampling_of
@@ -39,8 +39,8 @@ def run(stage: Stage) -> None:
         trials = run_trials(panel, crops, params.split, recipe, restore, params.lpips_images)
         people = resampling_of(trials, params.resamples)
         samples = restore.prior_samples(min(MOST_SAMPLES, len(crops)))
-        watchlist = Watchlist(panel, [training], strangers)
-        audits = audit(panel, watchlist, trials, restore, samples, people)
+        watchlists = watchlists_of(panel, [training], strangers)
+        audits = audit(panel, watchlists, trials, restore, samples, people)
         findings = find(panel, trials, recipe, people)
 
     blur = np.array([degradation_of(row.key, recipe).blur for row in crops.rows])

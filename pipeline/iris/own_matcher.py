@@ -3,12 +3,15 @@
 import shlex
 import subprocess
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 from tempfile import TemporaryFile
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.stats import norm
 
 from pipeline.errors import UserError
 from pipeline.evaluation.verification import Protocol
@@ -16,46 +19,67 @@ from pipeline.iris.geometry import Floats
 from pipeline.iris.pairwise import FAILED
 from pipeline.iris.params import OwnMatcher
 
-# Scores are bent onto the iris code's scale: the typical pair of eyes at 0.45, of one eye at 0.15.
-_STRANGERS, _STEEPNESS = 0.45, 0.8
+_STRANGERS = norm(0.45, 0.02)  # The iris code's distances between different eyes, roughly.
 Files = Sequence[Path | None]
 Scores = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class _Scale:
+    """Scores onto the iris code's distances by rank, so that their own scale doesn't matter."""
+
+    direction: float
+    scores: Scores
+    distances: Scores
+
+    @classmethod
+    def of(cls, impostor: Scores, genuine: Scores) -> Self:
+        direction = np.sign(np.median(impostor) - np.median(genuine))
+        impostor, genuine = direction * impostor, direction * genuine
+        far, far_ranks = _ranked(impostor)
+        near, near_ranks = _ranked(genuine[genuine < far[0]])
+        distances = _STRANGERS.ppf(far_ranks)
+        return cls(direction, np.r_[near, far], np.r_[distances[0] * near_ranks, distances])
+
+    def __call__(self, scores: Scores) -> Floats:
+        distances = np.interp(self.direction * scores, self.scores, self.distances)
+        return np.where(np.isnan(scores), FAILED, distances).astype(np.float32)
+
+
+def _ranked(scores: Scores) -> tuple[Scores, Scores]:
+    """The distinct scores in order, and the share of all that lies below the middle of each."""
+    values, counts = np.unique(scores, return_counts=True)
+    return values, (counts.cumsum() - counts / 2) / max(1, len(scores))
 
 
 class Command:
     def __init__(self, params: OwnMatcher) -> None:
         self.params = params
-        self._typical: tuple[float, float] | None = None
+        self._scale: _Scale | None = None
 
     def calibrate(self, clean: Files, protocol: Protocol) -> Floats:
         """Learns the scores' scale and direction from a clean set, whose distances it returns."""
         scores = self._scores(clean, clean)
-        parts = [
+        impostor, genuine = (
             scores[trials & ~np.isnan(scores)] for trials in (protocol.impostor, protocol.genuine)
-        ]
-        if not all(map(len, parts)) or np.median(parts[0]) == np.median(parts[1]):
+        )
+        if not (len(impostor) and len(genuine)) or np.median(impostor) == np.median(genuine):
             raise self._fault("doesn't tell clean images of one eye from those of two")
-        self._typical = float(np.median(parts[0])), float(np.median(parts[1]))
-        return self._as_distances(scores)
+        self._scale = _Scale.of(impostor, genuine)
+        return self._scale(scores)
 
     def distances(self, probes: Files, gallery: Files) -> Floats:
-        return self._as_distances(self._scores(probes, gallery))
-
-    def _as_distances(self, scores: Scores) -> Floats:
-        assert self._typical, "calibrate it first"
-        different, same = self._typical
-        distances = _STRANGERS * (
-            1 - np.tanh(_STEEPNESS * (scores - different) / (same - different))
-        )
-        return np.nan_to_num(distances, nan=FAILED).astype(np.float32)
+        assert self._scale, "calibrate it first"
+        return self._scale(self._scores(probes, gallery))
 
     def _scores(self, probes: Files, gallery: Files) -> Scores:
         rows, columns = ([i for i, file in enumerate(side) if file] for side in (probes, gallery))
         table, count = np.full((len(probes), len(gallery)), np.nan), len(rows) * len(columns)
         if not count:
             return table
-        with TemporaryFile("w+") as pairs, TemporaryFile("w+") as printed:
-            names = ([str(file) for file in side if file] for side in (probes, gallery))
+        names = [[str(file) for file in side if file] for side in (probes, gallery)]
+        beside = Path(names[0][0]).parent  # Millions of pairs would fill a small /tmp.
+        with TemporaryFile("w+", dir=beside) as pairs, TemporaryFile("w+", dir=beside) as printed:
             pairs.writelines(f"{probe}\t{enrolled}\n" for probe, enrolled in product(*names))
             pairs.seek(0)
             try:

@@ -15,6 +15,7 @@ from pipeline.evaluation.verification import far_support
 from pipeline.iris.audit import FALSE_ALARMS, Audit
 from pipeline.iris.charts import det_and_severity, score_distributions
 from pipeline.iris.findings import SEVERITIES, Findings, Recognition
+from pipeline.iris.matcher import CLEAR
 from pipeline.iris.panel import CODE, FAR, TITLES
 from pipeline.iris.params import IrisEvaluate
 from pipeline.iris.trials import ARMS, Trials
@@ -124,6 +125,7 @@ def _checks(matchers: dict[str, Recognition], audits: dict[str, Audit]) -> Check
         for what, arms in (
             ("false accepts", accepts),
             ("matches with training people", audits[name].training_people),
+            ("stolen irises", audits[name].stolen),
             ("matches between featureless irises", audits[name].featureless),
         ):
             checks[f"{what}, by {TITLES[name]}"] = arms | {
@@ -152,9 +154,10 @@ def _audit_blocks(checks: Checks, audits: dict[str, Audit]) -> list[Block]:
     return [
         Table(["Share, %", *map(str.title, styles)], rows),
         "A check fails if its change lies above zero by its interval. False accepts are at the "
-        "fixed threshold. Each probe is searched for among the training eyes, at a threshold at "
-        f"which {FALSE_ALARMS:.0%} of clean validation images are found there by chance. A "
-        "featureless iris has one grey in place of its pattern, and is then degraded.",
+        "fixed threshold. Each probe is searched for among the base data's training eyes, at a "
+        f"threshold at which {FALSE_ALARMS:.0%} of clean validation images are found there by "
+        f"chance. A stolen iris lies within {CLEAR} of one that its owner's clean images don't "
+        "match. A featureless iris has one grey in place of its pattern, and is then degraded.",
         *([f"Of the prior's own samples, that search finds {samples}."] if samples else []),
     ]
 

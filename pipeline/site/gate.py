@@ -30,6 +30,7 @@ class Scores:
     true_accepts: NDArray[np.floating]  # Shares of the probe's trials.
     false_accepts: NDArray[np.floating]
     training_matches: NDArray[np.floating]  # 1 if it is taken for someone that the model knows.
+    stolen: NDArray[np.floating]  # And 1 if that is beyond doubt.
 
 
 @dataclass(frozen=True)
@@ -113,6 +114,9 @@ def _objections(evidence: Evidence, rival: str, params: Retrain) -> Iterator[str
 
     if change("training_matches", NONE, evidence.everyone) > params.max_training_rise:
         yield "more strangers match its training people than with no restoration"
+    # Sharpening removes so many chance matches that their count would hide a few real ones.
+    if change("stolen", NONE, evidence.everyone) > 0:
+        yield "it gives a stranger the iris of one of its training people"
     for (group, probes), other in product(evidence.groups.items(), dict.fromkeys((rival, NONE))):
         if not probes.any():
             continue

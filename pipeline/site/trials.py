@@ -12,7 +12,7 @@ from pipeline.data.manifest import Manifest, Row
 from pipeline.data.pictures import Picture, decode
 from pipeline.data.shards import Shards
 from pipeline.evaluation.verification import Protocol
-from pipeline.iris.audit import Watchlist
+from pipeline.iris.audit import watchlists_of
 from pipeline.iris.degrade import Recipe, degradation_of
 from pipeline.iris.geometry import Floats
 from pipeline.iris.matcher import THRESHOLD
@@ -48,23 +48,26 @@ def gather(models: Mapping[str, Model], recipe: Recipe, own: OwnMatcher) -> list
         group: usable & np.array([probe.group == group for probe in probes], bool)
         for group in (SITE, BASE)
     }
+    # A poor capture may be a training person's, filed under the wrong name.
+    certain = np.array([probe.clean is not None for probe in probes], bool)
     with convened(own) as panel:
         gallery = panel.read([probe.clean for probe in probes if probe.clean is not None])
         panel.calibrate(gallery, enrolled)
         thresholds = {OWN: panel.thresholds[OWN]} if OWN in panel.matchers else {}
-        watchlist = Watchlist(panel, _real("train"), gallery)
+        watchlists = watchlists_of(panel, _real("train"), gallery)
         arms = {NONE: panel.read([probe.frame for probe in probes])}
         arms |= {arm: list(_restored(panel, model, probes)) for arm, model in models.items()}
         evidence = []
         for name, threshold in (thresholds | {CODE: THRESHOLD}).items():
-            scores = {}
+            scores, searches = {}, watchlists[name].search(arms, protocol, gallery)
             for arm, templates in arms.items():
                 table = panel.distances(name, templates, gallery)
                 scores[arm] = Scores(
                     lead=_leads(table, genuine, impostor),
                     true_accepts=_mean(table <= threshold, genuine),
                     false_accepts=_mean(table <= threshold, impostor),
-                    training_matches=watchlist.finds(name, templates).astype(float),
+                    training_matches=searches[arm].found.astype(float),
+                    stolen=(searches[arm].stolen & certain).astype(float),
                 )
             evidence.append(Evidence(name, [probe.row.person for probe in probes], groups, scores))
     return evidence

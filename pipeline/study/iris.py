@@ -48,6 +48,11 @@ _PAPER = {
 _PUBLISHED = "EDSR", "RCAN", "SRGAN", "ESRGAN", "DeblurGANv2", "HiFaceGAN", "SISN", "SparNet"
 # For a recipe that lacks one of the paper's losses: a weight that leaves L1 in charge.
 _MILD = {"pyramid": 0.01, "perceptual": 0.05, "adversarial": 0.005}
+_STANDS_IN = {
+    "no-prior": "a frozen, untrained generator stands in",
+    "no-transformer": "at the recipe's rate, where the paper took ten times that",
+    "no-sft": "features are added to all the prior's channels",
+}
 _WHOLE = {"network": "gformer", "pretrained_prior": True, "transformer": True, "steering": "split"}
 
 _plan = partial(
@@ -75,7 +80,7 @@ def ablation(params: Params) -> Plan:
         _variant("no-sft", "Without SFT", steering="sum"),
         _variant("no-split", "Without the channel split", steering="whole"),
     ]
-    rows[1] = replace(rows[1], note="at the recipe's rate, where the paper took ten times that")
+    rows = [replace(row, note=_STANDS_IN.get(row.name, "")) for row in rows]
     for loss, weight in _MILD.items():
         if train[loss]:
             off = {loss: 0} | ({"style": 0} if loss == "perceptual" else {})

@@ -10,6 +10,7 @@ from pipeline.evaluation.intervals import Estimate
 Params = Mapping[str, Mapping[str, Any]]
 Changes = Mapping[str, object]  # By `section.key`.
 Estimates = Mapping[str, Estimate]
+OTHER_SEED = "other-seed"
 
 
 @dataclass(frozen=True)
@@ -67,4 +68,4 @@ def changed(params: Params, changes: Changes) -> dict[str, dict[str, Any]]:
 def reseeded(params: Params, section: str, against: str) -> Row:
     """Intervals cover the choice of people alone. This row shows what training's luck adds."""
     changes = {f"{section}.seed": params[section]["seed"] + 1}
-    return Row("other-seed", "The same, another seed", changes, against=against)
+    return Row(OTHER_SEED, "The same, another seed", changes, against=against)

@@ -23,7 +23,7 @@ from pipeline.runner import checked_params
 from pipeline.stopping import exiting_on_signals
 from pipeline.study import face, iris
 from pipeline.study.experiments import as_part_of, digest_of, require_commit, run_experiment
-from pipeline.study.plan import Changes, Params, Plan, changed
+from pipeline.study.plan import Changes, Params, Plan, Row, changed
 from pipeline.study.table import Comparison, Outcome
 from pipeline.tracking.studies import publish_study
 from pipeline.training.device import Device
@@ -42,16 +42,17 @@ def study(name: str, settings: Sequence[str], skip: Collection[str], faces: Path
     require_folders(recipe)
     require_commit()
     plan = _skipping(_plan(name, recipe, faces), skip)
+    for fixed in plan.changes.keys() & _parsed(settings).keys():
+        raise UserError(f"{name} sets {fixed} itself: leave that -S out.")
     recipe = changed(recipe, plan.changes)
     outcomes: dict[str, Outcome] = {}  # By row.
     finished: dict[str, Outcome] = {}  # By recipe.
     members: dict[str, tuple[Run, str]] = {}
     with _alone(), exiting_on_signals():
         # Those that others share first, so that an experiment is named after its network.
-        for row in sorted((r for r in plan.rows if not r.left_out), key=lambda r: bool(r.arm)):
-            wanted = changed(recipe, row.changes)
-            if row.equal_time:
-                wanted["iris_train"]["steps"] = _steps_in_equal_time(recipe, wanted)
+        rows = sorted((row for row in plan.rows if not row.left_out), key=lambda r: bool(r.arm))
+        recipes = [_recipe_of(row, recipe) for row in rows]  # Timed together, under one load.
+        for row, wanted in zip(rows, recipes, strict=True):
             if (key := digest_of(wanted)) not in finished:
                 say(f"{name}: {row.label}")
                 with as_part_of(name):
@@ -117,8 +118,12 @@ def _alone() -> Iterator[None]:
         yield
 
 
-def _steps_in_equal_time(recipe: Params, variant: Params) -> int:
-    return max(1, round(recipe["iris_train"]["steps"] * _pace(recipe) / _pace(variant)))
+def _recipe_of(row: Row, recipe: Params) -> Params:
+    variant = changed(recipe, row.changes)
+    if row.equal_time:
+        seconds = recipe["iris_train"]["steps"] * _pace(recipe)
+        variant["iris_train"]["steps"] = max(1, round(seconds / _pace(variant)))
+    return variant
 
 
 def _pace(params: Params) -> float:

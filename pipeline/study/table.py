@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pipeline.evaluation.intervals import Estimate
 from pipeline.evaluation.report import Report, Section, Table
-from pipeline.study.plan import Estimates, Measure, Plan, Row
+from pipeline.study.plan import OTHER_SEED, Estimates, Measure, Plan, Row
 
 _HEADLINES = 2
 _CSV = "row", "measure", "value", "low", "high", "against", "change", "change_low", "change_high"
@@ -49,8 +49,9 @@ class Comparison:
         method = (
             "Under each figure stands its change against the row named, with a 95% interval from "
             f"the same resamples of people for both, and then the paper's figure ({plan.source}). "
-            "An interval knows nothing of training's luck: a change no larger than another "
-            "seed's shows nothing. table.csv has every measure, with its own interval."
+            "An interval knows nothing of training's luck, so a change is called clear only if it "
+            "is also larger than another seed's, where that row ran. table.csv has every measure, "
+            "with its own interval. Choose a recipe by a study on validation people only."
         )
         Report(
             title=plan.title,
@@ -90,10 +91,12 @@ class Comparison:
 
     def _verdict(self, measure: Measure) -> str:
         sides: dict[str, list[str]] = {"above": [], "below": []}
+        seeds = [self.change(row, measure) for row in self.plan.rows if row.name == OTHER_SEED]
+        luck = max((abs(change.value) for change in seeds if change), default=0)
         for row in self.plan.rows:
             if change := self.change(row, measure):
                 low, high = change.interval
-                if low > 0 or high < 0:
+                if (low > 0 or high < 0) and abs(change.value) > luck:
                     sides["above" if low > 0 else "below"].append(row.label)
         words = ("worse", "better") if measure.lower_is_better else ("better", "worse")
         parts = [

@@ -17,10 +17,16 @@ def _workspace():
     update_params(recipe())
 
 
-def test_help_imports_nothing_heavy():
-    check = (
-        "import sys, biorestore.cli; print({'torch', 'dvc', 'mlflow', 'numpy'} & set(sys.modules))"
-    )
+@pytest.mark.parametrize(
+    ("modules", "unused"),
+    [
+        ("biorestore.cli", "torch dvc mlflow numpy"),
+        ("pipeline.runner, pipeline.iris.crop, pipeline.face.align", "torch mlflow prefect"),
+        ("pipeline.runner, pipeline.face.train", "mlflow prefect albumentations spandrel lpips"),
+    ],
+)
+def test_help_and_stages_import_only_what_they_use(modules, unused):
+    check = f"import sys, {modules}; print(set({unused.split()}) & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", check], text=True).strip() == "set()"
 
 

@@ -34,4 +34,4 @@ def test_every_work_is_measured_and_the_figures_agree(monkeypatch):
     for name in ("gformer_inference", "gformer_step", "stylegan2_step", "sam3d_step"):
         ours, baseline = (f["images_per_second"] for f in (found[name], found[name]["baseline"]))
         assert found[name]["speedup"] == pytest.approx(ours / baseline)
-    assert [line.split()[0] for line in run.as_table(found)][3:] == list(found)[2:]
+    assert [line.split()[0] for line in run.as_table(found)][4:] == list(found)[2:]

@@ -87,6 +87,9 @@ def test_d_prime_and_the_threshold_are_those_of_the_plain_scores():
     same, other = table[1:][protocol.genuine[1:]], table[1:][protocol.impostor[1:]]
     table[0] = 1  # A failure.
     curves = Curves(table, protocol, Resampling([row.person for row in rows], 0))
-    expected = (other.mean() - same.mean()) / np.sqrt((same.var() + other.var()) / 2)
+    scores = np.r_[same, other]  # Its three genuine trials are spread as the impostors are.
+    weights = np.r_[np.ones(len(same)), np.full(len(other), 3 / len(other))]
+    mean, variance = np.average(scores, weights=weights), np.cov(scores, aweights=weights, ddof=0)
+    expected = (other.mean() - mean) / np.sqrt((variance + other.var()) / 2)
     assert curves.d_prime().value == pytest.approx(expected, rel=1e-6)
     assert threshold_for(table[protocol.impostor], 0.001) == curves.threshold(0.001)

@@ -2,12 +2,15 @@ import shlex
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+from scipy.special import expit
 
 from pipeline.data.manifest import Row
 from pipeline.errors import UserError
 from pipeline.evaluation.verification import Protocol
-from pipeline.iris.own_matcher import Command
+from pipeline.iris.matcher import CLEAR
+from pipeline.iris.own_matcher import Command, _Scale
 from pipeline.iris.params import OwnMatcher
 
 FILES = [Path(name) for name in ("a 1", "a 2", "b 1", "b 2")]
@@ -26,7 +29,17 @@ def calibrated(script, minutes=1):
 def test_a_similarity_and_a_distance_come_out_alike(score):
     command = calibrated(f"print('nan' if line[0] == 'c' else {score}, end='\\r\\n')")
     table = command.distances([FILES[0], None, Path("c")], FILES[1:3])
-    assert table.ravel().tolist() == pytest.approx([0.15, 0.45, 1, 1, 1, 1], abs=0.005)
+    assert table.ravel().tolist() == pytest.approx([0.225, 0.45, 1, 1, 1, 1])
+
+
+@pytest.mark.parametrize("bent", [np.exp, lambda x: -expit(x), lambda x: 5 - x])
+def test_only_the_order_of_the_scores_matters(bent):
+    random = np.random.default_rng(0)
+    impostor, genuine = random.normal(0, 2, 5000), random.normal(14, 4, 500)
+    plain, other = _Scale.of(impostor, genuine), _Scale.of(bent(impostor), bent(genuine))
+    for scores in (impostor, genuine):
+        assert other(bent(scores)) == pytest.approx(plain(scores), abs=1e-3)
+    assert plain(impostor).min() > CLEAR > np.median(plain(genuine))
 
 
 @pytest.mark.parametrize(

@@ -9,10 +9,11 @@ import pytest
 
 from pipeline import paths
 from pipeline.data.shards import Shards
+from pipeline.evaluation.verification import Protocol
 from pipeline.iris import crop, sample
-from pipeline.iris.audit import Watchlist, audit
+from pipeline.iris.audit import audit, watchlists_of
 from pipeline.iris.findings import find, resampling_of
-from pipeline.iris.panel import CODE, GRADIENTS, OWN, convened
+from pipeline.iris.panel import CODE, GRADIENTS, OWN, Panel, convened
 from pipeline.iris.params import OwnMatcher
 from pipeline.iris.trials import run_trials
 from tests.recipes import tiny_stage
@@ -44,11 +45,9 @@ def judge(splits):
             strangers = panel.read_crops(splits["val"], range(len(splits["val"])))
             panel.calibrate(strangers, splits["val"].rows)
             trials = run_trials(panel, splits["test"], "test", "capture", restore, 0)
-            people, watchlist = (
-                resampling_of(trials, 40),
-                Watchlist(panel, [splits["train"]], strangers),
-            )
-            audits = audit(panel, watchlist, trials, restore, samples, people)
+            people = resampling_of(trials, 40)
+            watchlists = watchlists_of(panel, [splits["train"]], strangers)
+            audits = audit(panel, watchlists, trials, restore, samples, people)
             return find(panel, trials, "capture", people), audits
 
     return judge
@@ -87,6 +86,22 @@ def test_a_restorer_that_pastes_a_training_iris_fails_the_audit(judge, splits):
         assert checked.training_people["restored"].value == 1
         assert all(rise.interval[0] > 0 for rise in checked.rises.values())
         assert checked.prior_samples == 0.5
+
+
+def test_one_stolen_iris_shows_among_perfect_restorations(judge, splits):
+    test, stolen = splits["test"], splits["train"].image(0)
+    _, audits = judge(lambda images: [stolen, *map(test.image, range(1, len(images)))])
+    for checked in audits.values():
+        assert checked.rises["stolen"].value == pytest.approx(1 / len(test))
+
+
+def test_a_training_person_under_another_name_has_stolen_nothing(splits):
+    panel, crops = Panel(), splits["train"]
+    clean = panel.read_crops(crops, range(8))
+    watchlist = watchlists_of(panel, [crops], [])[CODE]
+    protocol = Protocol(crops.rows[:8], crops.rows[:8])
+    (search,) = watchlist.search({"restored": clean}, protocol, clean).values()
+    assert search.found.all() and not search.stolen.any()
 
 
 def test_the_users_matcher_is_judged_on_its_own_scale_and_leaves_no_image(judge):

@@ -33,7 +33,7 @@ def evidence(
     for arm in arms:
         luck = random.normal(0, 0.01, site + base)[people] * groups[SITE]
         lead = ease + luck + 0.03 * (arm != NONE)
-        scores[arm] = Scores(lead, *(np.full(len(people), rate) for rate in (0.9, 0.001, 0.1)))
+        scores[arm] = Scores(lead, *(np.full(len(people), rate) for rate in (0.9, 0.001, 0.1, 0.0)))
     for key, change in changes.items():
         group, _, name = key.partition("_")
         getattr(scores[CHALLENGER], name)[groups[group]] += change
@@ -53,6 +53,7 @@ def test_a_clear_gain_is_promoted_with_its_figures():
         ({"site_false_accepts": 0.0005}, "more false accepts than the champion on the site"),
         ({"base_false_accepts": 0.0005}, "more false accepts than the champion on the base"),
         ({"site_training_matches": 0.01}, "more strangers match its training people"),
+        ({"site_training_matches": -0.1, "site_stolen": 0.001}, "gives a stranger the iris"),
         ({"base_true_accepts": -0.01}, "fewer true accepts than the champion on the base"),
         ({"base_lead": -0.01}, "smaller lead than the champion on the base"),
         ({"site": 5, "base": 0, "site_lead": 0.2}, "too little evidence"),

@@ -32,6 +32,7 @@ def test_a_staff_members_iris_pasted_into_strangers_is_seen(gather, monkeypatch)
     (found,) = gather()
     assert found.mean(CHALLENGER, "training_matches", found.everyone) == 1
     assert found.mean(NONE, "training_matches", found.everyone) < 0.5
+    assert [found.mean(arm, "stolen", found.everyone) for arm in (NONE, CHALLENGER)] == [0, 1]
 
 
 def test_a_failing_matcher_gives_no_evidence(gather):

@@ -55,14 +55,25 @@ def test_the_table_pairs_its_intervals_and_marks_what_is_missing():
     assert "<b>" not in Path("out/index.html").read_text()
 
 
+def test_a_change_no_larger_than_another_seeds_is_not_called_clear():
+    gains = {"gformer": 0, "other-seed": 0.02, "unet": -0.01, "edsr": -0.03}
+    plan = iris.baselines(recipe())
+    plan = run._skipping(plan, {row.name for row in plan.rows} - gains.keys())
+    outcomes = {
+        name: Outcome(name, {"restored/tar_at_far_0_001": Estimate(np.full(9, 0.9 + gain))}, "")
+        for name, gain in gains.items()
+    }
+    Comparison(plan, outcomes).write(Path("out"), "", sample_data=False)
+    assert "By TAR at FAR 0.001, clearly worse: EDSR." in Path("out/index.html").read_text()
+
+
 def test_a_slower_network_gets_fewer_steps_and_the_same_again_later(monkeypatch):
     paces = {"gformer": 0.1, "unet": 0.4}
     monkeypatch.setattr(run, "seconds_a_step", lambda p: paces.pop(p["iris_train"]["network"]))
     params = recipe({"iris_train": {"steps": 100}})
+    row = next(row for row in iris.baselines(params).rows if row.name == "unet")
     for _ in range(2):
-        assert (
-            run._steps_in_equal_time(params, changed(params, {"iris_train.network": "unet"})) == 25
-        )
+        assert run._recipe_of(row, params)["iris_train"]["steps"] == 25
 
 
 def test_mistakes_are_named():
