@@ -83,7 +83,7 @@ face_priors:
   render_size: 64
 
 face_train:
-  steps: 12000
+  steps: 8000
   batch_size: 8
   lr: 0.002
   optimizer: muon

@@ -6,6 +6,7 @@ from contextlib import chdir
 from dataclasses import replace
 from datetime import date, timedelta
 from pathlib import Path
+from types import SimpleNamespace
 
 import dvc  # noqa: F401 (it logs to the stream that it finds on import, which must outlive a test)
 import numpy as np
@@ -15,7 +16,7 @@ from pipeline import paths, sharing, workspace
 from pipeline.data.manifest import Manifest
 from pipeline.errors import PassingError, UserError
 from pipeline.iris import capture_crop, crop, sample
-from pipeline.iris.params import IrisCrop
+from pipeline.iris.params import IrisCrop, OwnMatcher
 from pipeline.restoring.outcome import Outcome, Status
 from pipeline.site import ingest as module
 from pipeline.site import trials
@@ -225,11 +226,13 @@ def test_the_gate_probes_real_base_data_and_poor_captures_and_counts_refusals(mo
         "idle": lambda picture: Outcome(Status.UNCHANGED, picture=picture),
         "refusing": lambda _: Outcome.refusal("no"),
     }
-    monkeypatch.setattr(trials, "IrisRestorer", restorers.get)
-    assert not trials.gather({}, "paper").groups["base"].any()
+    monkeypatch.setattr(trials, "IrisRestorer", lambda model: restorers[model.name])
+    no_matcher = OwnMatcher.parse(recipe())
+    assert not trials.gather({}, "paper", no_matcher)[0].groups["base"].any()
     base = Manifest.read(paths.IRIS_CROPS)
     replace(base, is_sample=False).write(paths.IRIS_CROPS)
-    evidence = trials.gather({name: name for name in restorers}, "paper")
+    models = {name: SimpleNamespace(name=name) for name in restorers}
+    (evidence,) = trials.gather(models, "paper", no_matcher)
     assert evidence.groups["site"].sum() == 5
     assert evidence.groups["base"].sum() >= len(base.kept("val")) - 2 > 0
     none, idle, refusing = evidence.arms.values()
