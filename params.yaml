@@ -63,7 +63,7 @@ iris_train:
   adversarial: 0
   r1: 10
 
-iris_adapt:                   # runs only if data/captures holds captures
+iris_adapt:                   # trains only if data/captures holds captures
   seed: 0
   steps: 300
   batch_size: 2
@@ -75,7 +75,7 @@ iris_evaluate:
   split: test                 # use val while you choose a recipe
   degradation: paper          # of the probes
   lpips_images: 32            # how many LPIPS sees; 0 skips it and its VGG-16 download
-  resamples: 1000             # of people, for the intervals
+  resamples: 1000             # of people, for the intervals; 40 or more
 
 own_matcher:                  # for iris_evaluate and the gate: see docs/evaluation.md
   command: ''                 # it reads pairs of files, and prints a score for each

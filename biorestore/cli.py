@@ -172,7 +172,7 @@ def match(
             min=0,
             max=0.5,
             help="The largest distance that matches. reports/iris/metrics.json has your data's.",
-            show_default="IIT Delhi's, for one false accept in 1,000",
+            show_default="0.378, IIT Delhi's for one false accept in 1,000",
         ),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,

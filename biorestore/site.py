@@ -39,7 +39,7 @@ def retrain(
         bool, typer.Option("--force", help="Go on however few captures are new.")
     ] = False,
     release: Annotated[
-        bool, typer.Option("--release", help="The same, and end the hold of a rollback.")
+        bool, typer.Option("--release", help="End a rollback's hold, and go on as --force does.")
     ] = False,
 ) -> None:
     """Learn from new iris captures once, now, and promote the result if it is better."""
@@ -54,7 +54,7 @@ def forget(
     person: Annotated[str, typer.Argument(help="As the captures are filed, in any letter case.")],
     yes: Annotated[bool, typer.Option("--yes", help="Remove, and not only list.")] = False,
 ) -> None:
-    """List one person's captures in every store, and the models that learnt from them; or erase."""
+    """List one person's captures and the models that learnt from them; --yes erases."""
     from pipeline.site import forget
 
     for line in forget.forget(person, yes):
@@ -67,8 +67,12 @@ def deploy(
         str, typer.Option(envvar="BIORESTORE_REMOTE", help="s3://BUCKET/PREFIX, for DVC's files.")
     ],
     inbox: Inbox,
-    cron: Annotated[str, typer.Option(envvar="BIORESTORE_CRON")] = "0 2 * * *",
-    timezone: Annotated[str, typer.Option(envvar="BIORESTORE_TIMEZONE")] = "UTC",
+    cron: Annotated[
+        str, typer.Option(envvar="BIORESTORE_CRON", help="When to retrain.")
+    ] = "0 2 * * *",
+    timezone: Annotated[
+        str, typer.Option(envvar="BIORESTORE_TIMEZONE", help="Of --cron: Asia/Tokyo.")
+    ] = "UTC",
     webhook: Annotated[
         str, typer.Option(envvar="BIORESTORE_WEBHOOK", help="Told of failures and promotions.")
     ] = "",

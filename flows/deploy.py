@@ -28,7 +28,7 @@ from flows.reproduce import reproduce
 from flows.retrain import IDLE, PROMOTED, retrain
 from flows.worker import POOLS, require_servers, stage
 from pipeline.errors import UserError
-from pipeline.site.founding import share_workspace
+from pipeline.site.deployment import share_workspace
 
 _TAG, _WEBHOOK = "biorestore", "biorestore-webhook"
 _SECONDS_BETWEEN_HEARTBEATS, _SECONDS_OF_SILENCE = 30, 100

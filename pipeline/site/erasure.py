@@ -1,7 +1,7 @@
 """Erases a person: first the tombstone, then the files, so that a run that dies can be repeated."""
 
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
@@ -11,7 +11,7 @@ from filelock import FileLock
 from pipeline import atomic, paths, sharing
 from pipeline.data.manifest import Row
 from pipeline.site.inbox import offers
-from pipeline.site.ingest import check_out, version_captures
+from pipeline.site.ingest import check_out, current_ledger, save_ledger, version_captures
 from pipeline.site.labels import BLAME, due_offers
 from pipeline.site.ledger import (
     LAYOUT,
@@ -21,7 +21,6 @@ from pipeline.site.ledger import (
     Tombstone,
     read_ledger,
     tombstone_key,
-    write_ledger,
 )
 from pipeline.site.traces import in_dvc_store, in_workspace, trace
 from pipeline.storage import FolderStore, Store
@@ -96,7 +95,7 @@ class Erasure:
             capture.reason = f"{BLAME}a forgotten person"
         if ledger.rows() != before:
             ledger.pointer = version_captures(ledger)
-        write_ledger(sharing.site_store(), ledger, replacing)
+        save_ledger(ledger, replacing)
         _remove(places)
 
     def blamed(self) -> list[Capture]:
@@ -117,7 +116,7 @@ class Erasure:
 def holding_the_ledger() -> Iterator[tuple[Ledger | None, str]]:
     """With its tag, and its captures checked out."""
     with FileLock(paths.lock("ingest")):
-        ledger, tag = read_ledger(sharing.site_store())
+        ledger, tag = current_ledger()
         if ledger and ledger.pointer:
             check_out(ledger)
         yield ledger, tag
@@ -154,3 +153,12 @@ def _remove(places: Sequence[Place]) -> None:
     for place in places:
         for key in place.keys:
             place.store.delete(key)
+            if key.startswith(f"{paths.CAPTURES.as_posix()}/"):
+                _remove_empty_folders(Path(place.address), Path(key))
+
+
+def _remove_empty_folders(workspace: Path, capture: Path) -> None:
+    """Those of a capture that was filed by hand bear the person's name."""
+    for folder in capture.relative_to(paths.CAPTURES).parents[:-1]:
+        with suppress(OSError):
+            (workspace / paths.CAPTURES / folder).rmdir()

@@ -22,7 +22,8 @@ _OUT_OF_REACH = """Out of its reach, and yours to clear:
   The inbox, which it only reads. While a file is there, the ledger has its name.
   Backups, a versioned bucket's older versions, and the disk of an S3 server until it compacts.
   Other DVC remotes, clones where no flow runs, and zips that you tracked with DVC yourself.
-  What `biorestore restore` wrote, and the weights of the versions above.
+  What `biorestore restore` wrote.
+  Weights: the versions above, and weights/iris_adapt.safetensors until it is trained again.
   Their name, in Prefect's logs and, with circles and hashes but no image, in old manifests."""
 
 
@@ -57,16 +58,19 @@ def forget(person: str, yes: bool) -> Iterator[str]:
             return ledger.captures[row.sha256].name if row.sha256 in ledger.captures else row.source
 
         names = [c.name for c in erasure.captures.values()] or [e.row.source for e in theirs]
+        if key in ledger.forgotten:
+            yield f"{person} was forgotten on {erasure.stone.day}."
         yield from _listed(f"Captures of {person}", names)
         alike = lookalikes(theirs, [entry for entry in entries if not erasure.owns(entry.row)])
         alike = [row for row in alike if tombstone_key(row.person) != key or not row.shard]
-        if not theirs:
+        if names and not theirs:
             yield "None is in use, so no other capture was compared with them."
-        yield from _listed(
-            "Filed under other names, but of the same eyes (these stay: correct or forget them)",
-            [f"{name_of(row)}, as {row.person}" for row in alike]
-            + [f"{capture.name}, as {capture.person}, set aside" for capture in erasure.blamed()],
-        )
+        others = [f"{name_of(row)}, as {row.person}" for row in alike]
+        others += [f"{one.name}, as {one.person}, set aside" for one in erasure.blamed()]
+        if others or theirs:
+            yield from _listed("The same eyes under other names", others)
+        if others:
+            yield "Those stay: correct their labels, or forget those names too."
         if yes:
             erasure.carry_out(places, tag)
         yield from _listed(
@@ -79,9 +83,10 @@ def forget(person: str, yes: bool) -> Iterator[str]:
         yield "Nothing was removed: add --yes."
         return
     if not erasure.stone.retrained:
-        yield "The next retraining runs however few captures are new, and so does `dvc repro`."
+        yield "The next retraining runs however few captures are new."
+        yield "Until then, run `dvc repro capture_crop` before any `dvc push` or `dvc checkout`."
     if sharing.remote_address():
-        yield "Each worker drops its copies at its next run."
+        yield "Any worker drops its copies at its next run."
 
 
 def _versions(stone: Tombstone, mark: bool) -> Iterator[str]:
@@ -103,7 +108,7 @@ def _base_data(person: str, stone: Tombstone) -> Iterator[str]:
         rows = [
             row
             for row in (Manifest.read(folder).rows if (folder / FILE_NAME).exists() else [])
-            if row.person.casefold() == person.casefold() or row.sha256 in stone.images
+            if tombstone_key(row.person) == tombstone_key(person) or row.sha256 in stone.images
         ]
         if not rows:
             continue

@@ -90,7 +90,7 @@ def decide(evidence: Sequence[Evidence], params: Retrain, must_gain: bool = True
     gains = first.by_person(first.arms[CHALLENGER].lead - first.arms[rival].lead, judges)
     figures["people"] = len(gains)
     if len(gains) < needed:
-        reason = f"too little evidence: {len(gains)} validation people, and it takes {needed}"
+        reason = f"too little evidence: it takes {needed} validation people, and has {len(gains)}"
         return Decision(False, reason, figures)
     gain, luck = figures["gain"], figures["p_value"] = float(gains.mean()), chance_of(gains)
     summary = f"a lead {gain:+.4f} over {_words(rival)} on {len(gains)} people, p = {luck:.2g}"

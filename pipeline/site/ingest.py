@@ -10,7 +10,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from pipeline import paths, sharing
+from pipeline import atomic, paths, sharing
 from pipeline.data.images import UnusableImageError
 from pipeline.data.manifest import FILE_NAME, Manifest
 from pipeline.data.pictures import decode
@@ -28,14 +28,15 @@ from pipeline.iris.unwrap import unwrap
 from pipeline.parallel import parallel_map
 from pipeline.site.inbox import Inbox, offers
 from pipeline.site.labels import blaming, due_offers, labelled, spellings_of
-from pipeline.site.ledger import Capture, Fate, Ledger, read_ledger, write_ledger
+from pipeline.site.ledger import KEY, Capture, Fate, Ledger, read_ledger, write_ledger
 from pipeline.site.mislabels import Labelled, true_owners
 from pipeline.site.params import Retrain
-from pipeline.storage import Store
+from pipeline.storage import ABSENT, FolderStore, Store
 
 POINTER = paths.CAPTURES.with_suffix(".dvc")
 _OURS = re.compile(rf"[0-9a-f]{{64}}|{re.escape(FILE_NAME)}")
 STAGING = paths.STATE / "ingest"
+_HAD_LEDGER = paths.STATE / "had-a-ledger"
 _REFERENCES_PER_EYE = 2
 
 
@@ -59,8 +60,7 @@ def ingest(source: Store, crop: IrisCrop, params: Retrain, today: date) -> Night
 
 
 def _ingest(inbox: Inbox, crop: IrisCrop, params: Retrain, today: date) -> Night:
-    store = sharing.site_store()
-    found, tag = read_ledger(store)
+    found, tag = current_ledger()
     ledger = found or Ledger(fractions=(crop.val_fraction, crop.test_fraction), last_usable=today)
     ledger.require_splits(crop)
     check_out(ledger)
@@ -85,8 +85,39 @@ def _ingest(inbox: Inbox, crop: IrisCrop, params: Retrain, today: date) -> Night
     _retire_oldest(ledger, params)
     if ledger.rows() != before:
         ledger.pointer = version_captures(ledger)
-    write_ledger(store, ledger, tag)
+    save_ledger(ledger, tag)
     return Night(ledger, list(batch.values()))
+
+
+def current_ledger() -> tuple[Ledger | None, str]:
+    """And its tag. To start anew where there was one would bring forgotten people back."""
+    ledger, tag = read_ledger(sharing.site_store())
+    if ledger:
+        atomic.write(_HAD_LEDGER, b"")
+    elif local := read_ledger(FolderStore(paths.LOCAL_SITE))[0]:
+        move_to_remote(local)
+        return read_ledger(sharing.site_store())
+    elif _HAD_LEDGER.exists():
+        raise UserError(
+            f"The capture ledger isn't in {sharing.remote_address() or paths.LOCAL_SITE}: mount "
+            "or set the DVC remote that has it. To start with no record of captures or of "
+            f"forgotten people, delete {_HAD_LEDGER.resolve()}."
+        )
+    return ledger, tag
+
+
+def save_ledger(ledger: Ledger, replacing: str) -> None:
+    write_ledger(sharing.site_store(), ledger, replacing)
+    atomic.write(_HAD_LEDGER, b"")
+
+
+def move_to_remote(ledger: Ledger) -> None:
+    """With its captures, to a remote that has no ledger yet."""
+    if ledger.pointer:
+        POINTER.write_text(ledger.pointer)
+        sharing.push([POINTER.as_posix()])
+    save_ledger(ledger, ABSENT)
+    FolderStore(paths.LOCAL_SITE).delete(KEY)
 
 
 def check_out(ledger: Ledger | None) -> None:

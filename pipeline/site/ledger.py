@@ -3,6 +3,7 @@
 import gzip
 import hashlib
 import json
+import unicodedata
 from collections.abc import Iterable
 from datetime import date
 from enum import StrEnum
@@ -73,7 +74,8 @@ class Tombstone(BaseModel):
 
 
 def tombstone_key(person: str) -> str:
-    return hashlib.sha256(person.casefold().encode()).hexdigest()
+    """The same for every spelling that the readers take for one name."""
+    return hashlib.sha256(unicodedata.normalize("NFKC", person).casefold().encode()).hexdigest()
 
 
 class Ledger(BaseModel):

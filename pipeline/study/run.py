@@ -16,7 +16,6 @@ from pipeline import atomic, paths
 from pipeline.bench.run import seconds_a_step
 from pipeline.errors import PassingError, UserError
 from pipeline.journal import Journal, Run
-from pipeline.params import nearest
 from pipeline.progress import say
 from pipeline.recipe import check, require_folders
 from pipeline.runner import checked_params
@@ -38,12 +37,11 @@ _PLANS = {
 def study(name: str, settings: Sequence[str], skip: Collection[str], faces: Path | None) -> Path:
     """Returns the folder of its table. `settings` are `section.key=value`, for every row."""
     present = checked_params()
-    check(recipe := changed(present, _parsed(settings)))
+    recipe = _with_settings(present, given := _parsed(settings))
     require_folders(recipe)
     require_commit()
     plan = _skipping(_plan(name, recipe, faces), skip)
-    for fixed in plan.changes.keys() & _parsed(settings).keys():
-        raise UserError(f"{name} sets {fixed} itself: leave that -S out.")
+    _require_effect(plan, given)
     recipe = changed(recipe, plan.changes)
     outcomes: dict[str, Outcome] = {}  # By row.
     finished: dict[str, Outcome] = {}  # By recipe.
@@ -98,10 +96,26 @@ def _parsed(settings: Sequence[str]) -> Changes:
     return changes
 
 
+def _with_settings(present: Params, given: Changes) -> Params:
+    try:
+        check(recipe := changed(present, given))
+    except UserError as error:
+        raise UserError(str(error).replace("params.yaml:", "-S:")) from None
+    return recipe
+
+
+def _require_effect(plan: Plan, given: Changes) -> None:
+    """The table would name a setting that changed nothing, such as the other branch's split."""
+    other_branch = "face" if plan.target.startswith("iris") else "iris"
+    for key in given:
+        if key in plan.changes or other_branch in key.partition(".")[0]:
+            raise UserError(f"{key} has no effect on this study: leave that -S out.")
+
+
 def _skipping(plan: Plan, skip: Collection[str]) -> Plan:
     names = [row.name for row in plan.rows]
     for name in set(skip) - set(names):
-        raise UserError(f"There is no row {name}; did you mean {nearest(name, names)}?")
+        raise UserError(f"There is no row {name}: give each --skip one of {', '.join(names)}.")
     rows = [replace(row, left_out="skipped") if row.name in skip else row for row in plan.rows]
     if all(row.left_out for row in rows):
         raise UserError("Every row is skipped: leave one --skip out.")

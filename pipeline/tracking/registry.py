@@ -20,6 +20,7 @@ from mlflow.types import Schema, TensorSpec
 from pipeline import paths
 from pipeline.errors import UserError
 from pipeline.journal import Run
+from pipeline.progress import say
 from pipeline.restoring.model import Model
 from pipeline.tracking.store import open_client, tracking_uri
 
@@ -84,6 +85,8 @@ def fetch_model(reference: str, folder: Path) -> Model | None:
         if not (found := _find_version(client, **parts.groupdict())):
             return None
         name = f"models:/{found.name}/{found.version}"
+        if reason := found.tags.get("forgotten"):
+            say(f"Warning about {name}: {reason}.")
         if not found.run_id:
             raise UserError(f"{name} wasn't registered by biorestore: name another version.")
         # The store's own record of this path is absolute, and wrong once a workspace has moved.

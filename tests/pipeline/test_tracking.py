@@ -46,7 +46,7 @@ def test_a_run_that_stopped_and_resumed_is_one_run_with_one_version(journal):
     assert not list(runs.sync())
 
 
-def test_the_champion_is_the_default_once_there_is_one(journal):
+def test_the_champion_is_the_default_once_there_is_one(journal, capsys):
     journal.finish()
     runs.publish(journal, stopped=True)
     own = iris_model(paths.weights("iris_adapt"), seed=1)
@@ -64,7 +64,11 @@ def test_the_champion_is_the_default_once_there_is_one(journal):
     MlflowClient(tracking_uri(), tracking_uri()).set_registered_model_alias(
         "gformer", "champion", 1
     )
+    MlflowClient(tracking_uri(), tracking_uri()).set_model_version_tag(
+        "gformer", "1", "forgotten", "it trained on them"
+    )
     assert chosen() == chosen("models:/gformer@champion") == registered
+    assert "Warning about models:/gformer/1: it trained on them" in capsys.readouterr().err
 
 
 def test_a_studys_model_is_registered_only_once_the_workspace_takes_it(journal, monkeypatch):

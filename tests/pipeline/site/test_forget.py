@@ -118,7 +118,7 @@ def test_one_person_goes_from_every_store_and_version_and_stays_away(site, perso
 
 def test_an_erasure_that_broke_off_is_finished_by_the_next(site, monkeypatch):
     traces = traces_of(ANN)
-    for step in ("write_ledger", "_remove"):
+    for step in ("save_ledger", "_remove"):
         with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
             patch.setattr(erasure, step, lambda *_: 1 / 0)
             said(ANN)
@@ -126,6 +126,24 @@ def test_an_erasure_that_broke_off_is_finished_by_the_next(site, monkeypatch):
     said(ANN)
     assert not holding(traces, *STORES)
     assert "Removed: none" in said(ANN)
+
+
+def test_a_remote_that_isnt_mounted_is_an_error_and_no_fresh_start(site):
+    Path("remote").rename("elsewhere")
+    for run in (night, lambda: said(ANN)):
+        with pytest.raises(UserError, match="ledger isn't in"):
+            run()
+    assert not Path("remote").exists()
+
+
+def test_a_tombstone_holds_for_any_spelling_and_follows_to_a_new_remote(base):
+    shutil.copytree(base, ".", symlinks=True, dirs_exist_ok=True)
+    night(uploads(["Jose\u0301", BO], [0]))
+    said("JOSE\u0301")
+    sharing.set_remote("remote")
+    assert not night().judged
+    assert holding(list(uploads([BO], [0]).values()), "remote")
+    assert "was forgotten on" in said("Jos\u00e9")
 
 
 def test_another_workspace_drops_its_copies(site, tmp_path_factory):
@@ -165,6 +183,7 @@ def test_captures_filed_by_hand_go_too_but_not_one_that_has_been_moved(base):
     assert f"{BO}/R/twin.png, as {BO}" in said(ANN)
     erasure.drop_copies([Path()])
     assert not holding(traces, "data", ".dvc") and moved.exists()
+    assert not (paths.CAPTURES / ANN / "R").exists()
     assert len(list(paths.CAPTURE_CROPS.glob("*.tar"))) == 1
 
 

@@ -78,8 +78,13 @@ def test_a_slower_network_gets_fewer_steps_and_the_same_again_later(monkeypatch)
 
 def test_mistakes_are_named():
     plan = face.ablation(recipe())
-    with pytest.raises(UserError, match="did you mean vdsr-alone"):
+    with pytest.raises(UserError, match=r"no row vdsr_alone.*vdsr-alone"):
         run._skipping(plan, ["vdsr_alone"])
+    for key in ("iris_evaluate.split", "face_train.network"):
+        with pytest.raises(UserError, match=f"{key} has no effect"):
+            run._require_effect(plan, {"face_train.steps": 9, key: "val"})
+    with pytest.raises(UserError, match="-S: unknown key"):
+        run._with_settings(recipe(), {"iris_train.step": 5})
     with pytest.raises(UserError, match="is no setting"):
         run._parsed(["steps"])
     assert run._parsed(["a.lr=1e-4", "a.b=[1, 2]"]) == {"a.lr": 1e-4, "a.b": [1, 2]}

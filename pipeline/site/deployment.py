@@ -6,9 +6,9 @@ from pipeline.graph import describe, plan, snapshot
 from pipeline.iris.params import IrisCrop
 from pipeline.progress import say
 from pipeline.recipe import read_params
-from pipeline.site.ingest import POINTER, check_out
-from pipeline.site.ledger import read_ledger, write_ledger
-from pipeline.storage import ABSENT, S3Store
+from pipeline.site.ingest import POINTER, check_out, current_ledger, move_to_remote
+from pipeline.site.ledger import read_ledger
+from pipeline.storage import S3Store
 from pipeline.tracking import runs
 
 
@@ -17,7 +17,7 @@ def share_workspace(remote: str, inbox: str) -> None:
     params = read_params()
     workspace.provide_untracked_folders()
     _check_addresses(remote, inbox)
-    ledger, _ = read_ledger(sharing.site_store())
+    ledger, _ = current_ledger()
     if ledger:
         ledger.require_splits(IrisCrop.parse(params))
     check_out(ledger)
@@ -41,11 +41,9 @@ def share_workspace(remote: str, inbox: str) -> None:
             sharing.publish_result(describe(node.name, params))
     # What `biorestore retrain` took in before there was this remote.
     if ledger and not read_ledger(sharing.site_store())[0]:
-        write_ledger(sharing.site_store(), ledger, ABSENT)
-    own = {
-        paths.LOCK.as_posix(),
-        POINTER.as_posix(),
-    }  # Each flow has its lock; the ledger, captures.
+        move_to_remote(ledger)
+    # Each flow has a lock of its own, and the ledger has the captures.
+    own = {paths.LOCK.as_posix(), POINTER.as_posix()}
     sharing.publish_recipe({name: text for name, text in snapshot().items() if name not in own})
     list(runs.sync())
 
