@@ -127,7 +127,7 @@ def _beside(row: Row, measures: Sequence[Measure], figures: Mapping[str, Sequenc
 def _substituted(params: Params) -> list[str]:
     notes = [
         "Every network takes the same steps. Priors are read from the small image alone, with the "
-        f"`{params['face_morphable']['model']}` morphable model; the paper used Basel's and CelebA."
+        f"morphable model {params['face_morphable']['model']!r}; the paper used Basel's and CelebA."
     ]
     if params["face_train"]["upsampler"] == "shuffle":
         notes.append("Like this recipe's SAM3D, the others work at the small image's size.")

@@ -50,8 +50,8 @@ class Comparison:
             "Under each figure stands its change against the row named, with a 95% interval from "
             f"the same resamples of people for both, and then the paper's figure ({plan.source}). "
             "An interval knows nothing of training's luck, so a change is called clear only if it "
-            "is also larger than another seed's, where that row ran. table.csv has every measure, "
-            "with its own interval. Choose a recipe by a study on validation people only."
+            "also lies beyond another seed's interval, where that row ran. table.csv has every "
+            "measure. Choose a recipe by a study on validation people only."
         )
         Report(
             title=plan.title,
@@ -92,7 +92,7 @@ class Comparison:
     def _verdict(self, measure: Measure) -> str:
         sides: dict[str, list[str]] = {"above": [], "below": []}
         seeds = [self.change(row, measure) for row in self.plan.rows if row.name == OTHER_SEED]
-        luck = max((abs(change.value) for change in seeds if change), default=0)
+        luck = max((abs(x) for change in seeds if change for x in change.interval), default=0)
         for row in self.plan.rows:
             if change := self.change(row, measure):
                 low, high = change.interval
@@ -105,7 +105,8 @@ class Comparison:
             if labels
         ]
         name = measure.heading.partition(",")[0]
-        return f"By {name}, {'. And '.join(parts) or 'no row clearly differs from its reference'}."
+        found = ". And ".join(parts) or "no row clearly differs"
+        return f"By {name}, each against its reference, {found}."
 
     def _records(self) -> Iterator[list[str]]:
         def figures(estimate: Estimate | None, factor: float) -> list[str]:

@@ -64,7 +64,7 @@ def test_a_change_no_larger_than_another_seeds_is_not_called_clear():
         for name, gain in gains.items()
     }
     Comparison(plan, outcomes).write(Path("out"), "", sample_data=False)
-    assert "By TAR at FAR 0.001, clearly worse: EDSR." in Path("out/index.html").read_text()
+    assert "reference, clearly worse: EDSR." in Path("out/index.html").read_text()
 
 
 def test_a_slower_network_gets_fewer_steps_and_the_same_again_later(monkeypatch):
