@@ -144,6 +144,7 @@ face_train:
   channel_blocks: 2
   upsampler: shuffle          # or nearest, the authors'
   residual: true              # add the output to the bicubic enlargement
+  mirror_average: false       # restore with the mean for a face and its mirror image: twice the work
 
 face_evaluate:
   split: test

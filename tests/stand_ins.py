@@ -45,7 +45,7 @@ def iris_model(path="iris.safetensors", sample_data=False, seed=0, channels=1):
 def face_model(path="face.safetensors", scale=4):
     torch.manual_seed(0)
     regressor = Regressor(RegressorConfig("small", 64))
-    sam3d = SAM3D(SAM3DConfig(scale, 16, 8, 1, 1, "shuffle", residual=True))
+    sam3d = SAM3D(SAM3DConfig(scale, 16, 8, 1, 1, "shuffle", True, mirror_average=True))
     for layer in (regressor.head, sam3d.upsampler[0], sam3d.condition[0]):
         torch.nn.init.normal_(layer.weight, std=5 if layer is sam3d.condition[0] else 0.03)
     enlarger = Enlarger.from_parts(PriorRenderer(regressor, built_in_head(), 64), sam3d)

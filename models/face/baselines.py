@@ -9,10 +9,9 @@ from collections.abc import Callable
 from itertools import pairwise
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-from models.face.sam3d import PRIOR_CHANNELS, SAM3DConfig
+from models.face.sam3d import PRIOR_CHANNELS, Network, SAM3DConfig
 from models.library import architecture, start_at_zero
 
 _INPUTS = 3 + PRIOR_CHANNELS
@@ -58,20 +57,14 @@ BODIES: dict[str, Callable[[SAM3DConfig], nn.Module]] = {
 }
 
 
-class Baseline(nn.Module):
-    """With SAM3D's contract."""
-
+class Baseline(Network):
     def __init__(self, config: SAM3DConfig) -> None:
-        super().__init__()
-        self.config, self.body = config, BODIES[config.network](config)
-        self.residual = config.residual or config.network == "vdsr"
+        super().__init__(config, config.residual or config.network == "vdsr")
+        self.body = BODIES[config.network](config)
         if self.residual:
             start_at_zero(self.body)
 
-    def forward(self, small: Tensor, prior: Tensor) -> Tensor:
-        prior = prior if self.config.with_prior else torch.zeros_like(prior)
+    def draw(self, small: Tensor, prior: Tensor) -> Tensor:
         seen = torch.cat([small, prior], dim=1).contiguous(memory_format=torch.channels_last)
-        large: Tensor = self.body(seen)[:, :3].float()
-        if self.residual:
-            return large + F.interpolate(small, scale_factor=self.config.scale, mode="bicubic")
+        large: Tensor = self.body(seen)[:, :3]
         return large

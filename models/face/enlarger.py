@@ -11,9 +11,7 @@ from models.face.mesh.coefficients import Coefficients
 from models.face.mesh.morphable import MorphableConfig, MorphableModel
 from models.face.mesh.renderer import render
 from models.face.regressor import Regressor, RegressorConfig
-from models.face.sam3d import SAM3D, SAM3DConfig, assemble_prior
-
-Network = SAM3D | Baseline
+from models.face.sam3d import SAM3D, Network, SAM3DConfig, assemble_prior
 
 
 def untrained(config: SAM3DConfig) -> Network:

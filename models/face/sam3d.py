@@ -1,6 +1,7 @@
 """SAM3D (Hu and others, 2020), as Table 2 of its supplement lists it."""
 
 import math
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Literal
@@ -13,13 +14,14 @@ from models.face.mesh.coefficients import Coefficients
 from models.library import start_at_zero
 
 PRIOR_CHANNELS, CONDITION_CHANNELS, REDUCTION = 7, 32, 16
+_PLANES = 4  # Of coefficients, before the render's three.
 
 
 @dataclass(frozen=True)
 class SAM3DConfig:
     """The authors' network has the `nearest` upsampler and no `residual`.
 
-    The last two are for Table 3: another `network`, and a prior of zeros.
+    `network` and `with_prior` are for Table 3: another network, and a prior of zeros.
     """
 
     scale: int
@@ -31,11 +33,39 @@ class SAM3DConfig:
     residual: bool
     network: str = "sam3d"
     with_prior: bool = True
+    mirror_average: bool = False
 
 
 def assemble_prior(face: Coefficients, rendered: Tensor) -> Tensor:
     """Four planes of coefficients and the rendered face, all in 0..1, at the render's size."""
     return torch.cat([face.as_planes(*rendered.shape[-2:]), (rendered + 1) / 2], dim=1)
+
+
+class Network(nn.Module, ABC):
+    """A face (batch, 3, n, n) in -1..1 and its prior (batch, 7, n, n) to the enlarged face.
+
+    With `mirror_average` it is, once trained, the mean of its results for a face and its mirror
+    image, whose errors partly cancel (Timofte and others, 2016).
+    """
+
+    def __init__(self, config: SAM3DConfig, residual: bool) -> None:
+        super().__init__()
+        self.config, self.residual = config, residual
+
+    @abstractmethod
+    def draw(self, small: Tensor, prior: Tensor) -> Tensor:
+        """The large face or, if `residual`, what bicubic enlargement lacks of it."""
+
+    def forward(self, small: Tensor, prior: Tensor) -> Tensor:
+        prior = prior if self.config.with_prior else torch.zeros_like(prior)
+        large = self.draw(small, prior).float()
+        if self.config.mirror_average and not self.training:
+            # The planes are no picture, and reading the mirrored face's own gains nothing.
+            mirrored = torch.cat([prior[:, :_PLANES], prior[:, _PLANES:].flip(3)], dim=1)
+            large = (large + self.draw(small.flip(3), mirrored).flip(3)) / 2
+        if self.residual:
+            return large + F.interpolate(small, scale_factor=self.config.scale, mode="bicubic")
+        return large
 
 
 def _conv(inputs: int, outputs: int) -> nn.Conv2d:
@@ -84,12 +114,9 @@ class ChannelAttentionBlock(nn.Module):
         return torch.addcmul(x, body, self.attention(mean).sigmoid())
 
 
-class SAM3D(nn.Module):
-    """A face (batch, 3, n, n) in -1..1 and its prior (batch, 7, n, n) to the enlarged face."""
-
+class SAM3D(Network):
     def __init__(self, config: SAM3DConfig) -> None:
-        super().__init__()
-        self.config = config
+        super().__init__(config, config.residual)
         width = config.width
         self.condition = _pointwise(
             PRIOR_CHANNELS, *[config.condition_width] * 3, CONDITION_CHANNELS
@@ -117,14 +144,11 @@ class SAM3D(nn.Module):
         if config.residual:
             start_at_zero(self.upsampler)
 
-    def forward(self, small: Tensor, prior: Tensor) -> Tensor:
-        prior = prior if self.config.with_prior else torch.zeros_like(prior)
+    def draw(self, small: Tensor, prior: Tensor) -> Tensor:
         condition = self.condition(prior.contiguous(memory_format=torch.channels_last))
         x = first = self.stem(small)
         for block in self.spatial:
             x = block(x, condition)
         x = first + self.channel(self.last_transform(x, condition))
-        large: Tensor = self.upsampler(x).float()
-        if self.config.residual:
-            return large + F.interpolate(small, scale_factor=self.config.scale, mode="bicubic")
+        large: Tensor = self.upsampler(x)
         return large

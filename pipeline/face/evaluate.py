@@ -5,10 +5,11 @@ from functools import partial
 import numpy as np
 import torch
 
-from models.face.enlarger import Enlarger, EnlargerConfig, Network
+from models.face.enlarger import Enlarger, EnlargerConfig
 from models.face.mesh.coefficients import Coefficients
 from models.face.mesh.morphable import MorphableModel
 from models.face.mesh.renderer import render
+from models.face.sam3d import Network
 from pipeline import paths
 from pipeline.data.images import Pixels, resize, tile, to_png
 from pipeline.data.shards import Shards

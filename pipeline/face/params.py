@@ -63,6 +63,7 @@ class FaceTrain(Training):
     channel_blocks: Count
     upsampler: Literal["nearest", "shuffle"]
     residual: bool
+    mirror_average: bool
 
 
 class FaceEvaluate(Section):

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 from models.face.baselines import BODIES
-from models.face.enlarger import Enlarger, Network, untrained
-from models.face.sam3d import SAM3DConfig
+from models.face.enlarger import Enlarger, untrained
+from models.face.sam3d import Network, SAM3DConfig
 from pipeline import paths
 from pipeline.data.images import resize, tile
 from pipeline.data.shards import Shards
@@ -58,6 +58,7 @@ def sam3d_config(params: FaceTrain, scale: int) -> SAM3DConfig:
         residual=params.residual,
         network=params.network,
         with_prior=params.with_prior,
+        mirror_average=params.mirror_average,
     )
 
 

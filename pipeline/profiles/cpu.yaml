@@ -98,6 +98,7 @@ face_train:
   channel_blocks: 5
   upsampler: shuffle
   residual: true
+  mirror_average: true
 
 face_evaluate:
   lpips_images: 300

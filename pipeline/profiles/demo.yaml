@@ -98,6 +98,7 @@ face_train:
   channel_blocks: 2
   upsampler: shuffle
   residual: true
+  mirror_average: false
 
 face_evaluate:
   lpips_images: 32

@@ -98,6 +98,7 @@ face_train:
   channel_blocks: 32
   upsampler: shuffle
   residual: true
+  mirror_average: true
 
 face_evaluate:
   lpips_images: 20000

@@ -99,6 +99,7 @@ face_train:
   channel_blocks: 32
   upsampler: nearest
   residual: false
+  mirror_average: false
 
 face_evaluate:
   lpips_images: 20000

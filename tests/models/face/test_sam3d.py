@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -29,3 +31,17 @@ def test_the_prior_is_four_padded_squares_and_the_render():
     assert prior[:4].sum((1, 2)).tolist() == pytest.approx([80, 64, 80, 15])
     assert prior[1, :8, :8].all()
     assert (prior[4:] == 0.5).all()
+
+
+def test_the_mirror_average_treats_left_and_right_alike_and_only_once_trained():
+    torch.manual_seed(0)
+    config = SAM3DConfig(4, 16, 16, 1, 1, "shuffle", False, mirror_average=True)
+    both, single = SAM3D(config), SAM3D(replace(config, mirror_average=False)).eval()
+    single.load_state_dict(both.state_dict())
+    face = Coefficients.from_vector(torch.randn(1, COUNT))
+    small, drawn = torch.randn(2, 1, 3, 16, 16)
+    given = small, assemble_prior(face, drawn)
+    mirrored = small.flip(3), assemble_prior(face, drawn.flip(3))
+    assert both(*given).equal(single(*given))
+    assert not single(*given).allclose(single(*mirrored).flip(3), atol=1e-3)
+    assert both.eval()(*given).equal((single(*given) + single(*mirrored).flip(3)) / 2)
