@@ -28,10 +28,10 @@ class Estimate:
     def __sub__(self, other: Self) -> Self:
         return type(self)(self.draws - other.draws)
 
-    def text(self, style: str, factor: float = 1) -> str:
-        """Such as `91.2 (88.0 to 94.1)`, for the format `.1f`."""
+    def text(self, style: str, factor: float = 1, unit: str = "") -> str:
+        """Such as `91.2% (88.0 to 94.1)`, for the format `.1f`."""
         value, low, high = (format(factor * x, style) for x in (self.value, *self.interval))
-        return f"{value} ({low} to {high})"
+        return f"{value}{unit} ({low} to {high})"
 
 
 class Resampling:

@@ -49,7 +49,7 @@ class ScaleResult:
 def build_report(results: list[ScaleResult], faces: Shards, params: FaceEvaluate) -> Report:
     verdicts = [
         f"At {result.scale}x, {result.network} is {verdict_on(gain)} bicubic: "
-        f"{gain.text('+.2f')} dB."
+        f"{gain.text('+.2f', unit=' dB')}."
         for result in results
         for gain in [result.gains["psnr"]]
     ]

@@ -61,7 +61,7 @@ def build_report(
         "paired.",
         f"The iris is located anew in each probe, and failing to is a rejection ({missed}). "
         f"Counting what screening left out ({screened}) as rejections too, the clean EER "
-        f"is {findings.unscreened_eer.text('.2f', 100)}%.",
+        f"is {findings.unscreened_eer.text('.2f', 100, '%')}.",
     ]
     for name, found in findings.others.items():
         recognition += _recognition(name, found)
@@ -88,7 +88,7 @@ def build_report(
         subtitle=f"{manifest.label}, {len(people)} {params.split} people, {len(rows)} probes, "
         f"{params.degradation} degradation",
         verdict=f"For matching, restored irises are {verdict_on(gain)} degraded ones: "
-        f"TAR at FAR {FAR} changes by {gain.text('+.1f', 100)} points. "
+        f"TAR at FAR {FAR} changes by {gain.text('+.1f', 100, ' points')}. "
         f"{far_support(len(eyes), FAR)} {_audit_verdict(checks)}",
         summary=_table(main, "eer", "tar_at_far_0_001", "psnr"),
         sections=[
@@ -113,7 +113,7 @@ def build_report(
 
 def _recognition(matcher: str, found: Recognition) -> list[Block]:
     share = found.won_back
-    won = f", restoration wins back {share.text('.0f', 100)}% of the lost TAR" if share else ""
+    won = f", restoration wins back {share.text('.0f', 100, '%')} of the lost TAR" if share else ""
     rates = "tar_at_far_0_001", "tar_at_far_0_01", "tar_at_far_0_1"
     return [f"By {TITLES[matcher]}{won}:", _table(found, "eer", *rates, "auc", "d_prime")]
 
