@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.iris.pairwise import FAILED, tabulate
+from pipeline.iris.pairwise import FAILED, tabulate, turned_products
 from pipeline.iris.unwrap import UnwrappedIris
 
 _DIRECTIONS = 8
@@ -24,7 +24,7 @@ _FAINTEST = 0.04  # Fainter cells would make featureless irises match each other
 
 @dataclass(frozen=True)
 class Gradients:
-    """(rows, columns, directions): each cell's histogram, centred and of length 1; 0 if hidden."""
+    """(directions, rows, columns): each cell's histogram, centred and of length 1; 0 if hidden."""
 
     cells: NDArray[np.float16]
 
@@ -43,7 +43,8 @@ def describe(iris: UnwrappedIris) -> Gradients:
     votes -= votes.mean(axis=2, keepdims=True)
     length = np.linalg.norm(votes, axis=2, keepdims=True)
     seen = (_blurred(weight, 2)[grid][..., None] > 0.8) & (length > _FAINTEST)
-    return Gradients(np.asarray(seen * votes / (length + 1e-9), np.float16))
+    cells = np.moveaxis(seen * votes / (length + 1e-9), 2, 0)
+    return Gradients(np.ascontiguousarray(cells, np.float16))
 
 
 def distances(
@@ -55,18 +56,12 @@ def distances(
 
 
 def _at_best_rotation(left: NDArray[np.float32], right: NDArray[np.float32]) -> NDArray[np.float32]:
-    def seen(cells: NDArray[np.float32]) -> NDArray[np.float32]:
-        return np.asarray(cells.any(axis=3), np.float32).reshape(len(cells), -1)
-
-    right_seen, best = seen(right), np.full((len(left), len(right)), FAILED, np.float32)
-    for shift in range(-_MAX_SHIFT, _MAX_SHIFT + 1):
-        turned = np.roll(left, shift, axis=2)
-        overlap = seen(turned) @ right_seen.T / right_seen.shape[1]
-        cosines = turned.reshape(len(left), -1) @ right.reshape(len(right), -1).T
-        # The mean cosine, weighed by the square root of the share of cells that gave it.
-        likeness = cosines / right_seen.shape[1] / np.sqrt(overlap.clip(min=_MIN_OVERLAP))
-        best = np.minimum(best, np.where(overlap < _MIN_OVERLAP, FAILED, 0.5 - 0.5 * likeness))
-    return best
+    ours, theirs = (np.asarray(side.any(axis=1), np.float32) for side in (left, right))
+    overlap = np.rint(turned_products(ours, theirs, _MAX_SHIFT)) / theirs[0].size
+    cosines = turned_products(left, right, _MAX_SHIFT) / theirs[0].size
+    # The mean cosine, weighed by the square root of the share of cells that gave it.
+    likeness = cosines / np.sqrt(overlap.clip(min=_MIN_OVERLAP))
+    return np.asarray(np.where(overlap < _MIN_OVERLAP, FAILED, 0.5 - 0.5 * likeness).min(axis=0))
 
 
 def _wrapped(sheet: NDArray[np.floating]) -> NDArray[np.float32]:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from pipeline.data.images import Pixels, UnusableImageError
 from pipeline.iris.locate import locate
-from pipeline.iris.pairwise import FAILED, tabulate
+from pipeline.iris.pairwise import FAILED, tabulate, turned_products
 from pipeline.iris.unwrap import ANGLES, UnwrappedIris, unwrap
 
 # A false-accept rate of 0.001 on the clean images of IIT Delhi's validation people.
@@ -65,18 +65,13 @@ def distances(
 
 
 def _at_best_rotation(left: NDArray[np.float32], right: NDArray[np.float32]) -> NDArray[np.float32]:
-    right = right.reshape(len(right), -1)
-    right_mask = np.abs(right)
-    best = np.full((len(left), len(right)), FAILED, np.float32)
-    for shift in range(-_MAX_SHIFT, _MAX_SHIFT + 1):
-        turned = np.roll(left, shift, axis=2).reshape(len(left), -1)
-        shared = np.abs(turned) @ right_mask.T
-        agreement = (turned @ right.T) / shared.clip(min=1)
-        overlap = shared / right.shape[1]
-        # Daugman's normalisation: agreement on few bits is weaker evidence than on many.
-        distance = (0.5 - 0.5 * agreement * np.sqrt(overlap / _TYPICAL_OVERLAP)).clip(0, 1)
-        best = np.minimum(best, np.where(overlap < _MIN_OVERLAP, FAILED, distance))
-    return best
+    # Both are counts, so rounding makes them exact.
+    shared = np.rint(turned_products(np.abs(left), np.abs(right), _MAX_SHIFT))
+    agreement = np.rint(turned_products(left, right, _MAX_SHIFT)) / shared.clip(min=1)
+    overlap = shared / right[0].size
+    # Daugman's normalisation: agreement on few bits is weaker evidence than on many.
+    distance = (0.5 - 0.5 * agreement * np.sqrt(overlap / _TYPICAL_OVERLAP)).clip(0, 1)
+    return np.asarray(np.where(overlap < _MIN_OVERLAP, FAILED, distance).min(axis=0))
 
 
 def _around(sheet: NDArray[np.floating]) -> NDArray[np.float32]:

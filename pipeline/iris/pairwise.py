@@ -1,14 +1,15 @@
-"""Every probe against every gallery entry, where some of either may be missing."""
+"""Every probe against every gallery entry, at every rotation, where some may be missing."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.fft import irfft, rfft
 
 from pipeline.iris.geometry import Floats
 
 FAILED = 1.0  # The distance of a pair that can't be compared: no threshold accepts it.
-_PROBES_AT_ONCE = 512
+_AT_ONCE = 512
 Features = Sequence[NDArray[np.generic] | None]
 
 
@@ -17,14 +18,31 @@ def tabulate(
 ) -> Floats:
     """`compare` is given two stacks of features, and returns the distances between them."""
     result = np.full((len(probes), len(gallery)), FAILED, np.float32)
-    columns, right = _stack(gallery)
-    for start in range(0, len(probes) if columns else 0, _PROBES_AT_ONCE):
-        rows, left = _stack(probes[start : start + _PROBES_AT_ONCE])
-        if rows:
-            result[np.ix_([start + row for row in rows], columns)] = compare(left, right)
+    for columns, right in _stacks(gallery):
+        for rows, left in _stacks(probes):
+            result[np.ix_(rows, columns)] = compare(left, right)
     return result
 
 
-def _stack(features: Features) -> tuple[list[int], Floats]:
+def turned_products(left: Floats, right: Floats, most: int) -> Floats:
+    """(turns, left, right): the inner products, with `left` rolled by -most to most columns.
+
+    Each side is (images, ..., columns). One product of their spectra holds every turn.
+    """
+    columns = left.shape[-1]
+    ours, theirs = (
+        np.ascontiguousarray(rfft(side.reshape(len(side), -1, columns)).transpose(2, 0, 1))
+        for side in (left, right)
+    )
+    spectra = (ours.conj() @ theirs.transpose(0, 2, 1)).reshape(len(ours), -1)
+    # The inverse transform as a matrix, for those few turns only.
+    unit, turns = np.eye(len(ours), dtype=np.complex64), np.arange(-most, most + 1)
+    inverse = (irfft(unit, columns) - 1j * irfft(1j * unit, columns)).T[turns]
+    return np.asarray((inverse @ spectra).real).reshape(len(turns), len(left), len(right))
+
+
+def _stacks(features: Features) -> Iterator[tuple[list[int], Floats]]:
     present = [index for index, one in enumerate(features) if one is not None]
-    return present, np.array([features[index] for index in present], np.float32)
+    for start in range(0, len(present), _AT_ONCE):
+        indices = present[start : start + _AT_ONCE]
+        yield indices, np.array([features[index] for index in indices], np.float32)
