@@ -68,6 +68,7 @@ def _evaluate(faces: Shards, scale: int, params: FaceEvaluate, device: Device) -
         scale=scale,
         network=network.config.network.upper()
         + ("" if network.config.with_prior else " without prior"),
+        mirror_average=network.config.mirror_average,
         bicubic=bicubic.estimates(resampling, people),
         sam3d=sam3d.estimates(resampling, people),
         bicubic_psnr=np.array(bicubic.scores["psnr"]),

@@ -35,6 +35,7 @@ _COLUMNS = {
 class ScaleResult:
     scale: int
     network: str
+    mirror_average: bool
     bicubic: dict[str, Estimate]
     sam3d: dict[str, Estimate]
     bicubic_psnr: Values  # Face by face.
@@ -56,11 +57,13 @@ def build_report(results: list[ScaleResult], faces: Shards, params: FaceEvaluate
     lpips = (
         f" LPIPS, where lower is better, is over the first {min(params.lpips_images, len(faces))}."
     )
+    mirrored = " Each result is the mean for a face and its mirror image, unlike the paper's."
     method = (
         "Means over 128 px faces, with no border cut. The paper's PSNR is on RGB; later papers use "
         f"Y. Brackets hold 95% intervals from {params.resamples:,} resamples of people; the change "
         "is paired. A photograph of no known person counts as a person of its own."
         + (lpips if params.lpips_images else "")
+        + (mirrored if any(result.mirror_average for result in results) else "")
     )
     galleries = [
         Section(

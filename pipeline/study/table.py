@@ -45,35 +45,32 @@ class Comparison:
         plan = self.plan
         with (folder / "table.csv").open("w", encoding="utf-8", newline="") as file:
             csv.writer(file).writerows([(*_CSV, "paper", "note", "experiment"), *self._records()])
-        shown = [m for m in plan.measures if m.shown and any(self.value(r, m) for r in plan.rows)]
-        method = (
-            "Under each figure stands its change against the row named, with a 95% interval from "
-            f"the same resamples of people for both, and then the paper's figure ({plan.source}). "
-            "An interval knows nothing of training's luck, so a change is called clear only if it "
-            "also lies beyond another seed's interval, where that row ran. table.csv has every "
-            "measure. Choose a recipe by a study on validation people only."
-        )
+        headlines, rest = plan.measures[:_HEADLINES], plan.measures[_HEADLINES:]
+        rest = [m for m in rest if m.shown and any(self.value(row, m) for row in plan.rows)]
+        sections = [Section("Results", [self._table(headlines, "\n"), _method(plan), *plan.notes])]
+        if rest:  # In one table they would push the notes off the page.
+            sections.append(Section("Other measures", [self._table(rest, "\n", notes=False)]))
         Report(
             title=plan.title,
             subtitle=subtitle,
-            verdict=" ".join(map(self._verdict, plan.measures[:_HEADLINES])),
-            summary=self._table(plan.measures[:_HEADLINES], "  "),
-            sections=[Section("Results", [self._table(shown, "\n"), method, *plan.notes])],
+            verdict=" ".join(map(self._verdict, headlines)),
+            summary=self._table(headlines, "  "),
+            sections=sections,
             sample_data=sample_data,
         ).write(folder)
 
     def _reference(self, row: Row) -> Row | None:
         return next((other for other in self.plan.rows if other.name == row.against), None)
 
-    def _table(self, measures: Sequence[Measure], between: str) -> Table:
+    def _table(self, measures: Sequence[Measure], between: str, notes: bool = True) -> Table:
         rows = []
         for row in self.plan.rows:
             other = self._reference(row) if row.name in self.outcomes else None
             cells = [between.join(self._cell(row, measure)) for measure in measures]
-            rows.append([row.label, *cells, other.label if other else "", self._note(row)])
-        return Table(
-            ["Row", *(m.heading for m in measures), "Against", "Note"], rows, numeric=False
-        )
+            remarks = [other.label if other else "", self._note(row)] if notes else []
+            rows.append([row.label, *cells, *remarks])
+        header = ["Row", *(m.heading for m in measures), *(["Against", "Note"] if notes else [])]
+        return Table(header, rows, numeric=False)
 
     def _cell(self, row: Row, measure: Measure) -> Iterator[str]:
         style, value = f".{measure.decimals}f", self.value(row, measure)
@@ -123,3 +120,13 @@ class Comparison:
                     str(row.paper.get(measure.heading, "")),
                     *(self._note(row), outcome.experiment if outcome else ""),
                 ]
+
+
+def _method(plan: Plan) -> str:
+    return (
+        "Under each figure stands its change against the row named, with a 95% interval from "
+        f"the same resamples of people for both, and then the paper's figure ({plan.source}). "
+        "An interval knows nothing of training's luck, so a change is called clear only if it "
+        "also lies beyond another seed's interval, where that row ran. table.csv has every "
+        "measure. Choose a recipe by a study on validation people only."
+    )
