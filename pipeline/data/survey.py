@@ -9,6 +9,7 @@ from typing import Any
 
 from pipeline.data.images import UnusableImageError
 from pipeline.data.manifest import Manifest, Row
+from pipeline.data.people import person_key
 from pipeline.data.pictures import decode
 from pipeline.data.sources import SAMPLE_MARKER, SourceFile, find_files, images_and_documents
 from pipeline.data.splits import SPLITS, split_of
@@ -125,7 +126,7 @@ def _require_clear_names(entries: list[Entry]) -> None:
     for entry in entries:
         if entry.named_in and not entry.row.reason:
             named = f"{entry.row.person!r} of {entry.named_in}"
-            first = places.setdefault((entry.row.layout, entry.row.person.casefold()), named)
+            first = places.setdefault((entry.row.layout, person_key(entry.row.person)), named)
             if first != named:
                 raise UserError(
                     f"{first} and {named} may be one person or two: rename one of them, or give "

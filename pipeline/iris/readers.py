@@ -2,11 +2,11 @@
 
 import posixpath
 import re
-import unicodedata
 from collections.abc import Iterator
 from dataclasses import replace
 
 from pipeline.data.manifest import Row
+from pipeline.data.people import plain
 from pipeline.data.sources import SourceFile
 from pipeline.data.survey import NO_FILE, NOT_A_PHOTOGRAPH, Entry
 from pipeline.data.tables import read_columns
@@ -66,13 +66,8 @@ def row_from_path(file: SourceFile) -> Row:
     if folder.lower() in _EYES:
         owner = path.parent.parent
         person = owner.stem if owner.suffix.lower() == ".zip" else owner.name
-        return Row(file.name, _FOLDERS, person=_plain(person), eye=_EYES[folder.lower()])
+        return Row(file.name, _FOLDERS, person=plain(person), eye=_EYES[folder.lower()])
     return Row(file.name, reason=UNLABELLED)
-
-
-def _plain(name: str) -> str:
-    """Names that look alike are one name: macOS splits accents off, and web pages harden spaces."""
-    return unicodedata.normalize("NFKC", name)
 
 
 def read_listings(
@@ -81,7 +76,7 @@ def read_listings(
     """Each row, and where it stands. A table may lack the columns, as Kaggle's index does."""
     names = {file.name for file in images}
     # A list made on Windows may spell a name in another case.
-    folded = {_plain(name).casefold(): name for name in sorted(names)}
+    folded = {plain(name).casefold(): name for name in sorted(names)}
     for table in tables:
         for line in read_columns(table, COLUMNS) or []:
             where = f"{table.name}, line {line.number}"
@@ -91,6 +86,6 @@ def read_listings(
             if eye.lower() not in _EYES:
                 raise UserError(f"{where}: the eye is {eye!r}; write L or R.")
             name = posixpath.normpath(str(table.path.parent / file.replace("\\", "/")))
-            name = name if name in names else folded.get(_plain(name).casefold(), name)
-            row = Row(name, "CSV", person=_plain(person), eye=_EYES[eye.lower()])
+            name = name if name in names else folded.get(plain(name).casefold(), name)
+            row = Row(name, "CSV", person=plain(person), eye=_EYES[eye.lower()])
             yield where, Entry(row, named_in=table.name)
