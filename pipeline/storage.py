@@ -15,6 +15,7 @@ from filelock import FileLock
 
 from pipeline import atomic
 from pipeline.errors import PassingError, UserError
+from pipeline.folders import walk
 from pipeline.progress import say
 
 ABSENT = ""  # The tag of an object that doesn't exist.
@@ -65,12 +66,15 @@ class FolderStore:
             return
         if not self.folder.is_dir():
             raise UserError(f"There is no folder {self.folder}: name the one that has the uploads.")
-        for folder, _, names in os.walk(
-            self.folder / below, onerror=lambda e: say(str(e)), followlinks=True
-        ):
-            for path in filter(Path.is_file, (Path(folder, name) for name in names)):
-                key = path.relative_to(self.folder).as_posix()
-                yield Listed(key, _tag(path), path.stat().st_size, path.stat().st_mtime)
+        for folder in walk(self.folder / below, with_litter=True):
+            if folder.error:
+                say(f"Skipped {str(folder.path)!a}: {folder.error.strerror}.")
+            for name in folder.files:
+                if os.path.isfile(path := folder.path / name):  # noqa: PTH113 (pathlib's may raise)
+                    key, status = below + "/".join((*folder.parts, name)), path.stat()
+                    yield Listed(key, _tag(path), status.st_size, status.st_mtime)
+                else:
+                    say(f"Skipped {str(path)!a}: it is a dead link, or not a regular file.")
 
     def read(self, key: str) -> tuple[bytes, str]:
         tag = _tag(self.folder / key)
