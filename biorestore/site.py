@@ -51,10 +51,10 @@ def retrain(
 
 @app.command()
 def forget(
-    person: Annotated[str, typer.Argument(help="As the captures are filed, in any letter case.")],
+    person: Annotated[str, typer.Argument(help="As their images are filed, in any letter case.")],
     yes: Annotated[bool, typer.Option("--yes", help="Remove, and not only list.")] = False,
 ) -> None:
-    """List one person's captures and the models that learnt from them; --yes erases."""
+    """List one person's images and the models that learnt from them; --yes erases."""
     from pipeline.site import forget
 
     for line in forget.forget(person, yes):
@@ -68,20 +68,35 @@ def deploy(
     ],
     inbox: Inbox,
     cron: Annotated[
-        str, typer.Option(envvar="BIORESTORE_CRON", help="When to retrain.")
-    ] = "0 2 * * *",
+        str | None,
+        typer.Option(
+            envvar="BIORESTORE_CRON",
+            help="When to retrain.",
+            show_default="as last deployed, or 0 2 * * *",
+        ),
+    ] = None,
     timezone: Annotated[
-        str, typer.Option(envvar="BIORESTORE_TIMEZONE", help="Of --cron: Asia/Tokyo.")
-    ] = "UTC",
+        str | None,
+        typer.Option(
+            envvar="BIORESTORE_TIMEZONE",
+            help="Of --cron: Asia/Tokyo.",
+            show_default="as last deployed, or UTC",
+        ),
+    ] = None,
     webhook: Annotated[
-        str, typer.Option(envvar="BIORESTORE_WEBHOOK", help="Told of failures and promotions.")
-    ] = "",
+        str | None,
+        typer.Option(
+            envvar="BIORESTORE_WEBHOOK",
+            help="Told of failures and promotions; '' removes it.",
+            show_default="as last deployed",
+        ),
+    ] = None,
 ) -> None:
     """Share this workspace with the workers, and schedule retraining. Repeat it after a change."""
     from flows import deploy
 
-    deploy.deploy(remote, inbox, cron, timezone, webhook)
-    print(f"Retraining from {inbox} is scheduled at '{cron}', {timezone}.")
+    schedule = deploy.deploy(remote, inbox, cron, timezone, webhook)
+    print(f"Retraining from {inbox} is scheduled at '{schedule.cron}', {schedule.timezone}.")
 
 
 @app.command()

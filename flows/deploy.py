@@ -17,7 +17,7 @@ from prefect.client.schemas.objects import (
 from prefect.client.schemas.schedules import CronSchedule
 from prefect.events import actions
 from prefect.events.schemas.automations import AutomationCore, EventTrigger, Posture
-from prefect.exceptions import ObjectAlreadyExists
+from prefect.exceptions import ObjectAlreadyExists, ObjectNotFound
 from prefect.schedules import Cron, Schedule
 from prefect.types import SecretDict
 from prefect.types.entrypoint import EntrypointType
@@ -36,25 +36,28 @@ _ENDED = ("Completed", "Failed", "Refused", "Cancelled", "Crashed")
 _NEWS, _FAILURES = "biorestore: notify of news", "biorestore: notify of failures"
 
 
-def deploy(remote: str, inbox: str, cron: str, timezone: str, webhook: str) -> None:
+def deploy(
+    remote: str, inbox: str, cron: str | None, timezone: str | None, webhook: str | None
+) -> Schedule:
+    """An option that is None stays as it was last deployed. An empty `webhook` removes it."""
     require_servers()
-    schedule = _schedule(cron, timezone)
     try:
         with get_client(sync_client=True) as client:
+            schedule = _schedule(client, cron, timezone)
             template = ProcessWorker.get_default_base_job_template()
             for name in POOLS:
                 with suppress(ObjectAlreadyExists):
                     pool = WorkPoolCreate(name=name, type="process", base_job_template=template)
                     client.create_work_pool(pool)
-            share_workspace(remote, inbox)
+            shared = {"remote": remote, "settings": share_workspace(remote, inbox)}
             for name in POOLS:
                 _deploy(stage, name, name)
-            _deploy(reproduce, "site", "cpu", parameters={"remote": remote})
+            _deploy(reproduce, "site", "cpu", parameters=shared)
             nightly = _deploy(
                 retrain,
                 "nightly",
                 "cpu",
-                parameters={"inbox": inbox, "remote": remote},
+                parameters=shared | {"inbox": inbox},
                 schedules=[schedule],
                 concurrency_limit=ConcurrencyLimitConfig(
                     limit=1, collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW
@@ -67,9 +70,16 @@ def deploy(remote: str, inbox: str, cron: str, timezone: str, webhook: str) -> N
             f"Prefect's server didn't take it ({str(error).splitlines()[0]}): check "
             "PREFECT_API_URL and PREFECT_API_AUTH_STRING."
         ) from None
+    return schedule
 
 
-def _schedule(cron: str, timezone: str) -> Schedule:
+def _schedule(client: SyncPrefectClient, cron: str | None, timezone: str | None) -> Schedule:
+    with suppress(ObjectNotFound):
+        for earlier in client.read_deployment_by_name("retrain/nightly").schedules:
+            if isinstance(earlier.schedule, CronSchedule):
+                cron = cron or earlier.schedule.cron
+                timezone = timezone or earlier.schedule.timezone
+    cron, timezone = cron or "0 2 * * *", timezone or "UTC"
     try:
         CronSchedule(cron=cron, timezone=timezone)
     except ValueError:
@@ -111,7 +121,11 @@ def _ending_dead_runs() -> dict[str, Any]:
     return {"trigger": trigger, "actions": [crash]}
 
 
-def _notify(client: SyncPrefectClient, webhook: str, nightly: str) -> None:
+def _notify(client: SyncPrefectClient, webhook: str | None, nightly: str) -> None:
+    if webhook is None and client.read_automations_by_name(_FAILURES):
+        # Made anew all the same, as they name the deployment, which may be a new one.
+        earlier: Any = Webhook.load(_WEBHOOK)
+        webhook = earlier.url.get_secret_value()
     if not webhook:
         for name in (_NEWS, _FAILURES):
             _replace(client, name, None)

@@ -21,6 +21,7 @@ from pipeline.graph import Node, describe, plan
 from pipeline.journal import Journal
 from pipeline.progress import say
 from pipeline.recipe import read_params
+from pipeline.remote import Remote, Settings
 from pipeline.site.erasure import drop_copies
 from pipeline.site.ingest import check_out
 from pipeline.site.ledger import read_ledger
@@ -28,16 +29,18 @@ from pipeline.tracking.runs import page_of
 
 
 @flow(name="reproduce")
-def reproduce(targets: Sequence[str] = (), remote: str = "") -> list[str]:
+def reproduce(
+    targets: Sequence[str] = (), remote: str = "", settings: dict[str, Any] | None = None
+) -> list[str]:
     """Returns the stages that ran. With `remote` it works on the recipe that was deployed there."""
-    with logged(), entered("reproduce", remote):
+    with logged(), entered("reproduce", remote, settings):
         if remote:
             check_out(read_ledger(sharing.site_store())[0])
         return Reproduction().run(targets)
 
 
 @contextmanager
-def entered(purpose: str, remote: str) -> Iterator[None]:
+def entered(purpose: str, remote: str, settings: Settings | None = None) -> Iterator[None]:
     """The current workspace, or on a worker one with the deployed recipe and its data."""
     if not remote:
         workspace.check_installation()
@@ -47,7 +50,7 @@ def entered(purpose: str, remote: str) -> Iterator[None]:
             check_out(ledger)
         yield
         return
-    with workspace_for(purpose, remote):
+    with workspace_for(purpose, remote, settings or {}):
         recipe = sharing.published_recipe()
         captures = paths.CAPTURES.with_suffix(".dvc")  # The ledger's to change, not the recipe's.
         sharing.adopt(
@@ -61,10 +64,7 @@ class Reproduction:
     """Stages outside `may_run`, if that is given, are only ever fetched."""
 
     def __init__(self, may_run: Collection[str] | None = None) -> None:
-        self.may_run, self.on_pools = may_run, has_server()
-        self.remote = sharing.remote_address()
-        if self.on_pools and not self.remote:
-            raise UserError("Workers share results through a DVC remote: run `biorestore deploy`.")
+        self.may_run, self.pools_remote = may_run, _workers_remote() if has_server() else None
         self.stop = threading.Event()
         self.dvc = threading.Lock()  # DVC's library is for one thread at a time.
         self.turns: dict[str, threading.Lock] = defaultdict(threading.Lock)
@@ -94,7 +94,8 @@ class Reproduction:
             if not node.pool:
                 run_here(node.name, self.stop)
                 return False
-            ran = self._run_on_pool(node) if self.on_pools else self._run_here(node)
+            remote = self.pools_remote
+            ran = self._run_on_pool(node, remote) if remote else self._run_here(node)
             _link(node.name)
             return ran
 
@@ -104,7 +105,7 @@ class Reproduction:
             run_here(node.name, self.stop)
         return True
 
-    def _run_on_pool(self, node: Node) -> bool:
+    def _run_on_pool(self, node: Node, remote: Remote) -> bool:
         with self.dvc:
             stage = describe(node.name, read_params())
             if sharing.fetch_result(stage):
@@ -113,10 +114,10 @@ class Reproduction:
             self._require_allowed(node)
             sharing.push(node.after)
         say(f"{node.name}: sent to the {node.pool} pool.")
-        run_on(node.pool, stage, self.remote, self.stop)
+        run_on(node.pool, stage, remote, self.stop)
         with self.dvc:
             if not sharing.fetch_result(stage):
-                raise PassingError(f"The worker left no result of {node.name} in {self.remote}.")
+                raise PassingError(f"The worker left no result of {node.name} in {remote.address}.")
         return True
 
     def _require_allowed(self, node: Node) -> None:
@@ -125,6 +126,13 @@ class Reproduction:
                 f"{node.name} is stale, and retraining never runs it: run "
                 "`biorestore reproduce iris_evaluate` first."
             )
+
+
+def _workers_remote() -> Remote:
+    if not (remote := sharing.default_remote()):
+        raise UserError("Workers share results through a DVC remote: run `biorestore deploy`.")
+    sharing.require_supported_remote()
+    return remote
 
 
 def _link(name: str) -> None:

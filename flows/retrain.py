@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import asdict
 from datetime import date
+from typing import Any
 
 from prefect import flow, task
 from prefect.artifacts import create_table_artifact
@@ -28,9 +29,16 @@ _NIGHTLY = ("capture_crop", "iris_adapt", "iris_evaluate")
 
 
 @flow(name="retrain")
-def retrain(inbox: str, remote: str = "", force: bool = False, release: bool = False) -> str:
+def retrain(
+    inbox: str,
+    remote: str = "",
+    force: bool = False,
+    release: bool = False,
+    settings: dict[str, Any] | None = None,
+) -> str:
     """`force` trains however few captures are new; `release` ends a person's hold on promotion."""
-    with logged(), entered("retrain", remote):
+    with logged(), entered("retrain", remote, settings):
+        sharing.require_supported_remote()
         params = Retrain.parse(read_params())
         if release:
             promotion.release()

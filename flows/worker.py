@@ -21,6 +21,7 @@ from pipeline.custody import drop_recorded
 from pipeline.errors import PassingError, UserError
 from pipeline.graph import describe, plan
 from pipeline.recipe import read_params
+from pipeline.remote import Settings
 from pipeline.site.erasure import drop_copies
 
 POOLS = ("cpu", "gpu")
@@ -56,25 +57,30 @@ def serve(pool: str, home: Path) -> NoReturn:
 
 
 @contextmanager
-def workspace_for(purpose: str, remote: str) -> Iterator[None]:
+def workspace_for(purpose: str, remote: str, settings: Settings) -> Iterator[None]:
     """One for each stage and flow, so that they can run side by side and find their checkpoints."""
     home = Path(os.environ[_HOME])
     folder = home / paths.slug(purpose)
     with FileLock(home / f"{folder.name}.lock"):
         (workspace.upgrade if workspace.is_workspace(folder) else workspace.create)(folder)
         with chdir(folder):
-            sharing.set_remote(remote, cache=home / "cache")
+            sharing.set_workers_remote(remote, settings, home / "cache")
             drop_copies([other for other in home.iterdir() if workspace.is_workspace(other)])
             yield
 
 
 @flow(name="stage", flow_run_name="{name}")
 def stage(
-    name: str, remote: str, files: dict[str, str], hashes: dict[str, str], fingerprint: str
+    name: str,
+    remote: str,
+    settings: dict[str, Any],
+    files: dict[str, str],
+    hashes: dict[str, str],
+    fingerprint: str,
 ) -> State[Any]:
     """`files` are the parameters, lock and pointers of the flow that asks; `hashes` its inputs."""
     try:
-        with logged(), workspace_for(name, remote):
+        with logged(), workspace_for(name, remote, settings):
             sharing.adopt(files)
             sharing.pull(plan([name])[-1].after)
             here = describe(name, read_params())

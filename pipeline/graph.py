@@ -13,6 +13,7 @@ from typing import Any
 
 import networkx
 from dvc.exceptions import DvcException
+from dvc.fs import get_fs_config
 from dvc.repo import Repo
 from dvc.scm import Git
 
@@ -40,6 +41,14 @@ def create_repository() -> None:
         Git.init(".").close()
     with Repo.init() as repository, repository.config.edit() as config:
         config["core"].update(analytics=False, check_update=False)
+
+
+def read_remotes() -> tuple[str, dict[str, dict[str, Any]]]:
+    """The default one's name, and the settings of each, from every level of DVC's config."""
+    with open_repository() as repository:
+        config = repository.config
+        remotes = {name: dict(get_fs_config(config, name=name)) for name in config["remote"]}
+        return config["core"].get("remote", "").lower(), remotes
 
 
 @dataclass(frozen=True)

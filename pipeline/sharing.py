@@ -11,58 +11,96 @@ from ruamel.yaml import YAML
 
 from pipeline import paths
 from pipeline.errors import PassingError, UserError
-from pipeline.graph import open_repository
+from pipeline.graph import open_repository, read_remotes
+from pipeline.remote import Remote, Settings, as_seen_here
 from pipeline.stage import Stage
-from pipeline.storage import S3Store, Store, open_store
+from pipeline.storage import FolderStore, S3Store, Store
 
 REMOTE = "site"
+OBJECTS = "files/md5/"  # Where DVC's cache and remotes keep each file, under its hash.
 _RECIPE = "recipe-v1.json"
 _TRAVELS = re.compile(r"params\.yaml|dvc\.lock|data/(raw/)?\w[\w.-]*\.dvc")
 
 
+def remotes() -> list[Remote]:
+    default, defined = read_remotes()
+    found = [Remote(name, settings["url"], settings) for name, settings in defined.items()]
+    return found + ([Remote(default)] if default and default not in defined else [])
+
+
+def default_remote() -> Remote | None:
+    default, _ = read_remotes()
+    return next((remote for remote in remotes() if remote.name == default), None)
+
+
 def remote_address() -> str:
     """Of DVC's default remote; empty if there is none."""
-    return _remote_settings().get("url", "")
+    return remote.address if (remote := default_remote()) else ""
 
 
-def _remote_settings() -> dict[str, str]:
-    with open_repository() as repository:
-        name = repository.config["core"].get("remote")
-        return dict(repository.config["remote"][name]) if name else {}
+def remote_at(address: str) -> Remote:
+    """The one that the user has set up there, with its settings, or else our own."""
+    known, default = remotes(), default_remote()
+    for remote in sorted(known, key=lambda remote: remote != default):
+        if remote.address.rstrip("/") == address.rstrip("/"):
+            return remote
+    return Remote(REMOTE, address, next((r.settings for r in known if r.name == REMOTE), {}))
 
 
-def set_remote(address: str, cache: Path | None = None) -> None:
+def set_remote(address: str) -> None:
+    name = remote_at(address).name
+    with open_repository() as repository, repository.config.edit() as config:
+        config["remote"].setdefault(name, {})["url"] = address
+        config["core"]["remote"] = name
+
+
+def set_workers_remote(address: str, settings: Settings, cache: Path) -> None:
     """Workspaces that are given one `cache` hold each file once between them."""
     with open_repository() as repository, repository.config.edit() as config:
-        config["remote"].setdefault(REMOTE, {})["url"] = address
+        config["remote"][REMOTE] = as_seen_here(settings) | {"url": address}
         config["core"]["remote"] = REMOTE
-        if cache:
-            config["cache"].update(dir=str(cache), type="hardlink,copy")
+        config["cache"].update(dir=str(cache), type="hardlink,copy")
 
 
 def site_store() -> Store:
     """For the ledger and the notes below: beside DVC's files on the remote, or else here."""
-    if settings := _remote_settings():
-        return open_store(f"{settings['url'].rstrip('/')}/biorestore", settings)
-    return open_store(str(paths.LOCAL_SITE))
+    remote = default_remote()
+    if remote and remote.is_supported:
+        return remote.store("biorestore")
+    return FolderStore(paths.LOCAL_SITE)
 
 
-def dvc_stores(with_remote: bool) -> dict[str, Store]:
-    """DVC's cache, and its default remote if there is one, by address."""
+def require_supported_remote() -> None:
+    """Or none. Captures are never sent where `biorestore forget` has no way in."""
+    if remote := default_remote():
+        remote.store()
+
+
+def cache_folder() -> Path:
     with open_repository() as repository:
-        cache = str(repository.cache.local_cache_dir)
-    stores = {cache: open_store(cache)}
-    if with_remote and (settings := _remote_settings()):
-        stores[settings["url"]] = open_store(settings["url"], settings)
-    return stores
+        return Path(repository.cache.local_cache_dir)
 
 
 def checkpoint_store(stage: str) -> S3Store | None:
     """If DVC's default remote is on S3."""
-    settings = _remote_settings()
-    if not (address := settings.get("url", "")).startswith("s3://"):
+    if not ((remote := default_remote()) and remote.is_s3):
         return None
-    return S3Store(f"{address.rstrip('/')}/biorestore/checkpoints/{paths.slug(stage)}", settings)
+    address = f"{remote.address.rstrip('/')}/biorestore/checkpoints/{paths.slug(stage)}"
+    return S3Store(address, remote.settings)
+
+
+def object_key(md5: str) -> str:
+    return f"{OBJECTS}{md5[:2]}/{md5[2:]}"
+
+
+def object_sizes(store: Store) -> dict[str, int]:
+    """Of all that DVC's cache or one of its remotes holds, by hash."""
+    return {i.key.removeprefix(OBJECTS).replace("/", "", 1): i.size for i in store.list(OBJECTS)}
+
+
+def read_listing(store: Store, md5: str) -> dict[str, str]:
+    """A tracked folder's files: their names, and their hashes."""
+    return {e["relpath"]: e["md5"] for e in json.loads(store.read(object_key(md5))[0])}
 
 
 def track(folder: Path) -> None:
@@ -120,13 +158,28 @@ def publish_result(stage: Stage) -> None:
 
 def fetch_result(stage: Stage) -> bool:
     """Brings the stage up to date, if anyone has run it with this code, data and parameters."""
-    entry, tag = site_store().read(_result_key(stage))
-    if tag:
-        lock = _lock()
-        lock["stages"][stage.name] = json.loads(entry)
-        YAML().dump(lock, paths.LOCK)
+    data, tag = site_store().read(_result_key(stage))
+    if not tag:
+        return False
+    entry, lock = json.loads(data), _lock()
+    YAML().dump({**lock, "stages": {**lock["stages"], stage.name: entry}}, paths.LOCK)
+    try:
         pull([stage.name])
-    return bool(tag)
+    except PassingError:
+        YAML().dump(lock, paths.LOCK)
+        if _remote_holds([out["md5"] for out in entry["outs"]]):
+            raise
+        site_store().delete(_result_key(stage))  # `dvc gc --cloud` leaves such notes behind.
+        return False
+    return True
+
+
+def _remote_holds(outputs: Sequence[str]) -> bool:
+    remote = default_remote()
+    assert remote is not None
+    held = object_sizes(store := remote.store()).keys()
+    folders = (read_listing(store, md5) for md5 in outputs if md5.endswith(".dir"))
+    return held >= set(outputs) and all(held >= set(files.values()) for files in folders)
 
 
 def _result_key(stage: Stage) -> str:

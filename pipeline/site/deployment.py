@@ -1,5 +1,7 @@
 """Puts a workspace's recipe, data and results where a site's workers find them."""
 
+from typing import Any
+
 from pipeline import paths, sharing, workspace
 from pipeline.errors import UserError
 from pipeline.graph import describe, plan, snapshot
@@ -12,18 +14,21 @@ from pipeline.storage import S3Store
 from pipeline.tracking import runs
 
 
-def share_workspace(remote: str, inbox: str) -> None:
+def share_workspace(remote: str, inbox: str) -> dict[str, Any]:
+    """Returns the remote's settings, as the workers need them."""
     workspace.check_installation()
     params = read_params()
     workspace.provide_untracked_folders()
     _check_addresses(remote, inbox)
+    shared = sharing.remote_at(remote)
+    settings = shared.settings_for_workers()
     ledger, _ = current_ledger()
     if ledger:
         ledger.require_splits(IrisCrop.parse(params))
     check_out(ledger)
-    for address in (remote, inbox):
-        if address.startswith("s3://"):
-            S3Store(address).create_bucket()
+    S3Store(remote, shared.settings).create_bucket()
+    if inbox.startswith("s3://"):
+        S3Store(inbox).create_bucket()
     sharing.set_remote(remote)
 
     if any(paths.MORPHABLE_FILES.iterdir()):
@@ -46,6 +51,7 @@ def share_workspace(remote: str, inbox: str) -> None:
     own = {paths.LOCK.as_posix(), POINTER.as_posix()}
     sharing.publish_recipe({name: text for name, text in snapshot().items() if name not in own})
     list(runs.sync())
+    return settings
 
 
 def _check_addresses(remote: str, inbox: str) -> None:

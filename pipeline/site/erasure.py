@@ -73,7 +73,9 @@ class Erasure:
         self.stone.images |= {row.sha256 for row in present if self.owns(row)}
 
     def find(self, workspaces: Sequence[Path], with_remote: bool) -> list[Place]:
-        stores = sharing.dvc_stores(with_remote)
+        stores: dict[str, Store] = {str(cache := sharing.cache_folder()): FolderStore(cache)}
+        if with_remote and (remote := sharing.default_remote()):
+            stores[remote.address] = remote.store()
         for store in stores.values():
             trace(self.stone, store, self.owns)
         folders = {str(folder.resolve()): FolderStore(folder) for folder in workspaces}
