@@ -1,0 +1,186 @@
+"""What users stored with the released commit opens with today's code.
+
+That commit's own code makes the site: see released_site.py. The tests share it, and the last one
+changes it. They go through commands where they can, so a move of modules touches only the imports.
+"""
+
+import csv
+import hashlib
+import io
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tarfile
+from contextlib import chdir, redirect_stdout
+from datetime import date
+from pathlib import Path
+
+import dvc  # noqa: F401 (it logs to the stream that it finds on import, which must outlive a test)
+import numpy as np
+import onnxruntime
+import pytest
+from mlflow import MlflowClient
+from PIL import Image
+
+from biorestore.cli import app
+from pipeline.data.shards import Shards
+from pipeline.iris.params import IrisCrop
+from pipeline.recipe import read_params
+from pipeline.sharing import published_recipe
+from pipeline.site.ingest import ingest
+from pipeline.site.params import Retrain
+from pipeline.storage import open_store
+from tests.captures import holding, uploads
+from tests.recipes import ROOT
+from tests.stand_ins import gap, results
+
+RELEASED = "b9923819a37b4d28f613cd51307f451b8fd51a04"
+
+
+def biorestore(*arguments):
+    with redirect_stdout(io.StringIO()) as printed:
+        assert not app(list(map(str, arguments)), standalone_mode=False)
+    return printed.getvalue()
+
+
+def unpack_released(folder):
+    archive = subprocess.run(["git", "-C", ROOT, "archive", RELEASED], capture_output=True)
+    if archive.returncode:
+        pytest.fail(
+            f"This checkout's history lacks the released commit {RELEASED[:7]}: run `git fetch "
+            f"--unshallow`. Git says: {archive.stderr.decode()}",
+            pytrace=False,
+        )
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as tar:
+        tar.extractall(folder, filter="data")
+
+
+@pytest.fixture(scope="module")
+def top(tmp_path_factory):
+    """Holds the upgraded workspace `site`, its remote and inbox, and what the release wrote."""
+    top, code = tmp_path_factory.mktemp("released"), tmp_path_factory.mktemp("code")
+    unpack_released(code)
+    built = subprocess.run(
+        [sys.executable, "-P", ROOT / "tests/released_site.py"],
+        cwd=top,
+        env=os.environ | {"PYTHONPATH": str(code), "BIORESTORE_CACHE": str(top / "cache")},
+        capture_output=True,
+        text=True,
+    )
+    assert built.returncode == 0, built.stdout + built.stderr
+    assert (top / "site/pipeline").samefile(code / "pipeline")
+    shutil.rmtree(code)  # As an upgrade does.
+    with chdir(top / "site"):
+        biorestore("init", ".")
+    return top
+
+
+@pytest.fixture(autouse=True)
+def facts(top, _own_folders, monkeypatch):
+    """What the released code read in its own files."""
+    monkeypatch.chdir(top / "site")
+    return json.loads((top / "facts.json").read_text())
+
+
+@pytest.fixture
+def mlflow(top):
+    return MlflowClient(*[f"sqlite:///{top}/site/.biorestore/mlflow.db"] * 2)
+
+
+def night(top):
+    params, inbox = read_params(), open_store(str(top / "inbox"))
+    return ingest(inbox, IrisCrop.parse(params), Retrain.parse(params), date.today())
+
+
+def pixels(folder):
+    (file,) = Path(folder).glob("*.png")
+    return np.asarray(Image.open(file))
+
+
+def test_the_parameters_keep_their_values(facts):
+    params = read_params()
+    assert {
+        section: {key: params[section][key] for key in keys}
+        for section, keys in facts["params"].items()
+    } == facts["params"]
+    assert published_recipe() == facts["recipe"]
+
+
+def test_manifests_and_shards_hold_the_same_samples(facts):
+    for folder, samples in facts["samples"].items():
+        shards = Shards(Path(folder))
+        assert samples == [
+            [row.source, row.person, row.split, hashlib.sha256(shards.read(n, "png")).hexdigest()]
+            for n, row in enumerate(shards.rows)
+        ]
+        assert samples
+
+
+def test_a_restored_image_is_known_for_what_it_is(top):
+    (restored,) = (top / "restored").glob("*.png")
+    found = json.loads(biorestore("match", restored, top / "sharp.png", "--json"))
+    assert found["restored"] == [str(restored)]
+
+
+def test_the_champion_restores_over_its_earlier_output(top, tmp_path):
+    shutil.copytree(top / "restored", tmp_path / "out")
+    biorestore("restore", "iris", top / "blurred.png", tmp_path / "out")
+    (row,) = results(tmp_path / "out").values()
+    assert (row["status"], row["model"]) == ("restored", "models:/gformer/1")
+
+
+def test_the_champion_exports_as_the_function_that_was_registered(top, tmp_path, mlflow):
+    def output_of(file):
+        session = onnxruntime.InferenceSession(file)
+        (given,) = session.get_inputs()
+        return session.run(None, {given.name: crop.reshape(1, *given.shape[1:])})[0].squeeze()
+
+    crop, champion = np.load(top / "crop.npy"), mlflow.get_model_version("gformer", "1")
+    then = output_of(mlflow.download_artifacts(champion.run_id, "model/model.onnx", str(tmp_path)))
+    biorestore("export", "iris", tmp_path / "today.onnx")
+    assert gap(output_of(tmp_path / "today.onnx"), then).max() <= 1
+    assert gap(crop, then).mean() > 2
+
+
+def test_the_face_model_enlarges_as_it_did(top, tmp_path):
+    biorestore("restore", "face", top / "face.png", tmp_path / "out", "--aligned")
+    assert gap(pixels(tmp_path / "out"), pixels(top / "enlarged")).max() <= 1
+
+
+def test_journals_reach_mlflow_whole_and_none_twice(mlflow):
+    biorestore("sync")
+    copies = mlflow.search_runs([found.experiment_id for found in mlflow.search_experiments()])
+    stages = sorted(copy.data.tags["stage"] for copy in copies)
+    assert stages == ["face_regressor", "iris_adapt", "iris_prior", "iris_train"]
+    (training,) = (copy for copy in copies if copy.data.tags["stage"] == "iris_train")
+    with Path("runs/iris_train/curves.csv").open() as file:
+        losses = [float(row["loss/l1"]) for row in csv.DictReader(file) if row["loss/l1"]]
+    history = mlflow.get_metric_history(training.info.run_id, "loss/l1")
+    assert len(losses) == 3
+    assert [point.value for point in sorted(history, key=lambda point: point.step)] == losses
+    assert len(mlflow.search_model_versions("name = 'gformer'")) == 1
+
+
+def test_the_ledger_knows_its_captures_and_who_was_forgotten(top, facts):
+    for arrivals in ({}, uploads([facts["gone"]], [7])):
+        for key, data in arrivals.items():
+            (top / "inbox" / key).write_bytes(data)
+        found = night(top)
+        assert (found.judged, found.ledger.new(), found.ledger.unsettled()) == ([], [], [])
+        captures = found.ledger.captures.items()
+        assert {digest: [*one.label, one.split] for digest, one in captures} == facts["captures"]
+    assert len(facts["captures"]) == 4
+
+
+def test_forget_finds_what_the_release_stored(top, facts, mlflow):
+    images = [file.read_bytes() for file in (top / "inbox" / facts["kept"]).rglob("*.png")]
+    crops = Shards(Path("data/prepared/captures"))
+    traces = images + [crops.read(index, "png") for index in range(len(crops))]
+    places = "data", ".dvc/cache", top / "remote"
+    assert all(holding([trace], place) for trace in traces for place in places)
+    biorestore("forget", facts["kept"], "--yes")
+    assert not holding(traces, *places)
+    assert "forgotten" in mlflow.get_model_version("gformer", "1").tags
+    assert night(top).judged == []
