@@ -42,7 +42,7 @@ iris_train:
   sheet: 3
   pyramid: 0.01
   pyramid_steps: 50000
-  perceptual: 0.05
+  perceptual: 0
   style: 0
   vgg: vgg16.tv_in1k
   adversarial: 0

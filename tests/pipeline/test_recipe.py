@@ -24,6 +24,11 @@ def test_a_profile_is_valid_and_leaves_nothing_of_another_behind(profile):
     )
 
 
+@pytest.mark.parametrize("profile", ["demo", "cpu", "gpu"])
+def test_no_recipe_but_the_papers_has_the_loss_that_costs_recognition(profile):
+    assert read_profile(profile)["iris_train"]["perceptual"] == 0
+
+
 @pytest.mark.skipif((ROOT / "dvc.lock").exists(), reason="a used checkout has its own recipe")
 def test_params_ship_as_the_demo():
     assert YAML(typ="safe").load(ROOT / "params.yaml") == recipe()
