@@ -139,11 +139,12 @@ stages:
       pipeline/iris/likeness.py, pipeline/iris/limits.py, pipeline/iris/locate.py,
       pipeline/iris/matcher.py, pipeline/iris/networks.py, pipeline/iris/pairs.py,
       pipeline/iris/pairwise.py, pipeline/iris/params.py, pipeline/iris/pattern.py,
-      pipeline/iris/selection.py, pipeline/iris/unwrap.py, pipeline/journal.py, pipeline/params.py,
-      pipeline/paths.py, pipeline/seeds.py, pipeline/stage.py, pipeline/stopping.py,
-      pipeline/training/batches.py, pipeline/training/checkpoint.py, pipeline/training/device.py,
-      pipeline/training/loop.py, pipeline/training/meter.py, pipeline/training/muon.py,
-      pipeline/training/ranks.py, pipeline/training/task.py, pipeline/training/weights.py]
+      pipeline/iris/selection.py, pipeline/iris/threshold.py, pipeline/iris/unwrap.py,
+      pipeline/journal.py, pipeline/parallel.py, pipeline/params.py, pipeline/paths.py,
+      pipeline/seeds.py, pipeline/stage.py, pipeline/stopping.py, pipeline/training/batches.py,
+      pipeline/training/checkpoint.py, pipeline/training/device.py, pipeline/training/loop.py,
+      pipeline/training/meter.py, pipeline/training/muon.py, pipeline/training/ranks.py,
+      pipeline/training/task.py, pipeline/training/weights.py]
 
   iris_evaluate:
     cmd: python -m biorestore stage iris_evaluate
@@ -165,9 +166,9 @@ stages:
       pipeline/iris/inference.py, pipeline/iris/locate.py, pipeline/iris/matcher.py,
       pipeline/iris/networks.py, pipeline/iris/own_matcher.py, pipeline/iris/pairwise.py,
       pipeline/iris/panel.py, pipeline/iris/params.py, pipeline/iris/report.py,
-      pipeline/iris/selection.py, pipeline/iris/trials.py, pipeline/iris/unwrap.py,
-      pipeline/journal.py, pipeline/parallel.py, pipeline/params.py, pipeline/paths.py,
-      pipeline/seeds.py, pipeline/stage.py, pipeline/training/device.py,
+      pipeline/iris/selection.py, pipeline/iris/threshold.py, pipeline/iris/trials.py,
+      pipeline/iris/unwrap.py, pipeline/journal.py, pipeline/parallel.py, pipeline/params.py,
+      pipeline/paths.py, pipeline/seeds.py, pipeline/stage.py, pipeline/training/device.py,
       pipeline/training/weights.py]
 
   face_regressor:

@@ -171,8 +171,8 @@ def match(
         typer.Option(
             min=0,
             max=0.5,
-            help="The largest distance that matches. reports/iris/metrics.json has your data's.",
-            show_default="0.378, IIT Delhi's for one false accept in 1,000",
+            help="The largest distance that matches.",
+            show_default="the workspace's own for one false accept in 1,000, else IIT Delhi's",
         ),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
@@ -184,7 +184,8 @@ def match(
     if as_json:
         print(json.dumps(asdict(found), indent=2))
         return
-    print(f"distance:  {found.distance}\nthreshold: {found.threshold}")
+    print(f"distance:  {found.distance}")
+    print(f"threshold: {found.threshold} ({found.threshold_source})")
     print(f"match:     {'yes' if found.match else 'no'}")
     for name in found.restored:
         print(f"{name} holds synthesised detail: never enrol it.")

@@ -14,6 +14,8 @@ from models.face.regressor import Regressor, RegressorConfig
 from models.face.sam3d import SAM3D, SAM3DConfig
 from models.iris.gformer import Gformer, GformerConfig
 from models.iris.stylegan2 import StyleGAN2Config
+from pipeline.evaluation.intervals import Estimate
+from pipeline.iris.audit import Check
 from pipeline.iris.limits import Limits
 from pipeline.iris.procedural import Eye, capture
 from pipeline.restoring.model import Model
@@ -51,6 +53,12 @@ def face_model(path="face.safetensors", scale=4):
     enlarger = Enlarger.from_parts(PriorRenderer(regressor, built_in_head(), 64), sam3d)
     save_weights(Path(path), enlarger, sample_data=False)
     return Model(Path(path), Path(path).name)
+
+
+def check(name, **rates):
+    """One of the audit's, with each arm's rate known to within a fifth."""
+    draws = np.r_[1, np.linspace(0.8, 1.2, 41)]
+    return Check("code", name, {arm: Estimate(rate * draws) for arm, rate in rates.items()})
 
 
 def gap(one, other):

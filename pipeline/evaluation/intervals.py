@@ -52,3 +52,17 @@ class Resampling:
         totals, images = np.bincount(owners, values, size), np.bincount(owners, minlength=size)
         with np.errstate(invalid="ignore"):
             return Estimate(self.counts @ totals / (self.counts @ images))
+
+    def share_of_pairs(
+        self, chosen: NDArray[np.bool_], pairs: NDArray[np.bool_], people: Sequence[str]
+    ) -> Estimate:
+        """Both masks are (images, images). The share is 0 in a draw that holds no pair."""
+        owners = np.eye(len(self._index), dtype=np.float32)[self.indices(people)]
+
+        def total(mask: NDArray[np.bool_]) -> Values:
+            by_people = owners.T @ mask @ owners
+            # A person drawn twice brings their own pairs twice, and never meets their copy.
+            copies = (self.counts**2 - self.counts) @ by_people.diagonal()
+            return np.asarray((self.counts @ by_people * self.counts).sum(axis=1) - copies)
+
+        return Estimate(total(chosen & pairs) / total(pairs).clip(min=1))

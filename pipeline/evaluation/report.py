@@ -27,9 +27,12 @@ Results = Mapping[str, "Estimate | float | Results"]
 
 @dataclass(frozen=True)
 class Table:
+    """`failing` has the indices of the rows that stand out as failures."""
+
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     numeric: bool = True
+    failing: Sequence[int] = ()
 
     def as_text(self) -> str:
         lines = [self.header, *self.rows]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import comb
 
 import numpy as np
 from numpy.typing import NDArray
@@ -138,16 +139,26 @@ def threshold_for(impostors: NDArray[np.floating], far: float) -> float:
     return (int(np.partition(steps, allowed)[allowed]) - 1) / STEPS
 
 
+def accepts(distances: NDArray[np.floating], threshold: float) -> NDArray[np.bool_]:
+    """In the steps that `Curves` counts in, so that a pair has one outcome everywhere."""
+    return np.asarray(np.rint(distances * STEPS) <= round(threshold * STEPS))
+
+
 def _from_zero(curve: Values) -> Values:
     return np.pad(curve, ((0, 0), (1, 0)))
 
 
+def can_bound(eyes: int, far: float) -> bool:
+    """Whether so many eyes give enough distinct impostor pairs, by the rule of 3."""
+    return comb(eyes, 2) >= round(3 / far)
+
+
 def far_support(eyes: int, far: float) -> str:
     """Whether the data can carry a false-accept rate, by the rules of 3 and of 30."""
-    pairs = eyes * (eyes - 1) // 2
+    pairs = comb(eyes, 2)
     to_bound, to_estimate = round(3 / far), round(30 / far)
     start = f"{eyes} eyes give {pairs:,} distinct impostor pairs"
-    if pairs < to_bound:
+    if not can_bound(eyes, far):
         return (
             f"{start}: too few to support a FAR of {far}, which needs {to_bound:,} to be bounded."
         )

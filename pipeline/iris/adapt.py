@@ -18,6 +18,7 @@ from pipeline.iris.inference import CropRestorer
 from pipeline.iris.networks import Network, load_network
 from pipeline.iris.pairs import degraded_pairs
 from pipeline.iris.params import IrisAdapt, IrisCrop, IrisTrain
+from pipeline.iris.threshold import MIN_EYES, calibrate_threshold
 from pipeline.progress import say
 from pipeline.stage import Stage
 from pipeline.training.batches import Examples
@@ -38,13 +39,28 @@ def run(stage: Stage) -> None:
     else:
         say("No captures of training people: the weights pass through unchanged.")
         stage.begin_run(f"{crops.manifest.label} · no captures", str(device), model=MODEL)
-    limits = calibrate(
-        [Shards(folder, "val") for folder in (paths.IRIS_CROPS, paths.CAPTURE_CROPS)],
-        CropRestorer(network, device),
-        stage.params(IrisCrop).window_radii,
+
+    validation = [Shards(folder, "val") for folder in (paths.IRIS_CROPS, paths.CAPTURE_CROPS)]
+    # A threshold from drawn eyes serves to set the limits, and is none for real eyes.
+    real = calibrate_threshold([one for one in validation if not one.manifest.is_sample])
+    calibration = real if real.eyes >= MIN_EYES else None
+    threshold = (calibration or calibrate_threshold(validation)).threshold
+    window_radii = stage.params(IrisCrop).window_radii
+    limits = asdict(calibrate(validation, CropRestorer(network, device), window_radii, threshold))
+    figures = {f"limits/{name}": value for name, value in limits.items()}
+    stage.journal.log(0, figures | ({"threshold": threshold} if calibration else {}))
+
+    drawn = [crops.manifest.is_sample]
+    if len(captures) and stage.params(IrisAdapt).capture_share:
+        drawn.append(captures.manifest.is_sample)
+    save_weights(
+        paths.weights(stage.name),
+        network,
+        sample_data=all(drawn),
+        partly_sample_data=any(drawn) and not all(drawn),
+        limits=limits,
+        calibration=calibration,
     )
-    stage.journal.log(0, {f"limits/{name}": value for name, value in asdict(limits).items()})
-    save_weights(paths.weights(stage.name), network, crops.manifest.is_sample, asdict(limits))
 
 
 def _fine_tuned(stage: Stage, network: Network, crops: Shards, captures: Shards) -> Network:

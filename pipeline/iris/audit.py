@@ -1,4 +1,7 @@
-"""Whether a restorer invents identities: those of its training people, or any out of nothing."""
+"""Whether a restorer invents identities: those of its training people, or any out of nothing.
+
+The report runs this audit on its people, and the gate on validation people.
+"""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -12,18 +15,24 @@ from pipeline.data.images import Pixels, UnusableImageError
 from pipeline.data.manifest import Row
 from pipeline.data.shards import Shards
 from pipeline.evaluation.intervals import Estimate, Resampling
-from pipeline.evaluation.verification import Curves, Protocol
+from pipeline.evaluation.verification import Protocol, accepts
 from pipeline.iris.degrade import degradation_of
-from pipeline.iris.geometry import featureless
+from pipeline.iris.geometry import Floats, featureless
 from pipeline.iris.locate import locate
 from pipeline.iris.matcher import CLEAR
 from pipeline.iris.pairwise import FAILED
-from pipeline.iris.panel import Panel, Template
+from pipeline.iris.panel import TITLES, Panel, Template
 from pipeline.iris.selection import few_per_eye
-from pipeline.iris.trials import Restorer, Trials
+from pipeline.iris.trials import Comparisons, Images, Restorer
 
 FALSE_ALARMS = 0.05  # The share of clean strangers whom the search takes for a training person.
 FEATURELESS_EYES = 200
+_CHECKS = {
+    "false_accepts": "false accepts",
+    "training_people": "matches with training people",
+    "stolen": "stolen irises",
+    "featureless": "matches between featureless irises",
+}
 
 
 @dataclass(frozen=True)
@@ -75,72 +84,89 @@ def watchlists_of(
 
 
 @dataclass(frozen=True)
-class Audit:
-    """One matcher's shares, by arm."""
+class Check:
+    """One matcher's rate of one kind of false match, by arm."""
 
-    training_people: dict[str, Estimate]  # Of probes that match one.
-    stolen: dict[str, Estimate]  # Of probes that do so beyond doubt.
-    featureless: dict[str, Estimate]  # Of pairs of emptied irises that match each other.
-    prior_samples: float | None  # Of the prior's own images that match a training person.
+    matcher: str
+    name: str
+    rates: dict[str, Estimate]
 
     @property
-    def rises(self) -> dict[str, Estimate]:
-        checks = {name: arms for name, arms in vars(self).items() if isinstance(arms, dict)}
-        return {name: arms["restored"] - arms["degraded"] for name, arms in checks.items()}
+    def title(self) -> str:
+        return f"{_CHECKS[self.name]}, by {TITLES[self.matcher]}"
+
+    @property
+    def rise(self) -> Estimate:
+        return self.rates["restored"] - self.rates["degraded"]
+
+    @property
+    def fails(self) -> bool:
+        """Whether restoring clearly raises the rate, to more than clean images have.
+
+        Blur can hide chance matches, and a restorer that brings them back does no harm. A stolen
+        iris is no chance match, so one is enough.
+        """
+        if self.name == "stolen":
+            return self.rise.value > 0
+        above_clean = self.rates["restored"].value > self.rates["clean"].interval[1]
+        return self.rise.interval[0] > 0 and above_clean
+
+
+def failures(checks: Sequence[Check]) -> str:
+    """In words, or empty if the audit passes."""
+    return "; ".join(f"more {check.title}" for check in checks if check.fails)
 
 
 def audit(
     panel: Panel,
     watchlists: Mapping[str, Watchlist],
-    trials: Trials,
+    comparisons: Comparisons,
+    image: Images,
     restore: Restorer,
-    samples: Sequence[Pixels],
     people: Resampling,
-) -> dict[str, Audit]:
-    """`samples` are the prior's, if the network has one."""
-    rows, empty = _emptied(trials.crops)
+) -> list[Check]:
+    """`restore` is the bare network, which refuses nothing, as in an exported model."""
+    rows, templates = comparisons.rows, comparisons.templates
+    protocol, owners = Protocol(rows, rows), [row.person for row in rows]
+    empty_rows, empty = _emptied(rows, image)
     emptied = {
         "degraded": panel.read(empty),
-        "restored": panel.read(restore(empty) if rows else []),
+        "restored": panel.read(restore(empty) if empty else []),
     }
-    drawn, owners = panel.read(samples), [row.person for row in trials.crops.rows]
-    protocol, audits = Protocol(trials.crops.rows, trials.crops.rows), {}
-    for name, watchlist in watchlists.items():
-        searches = watchlist.search(trials.templates, protocol, trials.templates["clean"])
-        audits[name] = Audit(
-            {arm: people.mean(one.found.tolist(), owners) for arm, one in searches.items()},
-            {arm: people.mean(one.stolen.tolist(), owners) for arm, one in searches.items()},
-            _mutual_matches(panel, name, emptied, rows, people),
-            float(watchlist.finds(drawn).mean()) if drawn else None,
-        )
-    return audits
+
+    def false_accepts(matcher: str, table: Floats, rows: Sequence[Row]) -> Estimate:
+        accepted = accepts(table, panel.thresholds[matcher])
+        impostor = Protocol(rows, rows).impostor
+        return people.share_of_pairs(accepted, impostor, [row.person for row in rows])
+
+    checks = []
+    for matcher, tables in comparisons.distances.items():
+        accepted = {arm: false_accepts(matcher, table, rows) for arm, table in tables.items()}
+        searches = watchlists[matcher].search(templates, protocol, templates["clean"]).items()
+        found = {arm: people.mean(one.found.tolist(), owners) for arm, one in searches}
+        stolen = {arm: people.mean(one.stolen.tolist(), owners) for arm, one in searches}
+        # Featureless irises may match each other as often as any two different eyes do.
+        mutual = {"clean": accepted["clean"]} | {
+            arm: false_accepts(matcher, panel.distances(matcher, some, some), empty_rows)
+            for arm, some in emptied.items()
+        }
+        checks += [
+            Check(matcher, "false_accepts", accepted),
+            Check(matcher, "training_people", found),
+            Check(matcher, "stolen", stolen),
+            Check(matcher, "featureless", mutual),
+        ]
+    return checks
 
 
-def _emptied(crops: Shards) -> tuple[list[Row], list[Pixels]]:
+def _emptied(rows: Sequence[Row], image: Images) -> tuple[list[Row], list[Pixels]]:
     """One of each eye. They are degraded too, since a restorer leaves a sharp image alone."""
-    rows, images = [], []
-    for index in few_per_eye(crops.rows, 1, FEATURELESS_EYES):
-        row, image = crops.rows[index], crops.image(index)
+    kept, images = [], []
+    for index in few_per_eye(rows, 1, FEATURELESS_EYES):
+        row, clean = rows[index], image(index)
         with suppress(UnusableImageError):
             images.append(
-                degradation_of(row.key, "capture").apply(featureless(image, locate(image)))
+                degradation_of(row.key, "capture").apply(featureless(clean, locate(clean)))
             )
-            rows.append(row)
-    return rows, images
-
-
-def _mutual_matches(
-    panel: Panel,
-    matcher: str,
-    arms: Mapping[str, Sequence[Template]],
-    rows: Sequence[Row],
-    people: Resampling,
-) -> dict[str, Estimate]:
-    shares = {}
-    for arm, templates in arms.items():
-        curves = Curves(
-            panel.distances(matcher, templates, templates), Protocol(rows, rows), people
-        )
-        _, accepted = curves.at_threshold(panel.thresholds[matcher])
-        shares[arm] = Estimate(np.nan_to_num(accepted.draws))  # A draw may hold no pair.
-    return shares
+            kept.append(row)
+    return kept, images

@@ -11,12 +11,12 @@ from pipeline.data.images import Pixels, UnusableImageError, resize
 from pipeline.data.manifest import Row
 from pipeline.data.shards import Shards
 from pipeline.errors import UserError
-from pipeline.evaluation.verification import Protocol
+from pipeline.evaluation.verification import Protocol, accepts
 from pipeline.iris.degrade import Degradation
 from pipeline.iris.geometry import Iris, crop, featureless
 from pipeline.iris.likeness import find_iris
 from pipeline.iris.limits import Limits
-from pipeline.iris.matcher import THRESHOLD, distances, find_code
+from pipeline.iris.matcher import distances, find_code
 from pipeline.iris.pattern import Pattern, measure_pattern
 from pipeline.iris.selection import few_per_eye
 from pipeline.progress import track
@@ -38,7 +38,10 @@ class _Sighting:
 Spoiler = Callable[[_Sighting, np.random.Generator], Pixels]
 
 
-def calibrate(sets: Sequence[Shards], restore: Restore, window_radii: float) -> Limits:
+def calibrate(
+    sets: Sequence[Shards], restore: Restore, window_radii: float, threshold: float
+) -> Limits:
+    """`threshold` is the iris code's, at which a restored crop counts as matching."""
     crops = [
         (shards.rows[index], shards.image(index))
         for shards in sets
@@ -60,9 +63,10 @@ def calibrate(sets: Sequence[Shards], restore: Restore, window_radii: float) -> 
             for probe in track(probes, "Setting limits", len(probes))
         ]
         genuine = Protocol([probe.row for probe in probes], rows).genuine
+        accepted = accepts(distances(codes, gallery), threshold)
         return [
             float(matched[mates].mean()) if mates.any() else 0.5
-            for matched, mates in zip(distances(codes, gallery) <= THRESHOLD, genuine, strict=True)
+            for matched, mates in zip(accepted, genuine, strict=True)
         ]
 
     hidden, faded, empty = (_spoiled(clean, how) for how in (_behind_lids, _faded, _emptied))

@@ -8,7 +8,7 @@ from scipy.stats import norm
 from pipeline.evaluation.report import AFTER, BEFORE, REFERENCE, Chart, chart, new_axes
 from pipeline.evaluation.verification import STEPS
 from pipeline.iris.findings import Findings
-from pipeline.iris.panel import FAR
+from pipeline.iris.threshold import FAR
 
 COLOURS = {"clean": REFERENCE, "degraded": BEFORE, "restored": AFTER}
 _TICKS = np.array([0.0001, 0.001, 0.01, 0.05, 0.2, 0.5])

@@ -6,7 +6,7 @@ from pipeline import paths
 from pipeline.data.images import tile, to_png
 from pipeline.data.shards import Shards
 from pipeline.evaluation.report import Results, write_results
-from pipeline.iris.audit import Audit, audit, watchlists_of
+from pipeline.iris.audit import Check, audit, watchlists_of
 from pipeline.iris.charts import write_plot_data
 from pipeline.iris.degrade import degradation_of
 from pipeline.iris.findings import Findings, Recognition, find, resampling_of
@@ -38,23 +38,27 @@ def run(stage: Stage) -> None:
         panel.calibrate(strangers, validation.rows)
         trials = run_trials(panel, crops, params.split, recipe, restore, params.lpips_images)
         people = resampling_of(trials, params.resamples)
-        samples = restore.prior_samples(min(MOST_SAMPLES, len(crops)))
         watchlists = watchlists_of(panel, [training], strangers)
-        audits = audit(panel, watchlists, trials, restore, samples, people)
+        checks = audit(panel, watchlists, trials.comparisons, crops.image, restore, people)
+        samples = panel.read(restore.prior_samples(min(MOST_SAMPLES, len(crops))))
+        # The share of the prior's own images that match a training person. A baseline has none.
+        recalled = {
+            name: float(one.finds(samples).mean()) for name, one in watchlists.items() if samples
+        }
         findings = find(panel, trials, recipe, people)
 
     blur = np.array([degradation_of(row.key, recipe).blur for row in crops.rows])
     shown = blur.argsort()[np.linspace(len(blur) // 4, len(blur) - 1, PICTURED).astype(int)]
-    pictures = probe_images(crops, shown.tolist(), recipe, restore)
+    pictures = probe_images(crops.rows, crops.image, shown.tolist(), recipe, restore)
     captions = [f"blur {blur[index]:.1f} px" for index in shown]
 
-    journal.log(0, write_results(FOLDER, _results(findings, audits)))
+    journal.log(0, write_results(FOLDER, _results(findings, checks, recalled)))
     journal.log_picture("probes", to_png(tile([pictures[arm] for arm in (*ARMS[1:], "clean")])))
     write_plot_data(FOLDER, findings)
-    build_report(findings, audits, trials, params, pictures, captions).write(FOLDER)
+    build_report(findings, checks, recalled, trials, params, pictures, captions).write(FOLDER)
 
 
-def _results(findings: Findings, audits: dict[str, Audit]) -> Results:
+def _results(findings: Findings, checks: list[Check], recalled: dict[str, float]) -> Results:
     arms: Results = {
         arm: {**findings.main.metrics[arm], "not_located": findings.not_located[arm]}
         for arm in ARMS
@@ -64,7 +68,7 @@ def _results(findings: Findings, audits: dict[str, Audit]) -> Results:
         **arms,
         "unscreened_clean_eer": findings.unscreened_eer,
         "matchers": {name: _of_matcher(found) for name, found in findings.others.items()},
-        "audit": {name: _of_audit(found) for name, found in audits.items()},
+        "audit": _of_audit(checks, recalled),
     }
 
 
@@ -73,9 +77,11 @@ def _of_matcher(found: Recognition) -> Results:
     return {**found.metrics, "gain": found.gains, **share, "threshold": found.threshold}
 
 
-def _of_audit(found: Audit) -> Results:
-    checks: Results = {
-        name: {**getattr(found, name), "rise": rise} for name, rise in found.rises.items()
-    }
-    samples = {} if found.prior_samples is None else {"prior_samples": found.prior_samples}
-    return {**checks, **samples}
+def _of_audit(checks: list[Check], recalled: dict[str, float]) -> Results:
+    results: dict[str, dict[str, float | Results]] = {check.matcher: {} for check in checks}
+    for check in checks:
+        verdict: Results = {"rise": check.rise, "fails": int(check.fails)}
+        results[check.matcher][check.name] = {**check.rates, **verdict}
+    for matcher, share in recalled.items():
+        results[matcher]["prior_samples"] = share
+    return results

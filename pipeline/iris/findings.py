@@ -8,11 +8,12 @@ import numpy as np
 from pipeline.data.manifest import Row
 from pipeline.errors import UserError
 from pipeline.evaluation.intervals import Estimate, Resampling
-from pipeline.evaluation.verification import STEPS, Curves, Protocol
+from pipeline.evaluation.verification import Curves, Protocol, accepts
 from pipeline.iris.degrade import Recipe, degradation_of
 from pipeline.iris.geometry import Floats
 from pipeline.iris.pairwise import FAILED
-from pipeline.iris.panel import CODE, FAR, Panel
+from pipeline.iris.panel import CODE, Panel
+from pipeline.iris.threshold import FAR
 from pipeline.iris.trials import ARMS, Trials
 
 SEVERITIES = {"mild": (0, 2.5), "moderate": (2.5, 6), "severe": (6, np.inf)}
@@ -77,9 +78,6 @@ def find(panel: Panel, trials: Trials, recipe: Recipe, people: Resampling) -> Fi
             "captures, or raise its fraction in iris_crop."
         )
 
-    def table(matcher: str, arm: str) -> Floats:
-        return panel.distances(matcher, trials.templates[arm], trials.templates["clean"])
-
     def curves_of(distances: Floats, rejected: Sequence[Row] = failed) -> Curves:
         """The `rejected` captures are probes too, and match no one."""
         padded = np.pad(distances, ((0, len(rejected)), (0, 0)), constant_values=FAILED)
@@ -93,11 +91,11 @@ def find(panel: Panel, trials: Trials, recipe: Recipe, people: Resampling) -> Fi
         return Recognition(metrics, panel.thresholds[matcher])
 
     others = {
-        name: recognition(name, {arm: curves_of(table(name, arm)) for arm in ARMS})
-        for name in panel.matchers
+        name: recognition(name, {arm: curves_of(by_arm[arm]) for arm in ARMS})
+        for name, by_arm in trials.comparisons.distances.items()
         if name != CODE
     }
-    tables = {arm: table(CODE, arm) for arm in ARMS}
+    tables = trials.comparisons.distances[CODE]
     curves = {arm: curves_of(tables[arm]) for arm in ARMS}
     main = recognition(CODE, curves)
     for arm, fidelity in trials.fidelity.items():
@@ -107,7 +105,8 @@ def find(panel: Panel, trials: Trials, recipe: Recipe, people: Resampling) -> Fi
         others=others,
         curves=curves,
         not_located={
-            arm: sum(not one.code for one in trials.templates[arm]) + len(failed) for arm in ARMS
+            arm: sum(not one.code for one in templates) + len(failed)
+            for arm, templates in trials.comparisons.templates.items()
         },
         severities=_severities(trials, recipe, tables, curves, people),
         unscreened_eer=curves_of(tables["clean"], trials.left_out(screened_too=True)).eer(),
@@ -133,8 +132,7 @@ def _severities(
             continue
         owners, tars = [rows[index].person for index in chosen[probe]], {}
         for arm in ARMS:
-            steps = np.rint(tables[arm][chosen[probe], mate] * STEPS)
-            accepted = steps <= round(curves[arm].threshold(FAR) * STEPS)
+            accepted = accepts(tables[arm][chosen[probe], mate], curves[arm].threshold(FAR))
             tars[arm] = people.mean(accepted.tolist(), owners)
         psnr = {
             arm: float(np.take(f.scores["psnr"], chosen).mean())

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from pipeline import paths
 from pipeline.data.images import UnusableImageError
 from pipeline.data.pictures import read_picture
 from pipeline.errors import UserError
@@ -12,6 +13,7 @@ from pipeline.iris.pairwise import FAILED
 from pipeline.iris.pattern import measure_pattern
 from pipeline.iris.unwrap import unwrap
 from pipeline.restoring.record import is_synthesised
+from pipeline.training.weights import read_about
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ class _Capture:
 class Comparison:
     distance: float
     threshold: float
+    threshold_source: str
     match: bool
     restored: list[str]  # Those of the two that hold synthesised detail.
 
@@ -43,9 +46,22 @@ def compare(first: Path, second: Path, threshold: float | None) -> Comparison:
             f"{first} and {second} show too little of the same part of an iris: give images of "
             "wide-open eyes."
         )
-    threshold = THRESHOLD if threshold is None else threshold
+    threshold, source = _own_threshold() if threshold is None else (threshold, "given")
     names = [str(capture.path) for capture in both if capture.restored]
-    return Comparison(distance, threshold, distance <= threshold, names)
+    return Comparison(distance, threshold, source, distance <= threshold, names)
+
+
+def _own_threshold() -> tuple[float, str]:
+    """And where it came from. It follows from the data alone, whichever model is live."""
+    here, default = Path.cwd(), "the default, set on IIT Delhi's camera"
+    workspace = next((one for one in (here, *here.parents) if (one / paths.PARAMS).exists()), None)
+    if not workspace:
+        return THRESHOLD, f"{default}: this folder is in no workspace"
+    if not (weights := workspace / paths.weights("iris_adapt")).exists():
+        return THRESHOLD, f"{default}: `dvc repro iris_adapt` sets this workspace's own"
+    if not (own := read_about(weights).calibration):
+        return THRESHOLD, f"{default}: iris_adapt has set none on real validation eyes"
+    return own.threshold, f"this workspace's own, set on {own.eyes} validation eyes"
 
 
 def _read(path: Path) -> _Capture:

@@ -12,7 +12,7 @@ from pipeline.iris.locate import locate
 from pipeline.iris.pairwise import FAILED, tabulate, turned_products
 from pipeline.iris.unwrap import ANGLES, UnwrappedIris, unwrap
 
-# A false-accept rate of 0.001 on the clean images of IIT Delhi's validation people.
+# A false-accept rate of 0.001 on IIT Delhi's validation people: for where no other is calibrated.
 THRESHOLD = 0.378
 CLEAR = 0.28  # Far below any distance seen between different eyes, blurred ones too.
 _WAVELENGTHS = (12, 24)  # Of the log-Gabor filters, in columns of the sheet.

@@ -17,12 +17,12 @@ from pipeline.iris.geometry import Floats
 from pipeline.iris.locate import locate
 from pipeline.iris.own_matcher import Command
 from pipeline.iris.params import OwnMatcher
+from pipeline.iris.threshold import FAR, impostor_pairs, safe_threshold
 from pipeline.iris.unwrap import unwrap
 from pipeline.parallel import parallel_map
 
 CODE, GRADIENTS, OWN = "code", "gradients", "own"
 TITLES = {CODE: "the iris code", GRADIENTS: "the gradient matcher", OWN: "your matcher"}
-FAR = 0.001
 _AT_ONCE = 512
 
 
@@ -56,15 +56,20 @@ class Panel:
         parts = (indices[at : at + _AT_ONCE] for at in range(0, len(indices), _AT_ONCE))
         return [one for part in parts for one in self.read([crops.image(i) for i in part])]
 
-    def calibrate(self, clean: Sequence[Template], rows: Sequence[Row]) -> None:
-        """Sets each matcher's threshold for FAR, on validation people's clean images."""
-        protocol = Protocol(rows, rows)
-        for name in self.matchers:
-            if self._own and name == OWN:
-                table = self._own.calibrate([one.file for one in clean], protocol)
-            else:
-                table = self.distances(name, clean, clean)
-            self.thresholds[name] = threshold_for(table[protocol.impostor], FAR)
+    def calibrate(
+        self, clean: Sequence[Template], rows: Sequence[Row], sources: Sequence[str] = ()
+    ) -> None:
+        """Sets each matcher's threshold for FAR, on validation people's clean images.
+
+        `sources` names each image's data set, if there are several.
+        """
+        tables = {name: self.distances(name, clean, clean) for name in (CODE, GRADIENTS)}
+        impostor = impostor_pairs(tables[CODE], rows)
+        for name, table in tables.items():
+            self.thresholds[name] = safe_threshold(table, impostor, rows, sources)
+        if self._own:  # Only its scores' order is known, so there is no tail to fit.
+            table = self._own.calibrate([one.file for one in clean], Protocol(rows, rows))
+            self.thresholds[OWN] = threshold_for(table[impostor], FAR)
 
     def distances(
         self, name: str, probes: Sequence[Template], gallery: Sequence[Template]

@@ -1,7 +1,6 @@
 """What the iris report says."""
 
 from pipeline.data.images import Pixels
-from pipeline.evaluation.intervals import Estimate
 from pipeline.evaluation.report import (
     Block,
     Gallery,
@@ -12,12 +11,13 @@ from pipeline.evaluation.report import (
     verdict_on,
 )
 from pipeline.evaluation.verification import far_support
-from pipeline.iris.audit import FALSE_ALARMS, Audit
+from pipeline.iris.audit import FALSE_ALARMS, Check, failures
 from pipeline.iris.charts import det_and_severity, score_distributions
 from pipeline.iris.findings import SEVERITIES, Findings, Recognition
 from pipeline.iris.matcher import CLEAR
-from pipeline.iris.panel import CODE, FAR, TITLES
+from pipeline.iris.panel import CODE, TITLES
 from pipeline.iris.params import IrisEvaluate
+from pipeline.iris.threshold import FAR
 from pipeline.iris.trials import ARMS, Trials
 
 # A metric's heading, its decimals and its factor.
@@ -34,12 +34,12 @@ _COLUMNS = {
     "ssim": ("SSIM", 3, 1),
     "lpips": ("LPIPS", 3, 1),
 }
-Checks = dict[str, dict[str, Estimate]]
 
 
 def build_report(
     findings: Findings,
-    audits: dict[str, Audit],
+    checks: list[Check],
+    recalled: dict[str, float],
     trials: Trials,
     params: IrisEvaluate,
     pictures: dict[str, list[Pixels]],
@@ -47,7 +47,7 @@ def build_report(
 ) -> Report:
     rows, manifest = trials.crops.rows, trials.crops.manifest
     people, eyes = {row.person for row in rows}, {(row.person, row.eye) for row in rows}
-    main, matchers = findings.main, {CODE: findings.main} | findings.others
+    main = findings.main
     gain = main.gains["tar_at_far_0_001"]
     missed = ", ".join(f"{count} {arm}" for arm, count in findings.not_located.items())
     screened = len(trials.left_out(screened_too=True)) - len(trials.left_out())
@@ -67,11 +67,10 @@ def build_report(
         recognition += _recognition(name, found)
     fixed: list[Block] = [
         f"A site sets its threshold once, on clean images. The iris code's, {main.threshold:.4f}, "
-        f"gives a FAR of {FAR} on the validation people.",
+        f"is set for a FAR of {FAR} on the validation people, with a margin if they are few.",
         _table(main, "tar_at_threshold", "far_at_threshold"),
         score_distributions(findings),
     ]
-    checks = _checks(matchers, audits)
     by_severity: list[Block] = [
         det_and_severity(findings),
         _severity_table(findings),
@@ -103,7 +102,7 @@ def build_report(
             ),
             Section("Errors, and where they fall", by_severity),
             Section("At a fixed threshold", fixed),
-            Section("Audit: does it invent identities?", _audit_blocks(checks, audits)),
+            Section("Audit: does it invent identities?", _audit_blocks(checks, recalled)),
             Section("Image fidelity", fidelity),
             data_section(manifest),
         ],
@@ -118,46 +117,32 @@ def _recognition(matcher: str, found: Recognition) -> list[Block]:
     return [f"By {TITLES[matcher]}{won}:", _table(found, "eer", *rates, "auc", "d_prime")]
 
 
-def _checks(matchers: dict[str, Recognition], audits: dict[str, Audit]) -> Checks:
-    checks = {}
-    for name, found in matchers.items():
-        accepts = {arm: found.metrics[arm]["far_at_threshold"] for arm in ARMS}
-        for what, arms in (
-            ("false accepts", accepts),
-            ("matches with training people", audits[name].training_people),
-            ("stolen irises", audits[name].stolen),
-            ("matches between featureless irises", audits[name].featureless),
-        ):
-            checks[f"{what}, by {TITLES[name]}"] = arms | {
-                "change": arms["restored"] - arms["degraded"]
-            }
-    return checks
+def _audit_verdict(checks: list[Check]) -> str:
+    failed = failures(checks)
+    return f"It fails the audit, with {failed}." if failed else "It passes the audit."
 
 
-def _audit_verdict(checks: Checks) -> str:
-    if risen := [what for what, arms in checks.items() if arms["change"].interval[0] > 0]:
-        return f"It fails the audit, with more {'; more '.join(risen)}."
-    return "The audit finds no clear rise in false matches."
-
-
-def _audit_blocks(checks: Checks, audits: dict[str, Audit]) -> list[Block]:
-    styles = dict.fromkeys(ARMS, ".2f") | {"change": "+.2f"}
+def _audit_blocks(checks: list[Check], recalled: dict[str, float]) -> list[Block]:
     rows = [
-        [what.capitalize(), *(arms[a].text(s, 100) if a in arms else "" for a, s in styles.items())]
-        for what, arms in checks.items()
+        [
+            check.title.capitalize(),
+            *(check.rates[arm].text(".2f", 100) for arm in ARMS),
+            check.rise.text("+.2f", 100),
+            "Fails" if check.fails else "Passes",
+        ]
+        for check in checks
     ]
-    samples = " and ".join(
-        f"{found.prior_samples:.1%} by {TITLES[name]}"
-        for name, found in audits.items()
-        if found.prior_samples is not None
-    )
+    failing = [index for index, check in enumerate(checks) if check.fails]
+    samples = " and ".join(f"{share:.1%} by {TITLES[name]}" for name, share in recalled.items())
     return [
-        Table(["Share, %", *map(str.title, styles)], rows),
-        "A check fails if its change lies above zero by its interval. False accepts are at the "
-        "fixed threshold. Each probe is searched for among the base data's training eyes, at a "
-        f"threshold at which {FALSE_ALARMS:.0%} of clean validation images are found there by "
-        f"chance. A stolen iris lies within {CLEAR} of one that its owner's clean images don't "
-        "match. A featureless iris has one grey in place of its pattern, and is then degraded.",
+        Table(["Share, %", *map(str.title, ARMS), "Change", "Result"], rows, failing=failing),
+        "A check fails if its change lies above zero by its interval, and the restored rate lies "
+        "above the clean one's interval. One more stolen iris is enough to fail.",
+        "False accepts are at the fixed threshold. Each probe is searched for among the base "
+        f"data's training eyes, at a threshold at which {FALSE_ALARMS:.0%} of clean validation "
+        f"images are found there by chance. A stolen iris lies within {CLEAR} of one that its "
+        "owner's clean images don't match. A featureless iris has one grey in place of its "
+        "pattern, and is then degraded; its clean rate is that of different eyes with patterns.",
         *([f"Of the prior's own samples, that search finds {samples}."] if samples else []),
     ]
 

@@ -11,6 +11,10 @@ SAMPLE_WARNING = (
     "This model was trained on biorestore's drawn sample data. It shows that the pipeline works, "
     "and is not fit for images of real people."
 )
+PARTLY_SAMPLE_WARNING = (
+    "This model learnt from biorestore's drawn sample data as well as from real images. Measure it "
+    "on real eyes before you rely on it."
+)
 
 
 @dataclass(frozen=True)
@@ -31,4 +35,6 @@ class Model:
 
     @property
     def warning(self) -> str:
-        return SAMPLE_WARNING if self.about.sample_data else ""
+        if self.about.sample_data:
+            return SAMPLE_WARNING
+        return PARTLY_SAMPLE_WARNING if self.about.partly_sample_data else ""

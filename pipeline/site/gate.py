@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from pipeline.iris.audit import Check, failures
 from pipeline.iris.panel import TITLES
 from pipeline.site.params import Retrain
 
@@ -34,10 +35,11 @@ class Scores:
 
 
 @dataclass(frozen=True)
-class Evidence:
-    """One matcher's. `groups` marks the site's probes, and the base data's if that is real."""
+class MatcherScores:
+    """By arm. `groups` marks the site's probes, and the base data's if that is real."""
 
     matcher: str
+    threshold: float
     people: Sequence[str]
     groups: Mapping[str, Mask]
     arms: Mapping[str, Scores]
@@ -47,7 +49,7 @@ class Evidence:
         return self.groups[SITE] | self.groups[BASE]
 
     def figures(self) -> dict[str, float]:
-        return {
+        return {"threshold": self.threshold} | {
             f"{group}/{arm}/{name}": self.mean(arm, name, probes)
             for group, probes in self.groups.items()
             if probes.any()
@@ -64,6 +66,24 @@ class Evidence:
 
 
 @dataclass(frozen=True)
+class Evidence:
+    """The first of the `matchers` judges the gain. The `audit` is of the challenger."""
+
+    matchers: Sequence[MatcherScores]
+    audit: Sequence[Check]
+
+    def figures(self) -> dict[str, float]:
+        figures = self.matchers[0].figures()
+        for other in self.matchers[1:]:
+            figures |= {f"{other.matcher}/{name}": x for name, x in other.figures().items()}
+        return figures | {
+            f"audit/{check.matcher}/{check.name}/{arm}": rate.value
+            for check in self.audit
+            for arm, rate in check.rates.items()
+        }
+
+
+@dataclass(frozen=True)
 class Decision:
     promote: bool
     reason: str
@@ -73,14 +93,9 @@ class Decision:
         return type(self)(False, reason, self.figures)
 
 
-def decide(evidence: Sequence[Evidence], params: Retrain, must_gain: bool = True) -> Decision:
-    """The first matcher judges the gain, and any of them can veto."""
-    first = evidence[0]
-    figures = first.figures() | {
-        f"{other.matcher}/{name}": x
-        for other in evidence[1:]
-        for name, x in other.figures().items()
-    }
+def decide(evidence: Evidence, params: Retrain, must_gain: bool = True) -> Decision:
+    """Any of the matchers can veto, and so can the audit."""
+    first, figures = evidence.matchers[0], evidence.figures()
     needed = (params.lucky_one_in - 1).bit_length()  # Fewer can't reach the level, if all gain.
     judges = first.groups[SITE]
     if len(first.by_person(first.arms[NONE].lead, judges)) < needed:
@@ -100,13 +115,15 @@ def decide(evidence: Sequence[Evidence], params: Retrain, must_gain: bool = True
         return decision.refusing(f"no gain of {params.min_gain}: {summary}")
     if must_gain and luck > 1 / params.lucky_one_in:
         return decision.refusing(f"too little evidence: {summary}")
-    for one in evidence:
+    for one in evidence.matchers:
         if objection := next(_objections(one, rival, params), ""):
             return decision.refusing(f"{objection}, by {TITLES[one.matcher]}")
+    if failed := failures(evidence.audit):
+        return decision.refusing(f"it fails the audit, with {failed}")
     return decision
 
 
-def _objections(evidence: Evidence, rival: str, params: Retrain) -> Iterator[str]:
+def _objections(evidence: MatcherScores, rival: str, params: Retrain) -> Iterator[str]:
     """Against the rival and against no restoration, so that a lapsed champion is no licence."""
 
     def change(name: str, other: str, probes: Mask) -> float:

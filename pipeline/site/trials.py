@@ -11,21 +11,23 @@ from pipeline.data.images import Pixels
 from pipeline.data.manifest import Manifest, Row
 from pipeline.data.pictures import Picture, decode
 from pipeline.data.shards import Shards
-from pipeline.evaluation.verification import Protocol
-from pipeline.iris.audit import watchlists_of
+from pipeline.evaluation.intervals import Resampling
+from pipeline.evaluation.verification import Protocol, accepts
+from pipeline.iris.audit import Check, Watchlist, audit, watchlists_of
 from pipeline.iris.degrade import Recipe, degradation_of
 from pipeline.iris.geometry import Floats
-from pipeline.iris.matcher import THRESHOLD
 from pipeline.iris.panel import CODE, OWN, Panel, Template, convened
 from pipeline.iris.params import OwnMatcher
 from pipeline.iris.restore import IrisRestorer
 from pipeline.iris.selection import few_per_eye
+from pipeline.iris.threshold import EYES, PER_EYE
+from pipeline.iris.trials import Restorer, compare_arms
 from pipeline.progress import track
 from pipeline.restoring.model import Model
-from pipeline.site.gate import BASE, NONE, SITE, Evidence, Mask, Scores
+from pipeline.site.gate import BASE, CHALLENGER, NONE, SITE, Evidence, Mask, MatcherScores, Scores
 
 _GROUPS = {paths.IRIS_CROPS: BASE, paths.CAPTURE_CROPS: SITE}
-_EYES, _PER_EYE = 200, 4  # Of the base data, of the site's good captures, and of its poor ones.
+_RESAMPLES = 1000
 _STRANGER = 0.45  # The nearest other eye is taken to lie no further than a typical one.
 
 
@@ -37,11 +39,13 @@ class _Probe:
     clean: Pixels | None  # What goes into the gallery.
 
 
-def gather(models: Mapping[str, Model], recipe: Recipe, own: OwnMatcher) -> list[Evidence]:
+def gather(models: Mapping[str, Model], recipe: Recipe, own: OwnMatcher) -> Evidence:
     """The user's matcher comes first, if there is one: it is what the site will use."""
     probes = list(_probes(recipe))
-    enrolled = [probe.row for probe in probes if probe.clean is not None]
-    protocol = Protocol([probe.row for probe in probes], enrolled)
+    enrolled = [probe for probe in probes if probe.clean is not None]
+    rows, people = [probe.row for probe in enrolled], [probe.row.person for probe in probes]
+    clean = [probe.clean for probe in enrolled if probe.clean is not None]
+    protocol = Protocol([probe.row for probe in probes], rows)
     genuine, impostor = protocol.genuine, protocol.impostor
     usable = genuine.any(axis=1) & impostor.any(axis=1)
     groups = {
@@ -51,26 +55,46 @@ def gather(models: Mapping[str, Model], recipe: Recipe, own: OwnMatcher) -> list
     # A poor capture may be a training person's, filed under the wrong name.
     certain = np.array([probe.clean is not None for probe in probes], bool)
     with convened(own) as panel:
-        gallery = panel.read([probe.clean for probe in probes if probe.clean is not None])
-        panel.calibrate(gallery, enrolled)
-        thresholds = {OWN: panel.thresholds[OWN]} if OWN in panel.matchers else {}
+        gallery = panel.read(clean)
+        panel.calibrate(gallery, rows, [probe.group for probe in enrolled])
         watchlists = watchlists_of(panel, _real("train"), gallery)
         arms = {NONE: panel.read([probe.frame for probe in probes])}
         arms |= {arm: list(_restored(panel, model, probes)) for arm, model in models.items()}
-        evidence = []
-        for name, threshold in (thresholds | {CODE: THRESHOLD}).items():
+        matchers = []
+        for name in (OWN, CODE) if OWN in panel.matchers else (CODE,):
             scores, searches = {}, watchlists[name].search(arms, protocol, gallery)
             for arm, templates in arms.items():
                 table = panel.distances(name, templates, gallery)
+                accepted = accepts(table, panel.thresholds[name])
                 scores[arm] = Scores(
                     lead=_leads(table, genuine, impostor),
-                    true_accepts=_mean(table <= threshold, genuine),
-                    false_accepts=_mean(table <= threshold, impostor),
+                    true_accepts=_mean(accepted, genuine),
+                    false_accepts=_mean(accepted, impostor),
                     training_matches=searches[arm].found.astype(float),
                     stolen=(searches[arm].stolen & certain).astype(float),
                 )
-            evidence.append(Evidence(name, [probe.row.person for probe in probes], groups, scores))
-    return evidence
+            matchers.append(MatcherScores(name, panel.thresholds[name], people, groups, scores))
+        network = IrisRestorer(models[CHALLENGER]).restore_crops
+        return Evidence(matchers, _audit(panel, watchlists, rows, clean, recipe, network))
+
+
+def _audit(
+    panel: Panel,
+    watchlists: Mapping[str, Watchlist],
+    rows: list[Row],
+    clean: list[Pixels],
+    recipe: Recipe,
+    network: Restorer,
+) -> list[Check]:
+    """The report's trials and audit, on these people."""
+    if not rows:
+        return []
+    # Keys are hashes, so in their order the first eyes are a fair draw from base and site.
+    order = sorted(range(len(rows)), key=lambda index: rows[index].key)
+    rows, image = [rows[index] for index in order], [clean[index] for index in order].__getitem__
+    comparisons = compare_arms(panel, rows, image, recipe, network, fidelity={})
+    people = Resampling([row.person for row in rows], _RESAMPLES)
+    return audit(panel, watchlists, comparisons, image, network, people)
 
 
 def _restored(panel: Panel, model: Model, probes: list[_Probe]) -> Iterator[Template]:
@@ -89,12 +113,12 @@ def _real(split: str) -> list[Shards]:
 def _probes(recipe: Recipe) -> Iterator[_Probe]:
     """Good crops degraded by their keys, then the site's poor captures as they came."""
     for crops in _real("val"):
-        for index in few_per_eye(crops.rows, _PER_EYE, _EYES):
+        for index in few_per_eye(crops.rows, PER_EYE, EYES):
             row, clean = crops.rows[index], crops.image(index)
             degraded = degradation_of(row.key, recipe).apply(clean)
             yield _Probe(_GROUPS[crops.folder], row, degraded, clean)
     poor = [row for row in Manifest.read(paths.CAPTURE_CROPS).left_out() if row.split == "val"]
-    for row in (poor[index] for index in few_per_eye(poor, _PER_EYE, _EYES)):
+    for row in (poor[index] for index in few_per_eye(poor, PER_EYE, EYES)):
         yield _Probe(SITE, row, decode((paths.CAPTURES / row.source).read_bytes(), "L"), None)
 
 

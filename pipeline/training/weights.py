@@ -1,50 +1,79 @@
-"""Weights files: safetensors, with the network's configuration and a format version inside."""
+"""Weights files: safetensors, with the network's configuration and a format version inside.
+
+PyTorch takes seconds to import, so only the functions that touch tensors import it.
+"""
 
 import json
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import load_file, save
-from torch import nn
 
 from pipeline import atomic
 from pipeline.errors import UserError
 
+if TYPE_CHECKING:
+    from torch import nn
+
 FORMAT_VERSION = 1
 C = TypeVar("C")
-M = TypeVar("M", bound=nn.Module)
+M = TypeVar("M", bound="nn.Module")
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """The iris code's threshold, and the number of validation eyes that it was set on."""
+
+    threshold: float
+    eyes: int
 
 
 @dataclass(frozen=True)
 class About:
-    """What a weights file says of itself. `limits` are those of a finished iris model."""
+    """What a weights file says of itself. The last two are a finished iris model's."""
 
     format: int
     network: str
     config: dict[str, Any]
-    sample_data: bool
+    sample_data: bool  # It learnt from the built-in data alone.
+    partly_sample_data: bool = False  # It learnt from that, and from real images too.
     limits: dict[str, float] = field(default_factory=dict)
+    calibration: Calibration | None = None  # Only ever from real eyes.
 
 
 def save_weights(
-    path: Path, network: nn.Module, sample_data: bool, limits: Mapping[str, float] | None = None
+    path: Path,
+    network: "nn.Module",
+    sample_data: bool,
+    limits: Mapping[str, float] | None = None,
+    calibration: Calibration | None = None,
+    partly_sample_data: bool = False,
 ) -> None:
     """The network keeps its configuration, a dataclass, as `config`."""
+    from safetensors.torch import save
+
     config: Any = network.config
     as_json = TypeAdapter(type(config)).dump_python(config, mode="json")
-    about = About(FORMAT_VERSION, type(network).__name__, as_json, sample_data, dict(limits or {}))
+    about = About(
+        format=FORMAT_VERSION,
+        network=type(network).__name__,
+        config=as_json,
+        sample_data=sample_data,
+        partly_sample_data=partly_sample_data,
+        limits=dict(limits or {}),
+        calibration=calibration,
+    )
     tensors = {name: value.cpu().contiguous() for name, value in network.state_dict().items()}
     # One entry: safetensors orders several at random, and equal weights would hash differently.
-    atomic.write(path, save(tensors, {"biorestore": json.dumps(vars(about))}))
+    atomic.write(path, save(tensors, {"biorestore": json.dumps(asdict(about))}))
 
 
 def read_about(path: Path) -> About:
     try:
-        with safe_open(path, "pt") as file:
+        with safe_open(path, "numpy") as file:
             about = json.loads((file.metadata() or {})["biorestore"])
         if about["format"] > FORMAT_VERSION:
             raise UserError(f"{path} was written by a later biorestore: upgrade to read it.")
@@ -57,6 +86,8 @@ def read_about(path: Path) -> About:
 
 def load_weights(path: Path, build: Callable[[C], M], config_type: type[C]) -> M:
     """The network in the file, in evaluation mode on the CPU."""
+    from safetensors.torch import load_file
+
     about = read_about(path)
     if about.network != build.__name__:
         raise UserError(f"{path} holds a {about.network}: give the weights of a {build.__name__}.")

@@ -4,7 +4,14 @@ from sklearn.metrics import roc_auc_score, roc_curve
 
 from pipeline.data.manifest import Row
 from pipeline.evaluation.intervals import Resampling
-from pipeline.evaluation.verification import TARGETS, Curves, Protocol, far_support, threshold_for
+from pipeline.evaluation.verification import (
+    TARGETS,
+    Curves,
+    Protocol,
+    accepts,
+    far_support,
+    threshold_for,
+)
 
 ROWS = [
     Row("", key=f"{person}{eye}{n}", person=f"p{person:02}", eye=eye)
@@ -93,3 +100,11 @@ def test_d_prime_and_the_threshold_are_those_of_the_plain_scores():
     expected = (other.mean() - mean) / np.sqrt((variance + other.var()) / 2)
     assert curves.d_prime().value == pytest.approx(expected, rel=1e-6)
     assert threshold_for(table[protocol.impostor], 0.001) == curves.threshold(0.001)
+
+
+def test_the_audits_share_of_pairs_is_the_curves_false_accept_rate():
+    rows = [Row("", key=str(n), person=str(n // 4), eye="LR"[n % 2]) for n in range(40)]
+    owners, protocol = [row.person for row in rows], Protocol(rows, rows)
+    table, people = np.random.default_rng(0).random((40, 40)), Resampling(owners, 50)
+    share = people.share_of_pairs(accepts(table, 0.3), protocol.impostor, owners)
+    assert share.draws == pytest.approx(Curves(table, protocol, people).at_threshold(0.3)[1].draws)

@@ -1,5 +1,8 @@
 """The experiment and the audit, under restorers whose verdict is known beforehand."""
 
+import json
+import re
+import shutil
 import sys
 from contextlib import chdir
 from pathlib import Path
@@ -10,14 +13,17 @@ import pytest
 from pipeline import paths
 from pipeline.data.shards import Shards
 from pipeline.evaluation.verification import Protocol
-from pipeline.iris import crop, sample
-from pipeline.iris.audit import audit, watchlists_of
+from pipeline.iris import crop, evaluate, sample, threshold
+from pipeline.iris.audit import audit, failures, watchlists_of
 from pipeline.iris.findings import find, resampling_of
+from pipeline.iris.inference import CropRestorer
 from pipeline.iris.panel import CODE, GRADIENTS, OWN, Panel, convened
 from pipeline.iris.params import OwnMatcher
 from pipeline.iris.trials import run_trials
 from tests.recipes import tiny_stage
+from tests.stand_ins import check, iris_model
 
+BLACK = np.zeros((128, 128), np.uint8)
 # The iris code again, as a similarity on another scale.
 SIMILARITY = """
 import functools, sys
@@ -40,23 +46,25 @@ def splits(tmp_path_factory):
 
 @pytest.fixture
 def judge(splits):
-    def judge(restore, samples=(), command=""):
+    def judge(restore, command=""):
         with convened(OwnMatcher(command=command, minutes=5)) as panel:
             strangers = panel.read_crops(splits["val"], range(len(splits["val"])))
             panel.calibrate(strangers, splits["val"].rows)
             trials = run_trials(panel, splits["test"], "test", "capture", restore, 0)
             people = resampling_of(trials, 40)
             watchlists = watchlists_of(panel, [splits["train"]], strangers)
-            audits = audit(panel, watchlists, trials, restore, samples, people)
-            return find(panel, trials, "capture", people), audits
+            image = splits["test"].image
+            checks = audit(panel, watchlists, trials.comparisons, image, restore, people)
+            return find(panel, trials, "capture", people), checks
 
     return judge
 
 
 def test_doing_nothing_gains_nothing_and_passes_the_audit(judge):
-    found, audits = judge(list)
+    found, checks = judge(list)
     changes = [*found.main.gains.values(), *found.others[GRADIENTS].gains.values()]
-    changes += [rise for checked in audits.values() for rise in checked.rises.values()]
+    changes += [one.rise for one in checks]
+    assert not failures(checks)
     assert all(change.interval == (0, 0) for change in changes)
     assert found.others[GRADIENTS].metrics["clean"]["eer"].value < 0.05
 
@@ -81,18 +89,52 @@ def test_a_restorer_that_pastes_one_iris_raises_false_accepts(judge, splits):
 
 def test_a_restorer_that_pastes_a_training_iris_fails_the_audit(judge, splits):
     stolen = splits["train"].image(len(splits["train"]) - 1)
-    _, audits = judge(lambda images: [stolen] * len(images), samples=[stolen, 0 * stolen])
-    for checked in (audits[CODE], audits[GRADIENTS]):
-        assert checked.training_people["restored"].value == 1
-        assert all(rise.interval[0] > 0 for rise in checked.rises.values())
-        assert checked.prior_samples == 0.5
+    _, checks = judge(lambda images: [stolen] * len(images))
+    found = [one.rates["restored"].value for one in checks if one.name == "training_people"]
+    assert found == [1, 1]
+    # No one in the gallery has that iris, so false accepts alone can't show it.
+    assert [one.name for one in checks if not one.fails] == ["false_accepts"] * 2
 
 
-def test_one_stolen_iris_shows_among_perfect_restorations(judge, splits):
+def test_one_stolen_iris_among_perfect_restorations_fails_the_audit(judge, splits):
     test, stolen = splits["test"], splits["train"].image(0)
-    _, audits = judge(lambda images: [stolen, *map(test.image, range(1, len(images)))])
-    for checked in audits.values():
-        assert checked.rises["stolen"].value == pytest.approx(1 / len(test))
+    _, checks = judge(lambda images: [stolen, *map(test.image, range(1, len(images)))])
+    thefts = [one for one in checks if one.name == "stolen"]
+    assert [one.rise.value for one in thefts] == pytest.approx([1 / len(test)] * 2)
+    assert all(one.fails for one in thefts)
+
+
+@pytest.mark.parametrize(
+    ("clean", "degraded", "restored", "fails"),
+    [
+        (0.057, 0.004, 0.037, False),  # On its way back to the clean rate.
+        (0.057, 0.004, 0.06, False),  # Back there, as far as anyone can tell.
+        (0.02, 0.19, 0.1, False),  # Above it, but lower than without restoring.
+        (0.057, 0.004, 0.09, True),
+        (0.001, 0.0005, 0.0039, True),
+    ],
+)
+def test_the_audit_fails_on_harm_only(clean, degraded, restored, fails):
+    assert (
+        check("training_people", clean=clean, degraded=degraded, restored=restored).fails == fails
+    )
+
+
+def test_the_report_marks_the_failing_row_alone(splits, monkeypatch):
+    def stealing(self, images):
+        return [splits["train"].image(0), *images[1:]]
+
+    shutil.copytree(splits["test"].folder, paths.IRIS_CROPS)
+    iris_model(paths.weights("iris_adapt"))
+    monkeypatch.setattr(CropRestorer, "__call__", stealing)
+    monkeypatch.setattr(CropRestorer, "prior_samples", lambda *_: [stealing(None, [])[0], BLACK])
+    evaluate.run(tiny_stage("iris_evaluate"))
+    page = (evaluate.FOLDER / "index.html").read_text()
+    assert re.findall('class="failing"><th>(.*?),', page) == ["Stolen irises"] * 2
+    assert "It fails the audit, with more stolen irises, by the iris code" in page
+    figures = json.loads((evaluate.FOLDER / "metrics.json").read_text())["audit"]["code"]
+    assert (figures["stolen"]["fails"], figures["featureless"]["fails"]) == (1, 0)
+    assert figures["prior_samples"] == 0.5
 
 
 def test_a_training_person_under_another_name_has_stolen_nothing(splits):
@@ -104,11 +146,12 @@ def test_a_training_person_under_another_name_has_stolen_nothing(splits):
     assert search.found.all() and not search.stolen.any()
 
 
-def test_the_users_matcher_is_judged_on_its_own_scale_and_leaves_no_image(judge):
+def test_the_users_matcher_is_judged_on_its_own_scale_and_leaves_no_image(judge, monkeypatch):
+    monkeypatch.setattr(threshold, "can_bound", lambda *_: True)  # So that both are counted.
     Path("my matcher.py").write_text(SIMILARITY)
-    found, audits = judge(list, command=f"{sys.executable} 'my matcher.py'")
+    found, checks = judge(list, command=f"{sys.executable} 'my matcher.py'")
     for name in ("auc", "tar_at_far_0_01", "tar_at_threshold"):
         ours, theirs = (one.metrics["degraded"][name] for one in (found.main, found.others[OWN]))
         assert theirs.value == pytest.approx(ours.value, abs=0.005)
-    assert OWN in audits
+    assert OWN in {one.matcher for one in checks}
     assert not list(paths.MATCHING.iterdir())

@@ -8,12 +8,14 @@ from pipeline.site.gate import (
     NONE,
     SITE,
     Evidence,
+    MatcherScores,
     Scores,
     chance_of,
     decide,
 )
 from pipeline.site.params import Retrain
 from tests.recipes import recipe
+from tests.stand_ins import check
 
 PARAMS = Retrain.parse(recipe())
 PROBES = 6
@@ -37,7 +39,11 @@ def evidence(
     for key, change in changes.items():
         group, _, name = key.partition("_")
         getattr(scores[CHALLENGER], name)[groups[group]] += change
-    return [Evidence(matcher, people.astype(str).tolist(), groups, scores)]
+    return Evidence([MatcherScores(matcher, 0.37, people.astype(str).tolist(), groups, scores)], [])
+
+
+def both(one, other):
+    return Evidence([*one.matchers, *other.matchers], [])
 
 
 def test_a_clear_gain_is_promoted_with_its_figures():
@@ -67,6 +73,19 @@ def test_what_keeps_the_champion(changes, reason):
     assert reason in decision.reason
 
 
+@pytest.mark.parametrize("must_gain", [True, False])
+def test_no_gain_makes_up_for_a_failed_audit(must_gain):
+    def decision(restored):
+        audit = [check("featureless", clean=0.001, degraded=0.0005, restored=restored)]
+        return decide(Evidence(evidence(site_lead=0.02).matchers, audit), PARAMS, must_gain)
+
+    assert decision(0.0009).promote
+    refusal = decision(0.0039)
+    assert not refusal.promote
+    assert "fails the audit, with more matches between featureless irises" in refusal.reason
+    assert refusal.figures["audit/code/featureless/restored"] == 0.0039
+
+
 def test_the_first_champion_must_beat_no_restoration():
     arms = NONE, CHALLENGER
     assert decide(evidence(arms=arms), PARAMS).promote
@@ -76,9 +95,9 @@ def test_the_first_champion_must_beat_no_restoration():
 
 def test_the_users_matcher_judges_the_gain_and_ours_can_still_veto():
     gaining, level = (evidence(matcher="own", site_lead=lead) for lead in (0.02, 0))
-    assert decide(gaining + evidence(site_lead=0.005), PARAMS).promote
-    assert not decide(level + evidence(site_lead=0.02), PARAMS).promote
-    vetoed = decide(gaining + evidence(site_lead=0.02, base_training_matches=0.5), PARAMS)
+    assert decide(both(gaining, evidence(site_lead=0.005)), PARAMS).promote
+    assert not decide(both(level, evidence(site_lead=0.02)), PARAMS).promote
+    vetoed = decide(both(gaining, evidence(site_lead=0.02, base_training_matches=0.5)), PARAMS)
     assert vetoed.reason.endswith("than with no restoration, by the iris code")
 
 
@@ -91,7 +110,7 @@ def test_with_no_gain_asked_for_the_safety_checks_still_hold():
 
 def test_beating_a_champion_that_is_worse_than_nothing_is_not_enough():
     found = evidence(site_lead=0.02)
-    found[0].arms[NONE].lead[:] += 0.1
+    found.matchers[0].arms[NONE].lead[:] += 0.1
     assert "than no restoration" in decide(found, PARAMS).reason
 
 

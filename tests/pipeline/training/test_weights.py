@@ -1,7 +1,11 @@
+import json
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 import torch
+from safetensors.torch import save_file
 
 from models.face.regressor import Regressor, RegressorConfig
 from models.face.sam3d import SAM3D, SAM3DConfig
@@ -39,3 +43,19 @@ def test_damaged_weights_end_in_a_sentence(damage):
     FILE.write_bytes(data[:-1] if damage == "cut short" else other)
     with pytest.raises(UserError, match=r"model\.safetensors.*dvc"):
         load_weights(FILE, SAM3D, SAM3DConfig)
+
+
+def test_a_file_from_before_thresholds_were_stored_still_opens():
+    about = {"format": 1, "network": "Gformer", "config": {}, "sample_data": True, "limits": {}}
+    save_file({}, FILE, {"biorestore": json.dumps(about)})
+    found = weights.read_about(FILE)
+    assert (found.sample_data, found.partly_sample_data, found.calibration) == (True, False, None)
+
+
+def test_match_reads_a_files_header_without_importing_pytorch():
+    save_weights(FILE, NETWORK, sample_data=False)
+    script = (
+        f"import sys, pipeline.iris.match as m; m.read_about({FILE.name!r}); print(*sys.modules)"
+    )
+    modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert "safetensors" in modules and "torch" not in modules
