@@ -252,4 +252,4 @@ def main() -> None:
         with naming_a_full_disk():
             app(prog_name="biorestore")
     except UserError as error:
-        sys.exit(f"Error: {error}")
+        sys.exit(f"{error.prefix}{error}")

@@ -1,16 +1,22 @@
 """What surrounds a flow that a command runs."""
 
+import os
 import secrets
 import signal
+import threading
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 
+import psutil
 from prefect import settings
 
 from flows.worker import has_server
 from pipeline import paths
 from pipeline.recipe import read_params
-from pipeline.stopping import stop
+from pipeline.stopping import SIGNALS, stop
+
+SECONDS_TO_EXIT = 30
 
 
 @contextmanager
@@ -19,8 +25,37 @@ def in_foreground() -> Iterator[None]:
     # Prefect passes SIGTERM on when it has ended the run. By default that would kill this process
     # on the spot, and leave the temporary server and the helper processes behind.
     signal.signal(signal.SIGTERM, lambda number, _: stop(number))
-    with nullcontext() if has_server() else _private_server():
+    with _exiting_in_time(), nullcontext() if has_server() else _private_server():
         yield
+
+
+@contextmanager
+def _exiting_in_time() -> Iterator[None]:
+    """After a signal, Prefect still waits for its tasks, even through the pause before a retry.
+
+    It also replaces the signal's handler, but Python tells this pipe of each signal regardless.
+    """
+    reader, writer = os.pipe()
+    os.set_blocking(writer, False)
+    threading.Thread(target=_exit_after_signal, args=(reader,), daemon=True).start()
+    earlier = signal.set_wakeup_fd(writer)
+    try:
+        yield
+    finally:
+        signal.set_wakeup_fd(earlier)
+        os.close(writer)
+
+
+def _exit_after_signal(pipe: int) -> None:
+    """It prints nothing, as a blocked output may be what holds the command up."""
+    with os.fdopen(pipe, "rb", buffering=0) as numbers:
+        while received := numbers.read(1):
+            if received[0] in SIGNALS:
+                time.sleep(SECONDS_TO_EXIT)
+                for process in psutil.Process().children(recursive=True):
+                    with suppress(psutil.Error):
+                        process.kill()
+                os._exit(128 + received[0])
 
 
 @contextmanager

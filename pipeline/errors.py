@@ -9,9 +9,19 @@ from contextlib import contextmanager
 class UserError(Exception):
     """Something the user can put right. The message names the file or key, and the way out."""
 
+    prefix = "Error: "
+
 
 class PassingError(UserError):
     """An outage or a collision, which may be over at the next try."""
+
+    prefix = "Error (may be temporary): "
+
+
+def error_in(line: str) -> UserError | None:
+    """The one that a command printed as this line. DVC passes on nothing else of a stage's."""
+    kinds = (kind for kind in (UserError, PassingError) if line.startswith(kind.prefix))
+    return next((kind(line.removeprefix(kind.prefix)) for kind in kinds), None)
 
 
 @contextmanager

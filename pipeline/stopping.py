@@ -14,12 +14,12 @@ from typing import NoReturn
 
 import psutil
 
-_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 def ignore_signals(*_: object) -> None:
     """Also for helper processes, which must last until the stage has saved."""
-    for number in _SIGNALS:
+    for number in SIGNALS:
         signal.signal(number, signal.SIG_IGN)
 
 
@@ -50,11 +50,11 @@ def deferring_signals(received: c_int) -> Iterator[None]:
 
 @contextmanager
 def _handled(handler: Callable[[int], None]) -> Iterator[None]:
-    earlier = [signal.signal(number, lambda number, _: handler(number)) for number in _SIGNALS]
+    earlier = [signal.signal(number, lambda number, _: handler(number)) for number in SIGNALS]
     try:
         yield
     finally:
-        for number, former in zip(_SIGNALS, earlier, strict=True):
+        for number, former in zip(SIGNALS, earlier, strict=True):
             signal.signal(number, former)
 
 

@@ -1,6 +1,35 @@
 import os
+import shutil
 import tempfile
+from pathlib import Path
+
+import pytest
+from ruamel.yaml import YAML
+
+from tests.recipes import ROOT
 
 # Before Prefect reads its settings: no server, and none of the user's profiles.
 os.environ.pop("PREFECT_API_URL", None)
 os.environ["PREFECT_HOME"] = tempfile.mkdtemp(prefix="prefect")
+
+
+@pytest.fixture
+def graph():
+    shutil.copy(ROOT / "params.yaml", ".")
+    Path(".dvc").mkdir()
+    Path(".dvc/config").write_text("[core]\nno_scm = true\ncheck_update = false\n")
+
+    def write(**stages):
+        """Each is a command, a pool and what it needs. It leaves a line in NAME.tries."""
+        described = {
+            name: {
+                "cmd": f"echo >>{name}.tries; {command} && touch {name}",
+                "meta": {"pool": pool},
+                "deps": needs,
+                "outs": [name],
+            }
+            for name, (command, pool, *needs) in stages.items()
+        }
+        YAML().dump({"stages": described}, Path("dvc.yaml"))
+
+    return write

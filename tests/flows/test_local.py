@@ -1,0 +1,63 @@
+"""One stage through DVC, with shell commands for stages."""
+
+import sys
+import threading
+from pathlib import Path
+
+import psutil
+import pytest
+
+from flows import local
+from flows.local import run_here
+from pipeline import progress
+from pipeline.errors import PassingError, UserError
+
+FAILING = """
+from biorestore import cli
+from pipeline import errors
+
+def fail(**_):
+    raise errors.{}("a rank was killed.")
+
+cli.app = fail
+cli.main()
+"""
+# Like a loader, it ignores SIGTERM. It ends by itself, so that a failed test leaves nothing.
+HELPER = 'trap "" TERM; {}; sleep 45; touch spared'
+
+
+@pytest.mark.parametrize("kind", [PassingError, UserError])
+def test_a_stages_error_keeps_its_kind_and_its_sentence(graph, kind):
+    Path("failing.py").write_text(FAILING.format(kind.__name__))
+    graph(failing=(f"'{sys.executable}' failing.py", "cpu", "params.yaml"))
+    with pytest.raises(UserError, match=r"^a rank was killed\.$") as raised:
+        run_here("failing", threading.Event())
+    assert raised.type is kind
+
+
+def test_output_that_is_no_text_doesnt_end_a_stage(graph):
+    graph(noisy=(r"printf 'caf\351\n'", "cpu", "params.yaml"))
+    run_here("noisy", threading.Event())
+    assert Path("noisy").exists()
+
+
+@pytest.mark.parametrize(
+    ("stage", "helper"),
+    [
+        ("sh helper.sh", "echo stop; exec >/dev/null 2>&1"),
+        ("trap 'sh helper.sh & exit 1' TERM; echo stop; while :; do sleep 0.1; done", "true"),
+        ("sh helper.sh & until test -e ready; do sleep 0.1; done; exit 1", "touch ready"),
+    ],
+    ids=["silent", "started during the stop", "left by a stage that failed"],
+)
+def test_no_process_of_a_stage_outlives_the_call(graph, monkeypatch, stage, helper):
+    monkeypatch.setattr(local, "_SECONDS_TO_END", 1)
+    Path("helper.sh").write_text(HELPER.format(helper))
+    Path("stage.sh").write_text(stage)
+    graph(long=("sh stage.sh", "cpu", "params.yaml"))
+    stop = threading.Event()
+    with progress.told_to(lambda line: line == "stop" and stop.set()), pytest.raises(UserError):
+        run_here("long", stop)
+    here = [found for found in psutil.process_iter(["cwd"]) if found.info["cwd"] == str(Path.cwd())]
+    assert here == [psutil.Process()]
+    assert not Path("spared").exists()
