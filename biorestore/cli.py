@@ -60,16 +60,19 @@ def init(
 ) -> None:
     """Make a workspace in which `dvc repro` works, or bring one up to date after an upgrade."""
     from pipeline import workspace
+    from pipeline.recipe import read_params
 
-    if workspace.is_workspace(folder):
-        _print_changes(workspace.upgrade(folder))
+    existed = workspace.is_workspace(folder)
+    (workspace.upgrade if existed else workspace.create)(folder)
+    with chdir(folder):
+        if profile:
+            use(profile)
+        _print_changes(workspace.complete_params())
+        read_params()
+    if existed:
         print(f"{folder} is up to date with the installed biorestore.")
     else:
-        workspace.create(folder)
         print(f"Made a workspace. Next: cd {shlex.quote(str(folder))} && dvc repro")
-    if profile:
-        with chdir(folder):
-            use(profile)
 
 
 @app.command()

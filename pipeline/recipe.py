@@ -1,5 +1,6 @@
 """params.yaml as a whole: checking it, and editing it with its comments kept."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -33,6 +34,9 @@ SECTIONS: tuple[type[Section], ...] = (
     face.FaceEvaluate,
 )
 Values = Mapping[str, Mapping[str, Any]]
+_ByKey = dict[tuple[str, str], Any]  # By section and key.
+PROFILES = ("demo", "cpu", "gpu", "paper")
+_CLEAR_LEAD = 1 / 3  # Of the keys in which two profiles differ.
 
 
 @dataclass(frozen=True)
@@ -79,19 +83,60 @@ def read_profile(name: str) -> Values:
     return _load(YAML(), Path(__file__).with_name("profiles") / f"{name}.yaml")
 
 
-def update_params(values: Values, only_new: bool = False) -> list[Change]:
+def update_params(values: Values) -> list[Change]:
     yaml = YAML()
     document = _load(yaml, paths.PARAMS)
     changes = []
     for section, keys in values.items():
-        present = document.setdefault(section, {})
+        if not isinstance(present := document.get(section) or {}, dict):
+            raise UserError(f"params.yaml: {section} holds no keys; restore it from git.")
+        document[section] = present
         for key, new in keys.items():
-            if key not in present or (present[key] != new and not only_new):
+            if key not in present or present[key] != new:
                 changes.append(Change(f"{section}.{key}", present.get(key), new))
                 present[key] = new
     if changes:
         yaml.dump(document, paths.PARAMS)
     return changes
+
+
+def add_missing_params(recipes: Mapping[str, Values]) -> list[Change]:
+    """From the recipe that params.yaml follows. `recipes` has each profile's, with every key."""
+    own = _by_key(_load(YAML(typ="safe", pure=True), paths.PARAMS))
+    profiles = {name: _by_key(recipe) for name, recipe in recipes.items()}
+    likely = {
+        name: values
+        for name, values in profiles.items()
+        if not any(_is_clearly_nearer(own, other, than=values) for other in profiles.values())
+    } or profiles
+    missing: dict[str, dict[str, Any]] = {}
+    unsettled = []
+    for (section, key), value in next(iter(likely.values())).items():
+        if (section, key) not in own:
+            missing.setdefault(section, {})[key] = value
+            choices = {name: values[section, key] for name, values in likely.items()}
+            if any(choice != value for choice in choices.values()):
+                listed = ", ".join(f"{name} has {json.dumps(x)}" for name, x in choices.items())
+                unsettled.append(f"\n  {section}.{key}: {listed}")
+    if unsettled:
+        raise UserError(
+            "params.yaml lacks the keys below, and its other values follow no one profile. Add "
+            "them yourself, or replace the whole recipe with `biorestore init . --profile NAME`."
+            + "".join(unsettled)
+        )
+    return update_params(missing)
+
+
+def _by_key(values: Mapping[str, Any]) -> _ByKey:
+    sections = {name: keys for name, keys in values.items() if isinstance(keys, Mapping)}
+    return {(name, key): value for name, keys in sections.items() for key, value in keys.items()}
+
+
+def _is_clearly_nearer(own: _ByKey, profile: _ByKey, than: _ByKey) -> bool:
+    """Not by equality: users edit values, and a profile's own change between releases."""
+    telling = [key for key in profile if key in own and profile[key] != than[key]]
+    lead = sum((own[key] == profile[key]) - (own[key] == than[key]) for key in telling)
+    return bool(lead > _CLEAR_LEAD * len(telling))
 
 
 def _load(yaml: YAML, path: Path) -> dict[str, Any]:

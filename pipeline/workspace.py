@@ -17,7 +17,7 @@ from pipeline import paths
 from pipeline.errors import UserError
 from pipeline.graph import create_repository
 from pipeline.progress import say
-from pipeline.recipe import Change, read_profile, update_params
+from pipeline.recipe import PROFILES, Change, add_missing_params, read_profile, update_params
 
 LINKS = (Path("models"), Path("pipeline"))
 _GRAPH = Path("dvc.yaml")
@@ -55,11 +55,15 @@ def create(folder: Path) -> None:
         create_repository()
 
 
-def upgrade(folder: Path) -> list[Change]:
-    """Brings in the installed package's dvc.yaml and its new parameters. Values stay."""
+def upgrade(folder: Path) -> None:
+    """Brings in the installed code and dvc.yaml. It needs no params.yaml, as a worker's is old."""
     with chdir(folder):
         _bring_up_to_date()
-        return update_params(YAML().load(_original(paths.PARAMS.name)), only_new=True)
+
+
+def complete_params() -> list[Change]:
+    """Adds the installed package's new parameters to this workspace's. Values stay."""
+    return add_missing_params({profile: shipped_recipe(profile) for profile in PROFILES})
 
 
 def shipped_recipe(profile: str) -> dict[str, Any]:

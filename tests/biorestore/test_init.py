@@ -3,11 +3,12 @@ from contextlib import chdir
 from pathlib import Path
 
 import pytest
+from ruamel.yaml import YAML
 
 from pipeline import workspace
 from pipeline.data.images import SUFFIXES
 from pipeline.errors import UserError
-from pipeline.recipe import read_params
+from pipeline.recipe import PROFILES, read_params, read_profile, update_params
 from tests.recipes import ROOT
 
 
@@ -64,3 +65,52 @@ def test_an_upgrade_brings_its_graph_and_parameters_and_keeps_the_users(bioresto
     assert read_params()["sample_iris"]["people"] == 77
     assert graph.read_text().endswith("# Newer.\n")
     assert [kept.read_text() for kept in Path().glob("dvc.yaml.*.old")] == [edited]
+
+
+def drop(*names):
+    """Keys or whole sections, as in a workspace from before there were such."""
+    values = YAML().load(Path("params.yaml"))
+    for section, _, key in (name.partition(".") for name in names):
+        values[section].pop(key) if key else values.pop(section)
+    YAML().dump(values, Path("params.yaml"))
+
+
+@pytest.mark.parametrize("profile", PROFILES)
+def test_missing_parameters_come_from_the_workspaces_own_profile(biorestore, profile):
+    biorestore("init", ".", "--profile", profile)
+    update_params({"iris_prior": {"steps": 77, "lr": 0.07}, "face_train": {"batch_size": 7}})
+    whole = read_params()
+    drop("iris_train.steps", "iris_crop.allow_sample", "iris_adapt", "retrain.min_new")
+    assert "iris_train.steps" in biorestore("init", ".")
+    assert read_params() == whole
+
+
+def test_a_mixed_recipe_gets_only_what_its_profiles_agree_on(biorestore):
+    biorestore("init", ".", "--profile", "gpu")
+    update_params({name: keys for name, keys in read_profile("demo").items() if "face" in name})
+    drop("iris_train.l1")
+    biorestore("init", ".")
+    assert read_params()["iris_train"]["l1"] == 1
+
+    drop("iris_train.steps")
+    message = biorestore("init", ".", fails=True)
+    steps = {name: read_profile(name)["iris_train"]["steps"] for name in ("demo", "gpu")}
+    assert "iris_train.steps" in message
+    assert all(f"{name} has {count}" in message for name, count in steps.items())
+    biorestore("init", ".", "--profile", "gpu")
+    assert read_params()["iris_train"]["steps"] == steps["gpu"]
+
+
+def test_init_doesnt_call_wrong_parameters_up_to_date(biorestore):
+    biorestore("init", ".")
+    update_params({"iris_train": {"step": 5}})
+    assert "unknown key iris_train.step" in biorestore("init", ".", fails=True)
+
+
+@pytest.mark.parametrize("text", ["", "iris_train:\n", "iris_train: {steps: 5"])
+def test_a_worker_upgrades_whatever_its_last_run_left_in_params(biorestore, text):
+    biorestore("init", ".")
+    Path("params.yaml").write_text(text)
+    Path("models").unlink()
+    workspace.upgrade(Path())
+    assert Path("models").samefile(ROOT / "models")

@@ -5,10 +5,8 @@ import pytest
 from ruamel.yaml import YAML
 
 from pipeline.errors import UserError
-from pipeline.recipe import check, read_params, read_profile
+from pipeline.recipe import PROFILES, check, read_params, read_profile
 from tests.recipes import ROOT, recipe
-
-PROFILES = ("demo", "cpu", "gpu", "paper")
 
 
 def keys_of(profile):
