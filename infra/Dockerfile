@@ -1,6 +1,6 @@
 # The servers and both workers. PyTorch brings its own CUDA libraries; the host needs the driver.
 FROM python:3.11-slim
-RUN apt-get update && apt-get install --yes --no-install-recommends curl git \
+RUN apt-get update && apt-get install --yes --no-install-recommends curl git socat \
     && rm -rf /var/lib/apt/lists/*
 COPY . /source
 RUN pip install --no-cache-dir --constraint /source/constraints.txt '/source[servers]' \

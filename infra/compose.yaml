@@ -12,6 +12,9 @@ x-secrets:
   prefect: &prefect-password
     PREFECT_API_AUTH_STRING: ${PREFECT_API_AUTH_STRING:?set it in infra/.env}
 
+x-mlflow-page: &mlflow-page
+  BIORESTORE_MLFLOW_PAGE: ${BIORESTORE_MLFLOW_PAGE:-http://127.0.0.1:5000}
+
 x-biorestore: &biorestore
   build: {context: .., dockerfile: infra/Dockerfile}
   restart: unless-stopped
@@ -25,12 +28,11 @@ x-worker: &worker
     mlflow: {condition: service_healthy}
     prefect: {condition: service_healthy}
   environment:
-    <<: [*s3-keys, *mlflow-password, *prefect-password]
+    <<: [*s3-keys, *mlflow-password, *prefect-password, *mlflow-page]
     AWS_ENDPOINT_URL: http://s3:8333
     MLFLOW_TRACKING_URI: http://mlflow:5000
     MLFLOW_TRACKING_USERNAME: admin
     PREFECT_API_URL: http://prefect:4200/api
-    BIORESTORE_MLFLOW_PAGE: http://127.0.0.1:5000
 
 services:
   postgres:
@@ -43,18 +45,33 @@ services:
       interval: 5s
       retries: 30
 
-  s3:
+  # Most of its ports ask for no key, so it has no network. `s3` relays to its S3 socket alone.
+  seaweedfs:
     image: chrislusf/seaweedfs:4.18
     restart: unless-stopped
-    entrypoint: [sh, /serve.sh, s3]
+    network_mode: none
+    entrypoint: [sh, /serve.sh, seaweedfs]
     environment:
       <<: *s3-keys
       CAMERA_KEY_ID: ${CAMERA_KEY_ID:?set it in infra/.env}
       CAMERA_SECRET_KEY: ${CAMERA_SECRET_KEY:?set it in infra/.env}
-      BIND: 0.0.0.0
       PORT: 8333
       DATA: /data
-    volumes: [s3:/data, ./serve.sh:/serve.sh:ro]
+      SOCKET: /socket/s3
+    volumes: [s3:/data, s3-socket:/socket, ./serve.sh:/serve.sh:ro]
+
+  s3:
+    <<: *biorestore
+    command: [serve.sh, s3]
+    depends_on: [seaweedfs]
+    user: root  # The socket's owner. It has none of root's powers.
+    cap_drop: [ALL]
+    working_dir: /
+    environment:
+      BIND: 0.0.0.0
+      PORT: 8333
+      SOCKET: /socket/s3
+    volumes: [s3-socket:/socket]
     ports: [127.0.0.1:8333:8333]
 
   mlflow:
@@ -63,7 +80,7 @@ services:
     depends_on:
       postgres: {condition: service_healthy}
     environment:
-      <<: [*postgres-password, *mlflow-password]
+      <<: [*postgres-password, *mlflow-password, *mlflow-page]
       MLFLOW_SECRET_KEY: ${MLFLOW_SECRET_KEY:?set it in infra/.env}
       POSTGRES: postgres:5432
       BIND: 0.0.0.0
@@ -111,6 +128,7 @@ services:
 volumes:
   postgres:
   s3:
+  s3-socket:
   mlflow:
   prefect:
   cpu-worker:

@@ -1,6 +1,7 @@
 #!/bin/sh
-# Starts one of the site's servers: s3, mlflow or prefect. compose.yaml and `make test-services`
-# both use it. BIND, PORT and DATA say where; POSTGRES is the database's host:port.
+# Starts one of the site's servers: seaweedfs, s3, mlflow or prefect. compose.yaml and
+# `make test-services` both use it. BIND, PORT and DATA say where; POSTGRES is the database's
+# host:port, and SOCKET the Unix socket from seaweedfs to s3.
 set -eu
 BIND=${BIND:-127.0.0.1}
 
@@ -22,17 +23,24 @@ PYTHON
 }
 
 case $1 in
-s3)
-    # Cameras can only write to the inbox. SeaweedFS's other ports ask for no key: loopback.
+seaweedfs)
+    # Cameras can only write to the inbox.
     identity='{"name": "%s", "credentials": [{"accessKey": "%s", "secretKey": "%s"}], "actions": [%s]}'
     (umask 077 && printf "{\"identities\": [$identity, $identity]}" \
         site "${AWS_ACCESS_KEY_ID:?}" "${AWS_SECRET_ACCESS_KEY:?}" '"Admin", "Read", "Write", "List"' \
         camera "${CAMERA_KEY_ID:?}" "${CAMERA_SECRET_KEY:?}" '"Write:captures"' >"$DATA/keys.json")
+    # Only its S3 port asks for a key, and that can't be opened without a gRPC port beside it which
+    # hands out keys. So all of them stay on loopback, whatever BIND says.
     # By default, what `forget` deletes would stay on disk until a volume is 30% garbage.
-    exec weed server -dir="$DATA" -ip=127.0.0.1 -master.telemetry=false \
+    exec weed server -dir="$DATA" -ip=127.0.0.1 -ip.bind=127.0.0.1 -master.telemetry=false \
         -master.port=$((PORT + 1)) -volume.port=$((PORT + 2)) -filer.port=$((PORT + 3)) \
         -volume.max=0 -master.volumeSizeLimitMB=1024 -master.garbageThreshold=0.000001 \
-        -s3 -s3.config="$DATA/keys.json" -s3.ip.bind="$BIND" -s3.port="$PORT" -s3.port.iceberg=0
+        -s3 -s3.config="$DATA/keys.json" -s3.localSocket="${SOCKET:?}" \
+        -s3.port="$PORT" -s3.port.iceberg=0
+    ;;
+s3)
+    exec socat -b 262144 "TCP-LISTEN:$PORT,bind=$BIND,fork,reuseaddr,nodelay,backlog=1024" \
+        "UNIX-CONNECT:${SOCKET:?}"
     ;;
 mlflow)
     store=postgresql+psycopg2:$(database mlflow)
@@ -46,21 +54,32 @@ mlflow)
         "database_uri = sqlite:///$DATA/auth.db" 'auth_cache_ttl_seconds = 60' \
         'authorization_function = mlflow.server.auth:authenticate_request_basic_auth' \
         >"$MLFLOW_AUTH_CONFIG_PATH"
+    # MLflow answers 403 under any name that it wasn't told of, such as a proxy's.
+    page=${BIORESTORE_MLFLOW_PAGE:-http://127.0.0.1:$PORT}
+    case $page in
+    http://?* | https://?*) ;;
+    *) echo "BIORESTORE_MLFLOW_PAGE is $page: begin it with https:// or http://." >&2 && exit 1 ;;
+    esac
+    # As a browser sends it: in lower case, with no path and no default port.
+    origin=$(echo "$page" | cut -d/ -f1-3 | tr A-Z a-z | sed -E 's/^(https:.*):443$|^(http:.*):80$/\1\2/')
+    host=${origin#*://}
     exec mlflow server --app-name basic-auth --host "$BIND" --port "$PORT" --workers 1 \
-        --artifacts-destination "$DATA/artifacts" \
-        --allowed-hosts "mlflow:$PORT,localhost:*,127.0.0.1:*"
+        --artifacts-destination "$DATA/artifacts" --cors-allowed-origins "$origin" \
+        --allowed-hosts "mlflow:$PORT,localhost:*,127.0.0.1:*,${host%:*},${host%:*}:*"
     ;;
 prefect)
     store=postgresql+asyncpg:$(database prefect)
     export PREFECT_SERVER_DATABASE_CONNECTION_URL="$store" PREFECT_HOME="$DATA"
     export PREFECT_SERVER_API_AUTH_STRING="${PREFECT_API_AUTH_STRING:?}" PREFECT_SERVER_UI_API_URL=/api
     export PREFECT_SERVER_ANALYTICS_ENABLED=false DO_NOT_TRACK=1
+    # By default it unpacks its web page inside its package, where only root may write.
+    export PREFECT_UI_STATIC_DIRECTORY="$DATA/ui"
     # In memory, a restart would lose the lease of the one retraining, and crash it.
     export PREFECT_SERVER_CONCURRENCY_LEASE_STORAGE=prefect.server.concurrency.lease_storage.filesystem
     exec prefect server start --host "$BIND" --port "$PORT"
     ;;
 *)
-    echo "There is no server $1: name s3, mlflow or prefect." >&2
+    echo "There is no server $1: name seaweedfs, s3, mlflow or prefect." >&2
     exit 1
     ;;
 esac

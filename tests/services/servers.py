@@ -19,7 +19,7 @@ import pytest
 from tests.recipes import ROOT
 from tests.waiting import wait_for
 
-PROGRAMS = ("weed", "initdb", "postgres", "pg_isready")
+PROGRAMS = ("weed", "socat", "initdb", "postgres", "pg_isready")
 
 
 def free_ports(number):
@@ -44,12 +44,14 @@ class Site:
         self.path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
         if missing := [name for name in PROGRAMS if not shutil.which(name, path=self.path)]:
             pytest.fail(f"{', '.join(missing)} not found: run `make test-services`.")
-        postgres, mlflow, prefect, s3, *_ = free_ports(7)
+        postgres, mlflow, prefect, s3, seaweedfs, *_ = free_ports(8)
         self.ports = {"postgres": postgres, "mlflow": mlflow, "prefect": prefect, "s3": s3}
+        self.ports["seaweedfs"] = seaweedfs
         example = (ROOT / "infra/.env.example").read_text().splitlines()
         self.variables = {line[:-1]: secrets.token_hex(24) for line in example if line[-1:] == "="}
         self.variables |= {
             "PREFECT_API_AUTH_STRING": f"admin:{secrets.token_hex(24)}",
+            "BIND": "127.0.0.1",
             "POSTGRES": f"127.0.0.1:{postgres}",
             "AWS_ENDPOINT_URL": f"http://127.0.0.1:{s3}",
             "AWS_EC2_METADATA_DISABLED": "true",
@@ -77,12 +79,15 @@ class Site:
 
     def start_servers(self):
         self._start_postgres()
+        for name in ("seaweedfs", "s3", "mlflow", "prefect"):
+            (data := self.folder / ("s3" if name == "seaweedfs" else name)).mkdir(exist_ok=True)
+            place = {"PORT": self.ports[name], "DATA": data, "SOCKET": self.folder / "s3.socket"}
+            self.start(name, ROOT / "infra/serve.sh", name, **{k: str(v) for k, v in place.items()})
         for name in ("s3", "mlflow", "prefect"):
-            (data := self.folder / name).mkdir()
-            place = {"PORT": str(self.ports[name]), "DATA": str(data)}
-            self.start(name, ROOT / "infra/serve.sh", name, **place)
-        for name in ("s3", "mlflow", "prefect"):
-            wait_for(lambda n=name: answers(f"http://127.0.0.1:{self.ports[n]}/"), 180, name)
+            wait_for(lambda n=name: answers(self.address(n)), 600, name)
+
+    def address(self, name):
+        return f"http://{self.variables['BIND']}:{self.ports[name]}"
 
     def start_worker(self, pool):
         self.start(pool, "biorestore", "worker", pool, "--home", self.folder / f"{pool}-worker")
