@@ -6,8 +6,8 @@ import stat
 from collections.abc import Iterator
 from dataclasses import dataclass
 from errno import EINVAL
+from io import BufferedReader
 from pathlib import Path
-from typing import BinaryIO
 
 _LITTER = {"__macosx", "thumbs.db", "desktop.ini"}
 
@@ -62,7 +62,7 @@ def is_litter(name: str) -> bool:
     return (name.startswith(".") and name != ".") or name.lower() in _LITTER
 
 
-def open_file(path: Path) -> BinaryIO:
+def open_file(path: Path) -> BufferedReader:
     """Opening a pipe would wait for ever, and a device may never end."""
     if not stat.S_ISREG(path.stat().st_mode):
         raise OSError(EINVAL, "Not a regular file", str(path))

@@ -1,10 +1,16 @@
 """Small image files for the readers' tests."""
 
+import io
+import struct
+import zipfile
+import zlib
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
+from pipeline.data.pictures import Picture
+from pipeline.restoring.record import Record, write_output
 from pipeline.seeds import generator_of
 
 
@@ -16,3 +22,36 @@ def write_images(folder, *names, size=(16, 12)):
         Image.fromarray(generator_of(name).integers(256, size=size[::-1], dtype=np.uint8)).save(
             path
         )
+
+
+def raw_png(rows, width, bits, colour_type, **chunks):
+    """For the layouts that Pillow doesn't write."""
+    header = struct.pack(">IIB4B", width, len(rows), bits, colour_type, 0, 0, 0)
+    pixels = zlib.compress(b"".join(b"\0" + row for row in rows))
+    file = io.BytesIO()
+    for name, data in {"IHDR": header, **chunks, "IDAT": pixels, "IEND": b""}.items():
+        PngImagePlugin.putchunk(file, name.encode(), data)
+    return b"\x89PNG\r\n\x1a\n" + file.getvalue()
+
+
+def deep_png(values, **chunks):
+    colour_type = {1: 0, 2: 4, 3: 2, 4: 6}[np.atleast_3d(values).shape[2]]
+    rows = [row.tobytes() for row in values.astype(">u2")]
+    return raw_png(rows, values.shape[1], 16, colour_type, **chunks)
+
+
+def zipped(members, method=zipfile.ZIP_DEFLATED, **lies):
+    """`lies` replace what the zip's directory says of its first member."""
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, "w", method) as archive:
+        for name, data in members.items():
+            archive.writestr(name, data)
+        for field, value in lies.items():
+            setattr(archive.infolist()[0], field, value)
+    return file.getvalue()
+
+
+def write_restored(path, pixels=None, synthesised=True):
+    """As `biorestore restore` writes it."""
+    pixels = np.eye(12, dtype=np.uint8) if pixels is None else pixels
+    write_output(Path(path), Picture(pixels), Record("model", "", "", synthesised, ""))

@@ -18,6 +18,10 @@ class UnusableImageError(Exception):
     """One image can't be used. The message is the reason that a manifest or results.csv gives."""
 
 
+class TooLargeError(UnusableImageError):
+    pass
+
+
 class Box(NamedTuple):
     """A rectangle of whole pixels."""
 

@@ -3,20 +3,22 @@
 import io
 import struct
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import BinaryIO, Literal
 
-import cv2
 import numpy as np
-from numpy.typing import NDArray
 from PIL import ExifTags, Image, PngImagePlugin
 
-from pipeline.data.images import Pixels, UnusableImageError
+from pipeline.data.depth import full_scale, in_eight_bits
+from pipeline.data.images import Pixels, TooLargeError, UnusableImageError
+from pipeline.data.synthesis import SYNTHESISED, is_marked
 
 MAX_PIXELS = 100_000_000
 FORMATS = ("PNG", "JPEG", "BMP", "TIFF", "WEBP", "JPEG2000", "PPM")
 Image.MAX_IMAGE_PIXELS = None  # Pillow's own limit warns of sizes that ours allows.
 PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY  # Editors write megabytes of XMP.
+_UNREADABLE = OSError, ValueError, IndexError, SyntaxError, struct.error
+_COLOUR_CHUNKS = {b"cHRM", b"cICP", b"gAMA", b"sRGB"}
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -28,10 +30,6 @@ _TURNS = {
 }
 
 
-class TooLargeError(UnusableImageError):
-    pass
-
-
 @dataclass(frozen=True)
 class Picture:
     """`pixels` are grey or RGB, as the file was."""
@@ -40,27 +38,56 @@ class Picture:
     alpha: Pixels | None = None
     colour_profile: bytes | None = None
     notes: dict[str, str] = field(default_factory=dict)  # A PNG's text entries.
+    # A PNG's other ways than a profile to say how its values are shown.
+    colour_chunks: dict[bytes, bytes] = field(default_factory=dict)
 
     def as_mode(self, mode: Literal["L", "RGB"]) -> Pixels:
         return np.array(Image.fromarray(self.pixels).convert(mode))
 
 
 def decode(data: bytes, mode: Literal["L", "RGB"]) -> Pixels:
-    return read_picture(io.BytesIO(data)).as_mode(mode)
+    """An original, to learn from or to match against: an image that `restore` made is refused."""
+    picture = read_picture(io.BytesIO(data))
+    if is_marked(picture.notes):
+        raise UnusableImageError(SYNTHESISED)
+    return picture.as_mode(mode)
 
 
 def read_picture(file: BinaryIO) -> Picture:
+    file = file if file.seekable() else io.BytesIO(file.read())
     try:
         with Image.open(file, formats=FORMATS) as opened:
             if opened.width * opened.height > MAX_PIXELS:
                 raise TooLargeError(f"larger than {MAX_PIXELS // 10**6} megapixels")
             if opened.mode == "F":
                 raise UnusableImageError("floating-point pixels, whose range is unknown")
+            scale = full_scale(opened, file)
             opened.load()  # A TIFF is turned upright here, and loses its tag.
-            image = _upright(_in_eight_bits(opened, file))
-            return _as_picture(image, dict(getattr(opened, "text", {})))
-    except (OSError, ValueError, SyntaxError, struct.error):
+            image = _upright(in_eight_bits(opened, file, scale))
+            picture = _as_picture(image, dict(getattr(opened, "text", {})))
+            chunks = _colour_chunks(file) if opened.format == "PNG" else {}
+            return replace(picture, colour_chunks=chunks)
+    except _UNREADABLE:
         raise UnusableImageError("not a readable image") from None
+
+
+def is_deep(data: bytes) -> bool:
+    """Whether an image has more than 8 bits a sample."""
+    file = io.BytesIO(data)
+    with suppress(*_UNREADABLE), Image.open(file, formats=FORMATS) as image:
+        return image.mode.startswith("I") or full_scale(image, file) > 255
+    return False
+
+
+def _colour_chunks(png: BinaryIO) -> dict[bytes, bytes]:
+    png.seek(8)
+    stream, found = PngImagePlugin.ChunkStream(png), {}
+    while (chunk := stream.read())[0] != b"IDAT":
+        name, start, length = chunk
+        if name in _COLOUR_CHUNKS:
+            found[name] = png.read(length)
+        png.seek(start + length + 4)
+    return found
 
 
 def _upright(image: Image.Image) -> Image.Image:
@@ -86,35 +113,3 @@ def _as_picture(image: Image.Image, notes: dict[str, str]) -> Picture:
 def is_neutral(pixels: Pixels) -> bool:
     """Whether it is grey, which cameras often store as three equal channels."""
     return pixels.ndim == 2 or bool((pixels == pixels[..., :1]).all())
-
-
-def _in_eight_bits(image: Image.Image, file: BinaryIO) -> Image.Image:
-    if image.mode.startswith("I"):
-        values = _shortened(np.asarray(image))
-        if getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == 0:
-            values = 255 - values  # A TIFF in which white is zero.
-    elif (deep := _deep_channels(image, file)) is not None:
-        values = _shortened(deep[..., 2::-1])
-        if image.mode == "RGBA":
-            values = np.dstack([values, _shortened(deep[..., 3])])
-    else:
-        return image
-    shortened = Image.fromarray(values)
-    shortened.info = {name: value for name, value in image.info.items() if name != "transparency"}
-    return shortened
-
-
-def _deep_channels(image: Image.Image, file: BinaryIO) -> NDArray[np.integer] | None:
-    """Of 16-bit colour Pillow keeps the high bytes, which 10 or 12 bits leave nearly black."""
-    if image.mode not in ("RGB", "RGBA") or np.asarray(image)[..., :3].max() >= 64:
-        return None
-    file.seek(0)
-    values = cv2.imdecode(np.frombuffer(file.read(), np.uint8), cv2.IMREAD_UNCHANGED)
-    return np.asarray(values) if values is not None and values.dtype == np.uint16 else None
-
-
-def _shortened(values: NDArray[np.integer]) -> Pixels:
-    """Pillow would clip at 255. Cameras fill 10, 12 or 14 of the 16 bits, so scale by the use."""
-    values = values.clip(min=0)
-    bits = max(8, int(values.max()).bit_length())
-    return (values >> (bits + bits % 2 - 8)).astype(np.uint8)

@@ -19,7 +19,13 @@ from pipeline.face.detect import find_every_face
 from pipeline.face.params import FACE_SIZE
 from pipeline.face.window import Window, window_for
 from pipeline.restoring.model import Model
-from pipeline.restoring.outcome import Outcome, Status, affordable_factor, enlarged
+from pipeline.restoring.outcome import (
+    Outcome,
+    Status,
+    affordable_factor,
+    enlarged,
+    without_hidden_colour,
+)
 from pipeline.training.device import Device
 from pipeline.training.weights import load_weights
 
@@ -37,7 +43,8 @@ class FaceRestorer:
         self.scale = self.network.config.sam3d.scale
 
     def __call__(self, picture: Picture) -> Outcome:
-        photograph = picture.as_mode("RGB")
+        visible = without_hidden_colour(picture)
+        photograph = visible.as_mode("RGB")
         windows = self._windows(photograph)
         small = [window for window in windows if MIN_SIDE <= window.side < FACE_SIZE]
         factor = affordable_factor(picture, self.scale)
@@ -55,7 +62,7 @@ class FaceRestorer:
             reason = "too large to enlarge: crop it to the faces"
             return Outcome.refusal(reason, faces=len(windows))
 
-        result, grey = enlarged(picture, factor), is_neutral(picture.pixels)
+        result, grey = enlarged(visible, factor), is_neutral(visible.pixels)
         for window in small:
             box = window.bounds(_MARGIN).inside(photograph)
             large = self._enlarge(photograph, window, box)

@@ -1,7 +1,7 @@
 """A whole frame from a near-infrared camera: find the iris, judge it, restore it, blend it in."""
 
 import math
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Literal
 
 import numpy as np
@@ -67,7 +67,11 @@ class IrisRestorer:
         if self.form == "crop":
             alpha = None if picture.alpha is None else self._crop(picture.alpha, iris)
             details["enlarged"] = len(after) / box.width
-            return Outcome(status, reason, Picture(after, alpha), details)
+            profile = (
+                picture.colour_profile if picture.pixels.ndim == 2 else None
+            )  # It is grey now.
+            cropped = replace(picture, pixels=after, alpha=alpha, colour_profile=profile)
+            return Outcome(status, reason, cropped, details)
         wanted = math.ceil(MATCHERS_RADIUS / radius) if self.form == "frame" else 1
         details["enlarged"] = factor = affordable_factor(picture, wanted)
         result = enlarged(picture, factor)

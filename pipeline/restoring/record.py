@@ -8,10 +8,10 @@ from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
 from pipeline.data.pictures import Picture
+from pipeline.data.synthesis import RECORD_KEY, SENTENCE, is_marked
+from pipeline.folders import open_file
 
 FORMAT_VERSION = 1
-_KEY = "biorestore"
-_SYNTHESISED = "Restored by biorestore. It holds synthesised detail: never enrol it."
 _UNCHANGED = "Passed by biorestore, which added no detail."
 
 
@@ -29,10 +29,12 @@ class Record:
 
 def write_output(path: Path, picture: Picture, record: Record) -> None:
     notes = PngInfo()
-    notes.add_text(_KEY, json.dumps(asdict(record)))
+    notes.add_text(RECORD_KEY, json.dumps(asdict(record)))
     # Picture viewers show this one.
-    sentence = _SYNTHESISED if record.synthesised else _UNCHANGED
+    sentence = SENTENCE if record.synthesised else _UNCHANGED
     notes.add_text("Description", f"{sentence} {record.warning}".strip())
+    for name, data in picture.colour_chunks.items():
+        notes.add(name, data)
     image = Image.fromarray(picture.pixels)
     if picture.alpha is not None:
         image.putalpha(Image.fromarray(picture.alpha))
@@ -48,13 +50,13 @@ def write_output(path: Path, picture: Picture, record: Record) -> None:
 
 
 def is_synthesised(picture: Picture) -> bool:
-    return picture.notes.get("Description", "").startswith(_SYNTHESISED)
+    return is_marked(picture.notes)
 
 
 def origin_of(path: Path) -> str | None:
     """The hash of the input that biorestore made this file from, if it did."""
     try:
-        with Image.open(path, formats=["PNG"]) as image:
-            return str(json.loads(image.info[_KEY])["input_sha256"])
+        with open_file(path) as file, Image.open(file, formats=["PNG"]) as image:
+            return str(json.loads(image.info[RECORD_KEY])["input_sha256"])
     except (OSError, ValueError, KeyError):
         return None

@@ -3,11 +3,12 @@ import io
 import cv2
 import numpy as np
 import pytest
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, TiffImagePlugin
 
-from pipeline.data.images import UnusableImageError
-from pipeline.data.pictures import TooLargeError, decode, read_picture
+from pipeline.data.images import TooLargeError, UnusableImageError
+from pipeline.data.pictures import decode, read_picture
 from pipeline.data.tensors import to_batch, to_images
+from tests.files import deep_png, raw_png
 
 RAMP = np.arange(256, dtype=np.uint8).reshape(8, 32)
 COLOURS = np.dstack([RAMP, 255 - RAMP, RAMP // 2])
@@ -94,3 +95,88 @@ def test_each_orientation_is_undone_as_pillow_does(orientation):
 
 def test_damaged_exif_spoils_no_picture():
     assert np.array_equal(decode(saved(Image.fromarray(RAMP), "PNG", exif=b"nonsense"), "L"), RAMP)
+
+
+def encoded(values, suffix):
+    """16-bit grey, RGB or RGBA, without loss. OpenJPEG needs 32 rows."""
+    order = [2, 1, 0, 3][: values.shape[2]] if values.ndim == 3 else slice(None)
+    options = [cv2.IMWRITE_JPEG2000_COMPRESSION_X1000, 1000] if suffix == ".jp2" else []
+    return io.BytesIO(cv2.imencode(suffix, values[..., order], options)[1].tobytes())
+
+
+def enlarged(pixels):
+    return pixels.repeat(16, axis=0).repeat(4, axis=1)
+
+
+@pytest.mark.parametrize("bits", [10, 12, 14])
+@pytest.mark.parametrize("suffix", [".png", ".tif", ".jp2", ".pnm"])
+@pytest.mark.parametrize("pixels", [RAMP, COLOURS], ids=["grey", "colour"])
+def test_hot_pixels_turn_white_and_darken_nothing(bits, suffix, pixels):
+    expected = enlarged(pixels)
+    values = expected.astype(np.uint16) << (bits - 8)
+    for hot in (np.s_[0, 0], np.s_[20:22, 20:22], np.s_[:, 50]):
+        values[hot], expected[hot] = 65535, 255
+    values[70, 70], expected[70, 70] = 1 << bits, 255
+    assert np.array_equal(read_picture(encoded(values, suffix)).pixels, expected)
+
+
+@pytest.mark.parametrize("bright", [np.s_[9:12, 9:12], np.s_[::8]], ids=["glint", "stripes"])
+def test_highlights_in_a_dark_16_bit_picture_are_not_hot_pixels(bright):
+    expected = enlarged(RAMP) // 8
+    expected[bright] = 200
+    values = expected.astype(np.uint16) * 257
+    assert np.array_equal(read_picture(encoded(values, ".png")).pixels, expected)
+
+
+@pytest.mark.parametrize("suffix", [".jp2", ".png", ".tif"])
+def test_white_and_opaque_stay_so_in_16_bit_colour(suffix):
+    expected = enlarged(np.dstack([COLOURS, RAMP[::-1]]))
+    picture = read_picture(encoded(expected.astype(np.uint16) * 257, suffix))
+    assert np.array_equal(np.dstack([picture.pixels, picture.alpha]), expected)
+
+
+def test_faint_16_bit_alpha_stays_faint():
+    values = np.dstack([COLOURS, RAMP // 8]).astype(np.uint16) * 257
+    assert np.array_equal(read_picture(encoded(values, ".png")).alpha, RAMP // 8)
+
+
+def test_16_bit_grey_with_alpha_stays_grey():
+    values = np.dstack([RAMP, 255 - RAMP]).astype(np.uint16) * 257
+    picture = read_picture(io.BytesIO(deep_png(values)))
+    assert np.array_equal(picture.pixels, RAMP)
+    assert np.array_equal(picture.alpha, 255 - RAMP)
+
+
+@pytest.mark.parametrize("bits", [12, 16])
+@pytest.mark.parametrize("pixels", [RAMP, COLOURS], ids=["grey", "colour"])
+def test_a_16_bit_colour_key_is_alpha_and_sets_no_depth(bits, pixels):
+    values = pixels.astype(np.uint16) << (bits - 8)
+    values[:3] = 65535
+    picture = read_picture(io.BytesIO(deep_png(values, tRNS=values[0, 0].tobytes())))
+    assert np.array_equal(picture.pixels[3:], pixels[3:])
+    assert picture.alpha.tolist() == [[0] * 32] * 3 + [[255] * 32] * 5
+
+
+@pytest.mark.parametrize(("bits", "row"), [(2, b"\x90"), (4, b"\x21\x00")])
+def test_a_colour_key_of_few_bits_is_alpha(bits, row):
+    picture = read_picture(io.BytesIO(raw_png([row], 4, bits, 0, tRNS=b"\0\2")))
+    assert picture.alpha.tolist() == [[0, 255, 255, 255]]
+
+
+def tiff(values, extra_tags):
+    """One row of 16-bit samples, as they are given."""
+    tags = TiffImagePlugin.ImageFileDirectory_v2()
+    tags.update({256: len(values), 257: 1, 258: (16,) * 4, 262: 2, 277: 4, 278: 1})
+    tags.update({273: 0, 279: values.nbytes} | extra_tags)
+    return io.BytesIO(b"II*\0\10\0\0\0" + tags.tobytes(8) + values.astype("<u2").tobytes())
+
+
+def test_premultiplied_16_bit_colour_is_divided_by_its_alpha():
+    picture = read_picture(tiff(np.array([[13107, 6600, 0, 13107]], np.uint16), {338: 1}))
+    assert (picture.pixels.tolist(), picture.alpha.tolist()) == ([[[255, 128, 0]]], [[51]])
+
+
+def test_16_bit_colour_in_planes_is_refused_and_not_misread():
+    planes = {273: (0, 2, 4, 6), 279: (2,) * 4, 284: 2, 338: 2}
+    with pytest.raises(UnusableImageError, match="layout"):
+        read_picture(tiff(np.array([[51400, 25700, 0, 65535]], np.uint16), planes))

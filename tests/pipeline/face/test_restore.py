@@ -67,3 +67,12 @@ def test_a_large_face_is_left_alone_and_a_speck_is_refused(restored):
     assert (large.status, large.picture.pixels.shape) == ("unchanged", (436, 356, 3))
     assert "under 12 px" in restored(SMALL, LANDMARKS / 4).reason
     assert "no face" in restored(SMALL).reason
+
+
+def test_the_colour_under_transparent_pixels_changes_nothing(restored):
+    alpha = np.pad(np.full((40, 30), 255, np.uint8), 7)
+    on_green, on_black = (
+        restored(np.where(alpha[..., None], SMALL, np.uint8(hidden)), LANDMARKS, alpha=alpha)
+        for hidden in ((0, 255, 0), 0)
+    )
+    assert np.array_equal(on_green.picture.pixels, on_black.picture.pixels)

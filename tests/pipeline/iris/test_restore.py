@@ -48,6 +48,12 @@ def lettering():
     return np.array(image)
 
 
+def test_a_crop_is_shown_as_its_frame_is():
+    frame = Picture(BLURRED, colour_profile=b"grey", colour_chunks={b"gAMA": b"\0\1\x86\xa0"})
+    result = IrisRestorer(iris_model(), "crop")(frame).picture
+    assert (result.colour_profile, result.colour_chunks) == (b"grey", frame.colour_chunks)
+
+
 @pytest.mark.parametrize("left", [0, round(TRUTH.limbus.x - 1.05 * TRUTH.limbus.radius)])
 def test_a_perfect_restorer_puts_the_clean_iris_back_where_it_was(monkeypatch, left):
     clean, blurred = CLEAN[:, left:], BLURRED[:, left:]
