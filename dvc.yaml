@@ -19,7 +19,8 @@ stages:
       deps: [
         'pipeline/${key}/sample.py', 'pipeline/${key}/params.py', '${item.drawing}',
         '${item.geometry}',
-        pipeline/atomic.py, pipeline/data/images.py, pipeline/data/sources.py, pipeline/journal.py,
+        pipeline/atomic.py, pipeline/data/images.py, pipeline/data/limits.py,
+        pipeline/data/sources.py, pipeline/data/zips.py, pipeline/folders.py, pipeline/journal.py,
         pipeline/parallel.py, pipeline/params.py, pipeline/paths.py, pipeline/seeds.py,
         pipeline/stage.py]
 
@@ -29,15 +30,15 @@ stages:
     outs: [data/prepared/iris]
     deps: [
       '${iris_crop.source}',
-      pipeline/atomic.py, pipeline/data/depth.py, pipeline/data/images.py,
+      pipeline/atomic.py, pipeline/data/depth.py, pipeline/data/images.py, pipeline/data/limits.py,
       pipeline/data/manifest.py, pipeline/data/people.py, pipeline/data/pictures.py,
       pipeline/data/preparing.py, pipeline/data/shards.py, pipeline/data/sources.py,
       pipeline/data/splits.py, pipeline/data/survey.py, pipeline/data/synthesis.py,
-      pipeline/data/tables.py, pipeline/iris/crop.py, pipeline/iris/geometry.py,
-      pipeline/iris/locate.py, pipeline/iris/params.py, pipeline/iris/quality.py,
-      pipeline/iris/readers.py, pipeline/iris/screen.py, pipeline/iris/unwrap.py,
-      pipeline/journal.py, pipeline/parallel.py, pipeline/params.py, pipeline/paths.py,
-      pipeline/seeds.py, pipeline/stage.py]
+      pipeline/data/tables.py, pipeline/data/zips.py, pipeline/folders.py, pipeline/iris/crop.py,
+      pipeline/iris/geometry.py, pipeline/iris/locate.py, pipeline/iris/params.py,
+      pipeline/iris/quality.py, pipeline/iris/readers.py, pipeline/iris/screen.py,
+      pipeline/iris/unwrap.py, pipeline/journal.py, pipeline/parallel.py, pipeline/params.py,
+      pipeline/paths.py, pipeline/seeds.py, pipeline/stage.py]
 
   capture_crop:
     cmd: python -m biorestore stage capture_crop
@@ -45,14 +46,15 @@ stages:
     outs: [data/prepared/captures]
     deps: [
       data/captures,
-      pipeline/atomic.py, pipeline/data/depth.py, pipeline/data/images.py,
+      pipeline/atomic.py, pipeline/data/depth.py, pipeline/data/images.py, pipeline/data/limits.py,
       pipeline/data/manifest.py, pipeline/data/people.py, pipeline/data/pictures.py,
       pipeline/data/shards.py, pipeline/data/sources.py, pipeline/data/splits.py,
       pipeline/data/survey.py, pipeline/data/synthesis.py, pipeline/data/tables.py,
-      pipeline/iris/capture_crop.py, pipeline/iris/geometry.py, pipeline/iris/locate.py,
-      pipeline/iris/params.py, pipeline/iris/quality.py, pipeline/iris/readers.py,
-      pipeline/iris/screen.py, pipeline/iris/unwrap.py, pipeline/journal.py, pipeline/parallel.py,
-      pipeline/params.py, pipeline/paths.py, pipeline/seeds.py, pipeline/stage.py]
+      pipeline/data/zips.py, pipeline/folders.py, pipeline/iris/capture_crop.py,
+      pipeline/iris/geometry.py, pipeline/iris/locate.py, pipeline/iris/params.py,
+      pipeline/iris/quality.py, pipeline/iris/readers.py, pipeline/iris/screen.py,
+      pipeline/iris/unwrap.py, pipeline/journal.py, pipeline/parallel.py, pipeline/params.py,
+      pipeline/paths.py, pipeline/seeds.py, pipeline/stage.py]
 
   face_align:
     cmd: python -m biorestore stage face_align
@@ -60,15 +62,15 @@ stages:
     outs: [data/prepared/face]
     deps: [
       '${face_align.source}',
-      pipeline/atomic.py, pipeline/data/depth.py, pipeline/data/images.py,
+      pipeline/atomic.py, pipeline/data/depth.py, pipeline/data/images.py, pipeline/data/limits.py,
       pipeline/data/manifest.py, pipeline/data/people.py, pipeline/data/pictures.py,
       pipeline/data/preparing.py, pipeline/data/shards.py, pipeline/data/sources.py,
       pipeline/data/splits.py, pipeline/data/survey.py, pipeline/data/synthesis.py,
-      pipeline/data/tables.py, pipeline/downloads.py, pipeline/face/align.py,
+      pipeline/data/tables.py, pipeline/data/zips.py, pipeline/downloads.py, pipeline/face/align.py,
       pipeline/face/celeba.py, pipeline/face/detect.py, pipeline/face/landmarks.py,
       pipeline/face/params.py, pipeline/face/readers.py, pipeline/face/window.py,
-      pipeline/journal.py, pipeline/parallel.py, pipeline/params.py, pipeline/paths.py,
-      pipeline/seeds.py, pipeline/stage.py]
+      pipeline/folders.py, pipeline/journal.py, pipeline/parallel.py, pipeline/params.py,
+      pipeline/paths.py, pipeline/seeds.py, pipeline/stage.py]
 
   face_morphable:
     cmd: python -m biorestore stage face_morphable

@@ -1,5 +1,6 @@
 """A user's data sets: bringing them into the workspace, and saying how they are read."""
 
+import os
 import shutil
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -7,8 +8,16 @@ from pathlib import Path
 from typing import Any
 
 from pipeline import paths
-from pipeline.data.sources import find_files, images_and_documents
+from pipeline.data.images import UnusableImageError
+from pipeline.data.sources import (
+    SourceFile,
+    find_files,
+    images_and_documents,
+    stored_files,
+    unpacked,
+)
 from pipeline.data.survey import Reader, survey
+from pipeline.data.synthesis import HEADER_BYTES, SYNTHESISED, starts_marked
 from pipeline.errors import UserError
 from pipeline.face.params import FaceAlign
 from pipeline.face.readers import read_faces
@@ -56,9 +65,10 @@ def add(branch: str, sources: Sequence[Path]) -> list[Change]:
                 f"{target} is taken: rename {source}, or delete {target} to replace it."
             )
         targets[target] = resolved
+    files = {source: _checked_files(source) for source in map(Path.resolve, sources)}
     with ExitStack() as undo:
         for target, source in targets.items():
-            _copy_whole(source, target)
+            _copy_whole(source, files[source], target)
             undo.callback(shutil.rmtree if target.is_dir() else Path.unlink, target)
         # Labels only: opening every image would take minutes, and is `inspect`'s job.
         if not BRANCHES[branch][1](*images_and_documents(find_files(folder))):
@@ -69,13 +79,37 @@ def add(branch: str, sources: Sequence[Path]) -> list[Change]:
     return update_params({BRANCHES[branch][0].section: {"source": folder.as_posix()}})
 
 
-def _copy_whole(source: Path, target: Path) -> None:
+def _checked_files(source: Path) -> list[Path]:
+    """The files to copy. Only the start of each image is read."""
+    stored = list(stored_files(source))
+    if not stored:
+        raise UserError(f"{source} holds no files: name a folder or a zip of images.")
+    for file in stored:
+        # DVC can't track a pipe or a dead link, whatever it is called.
+        if not os.path.isfile(file.location):  # noqa: PTH113 (pathlib's may raise)
+            _check(file)
+        for image in images_and_documents(unpacked(file))[0]:
+            _check(image)
+    return [Path(file.location) for file in stored]
+
+
+def _check(file: SourceFile) -> None:
+    try:
+        if starts_marked(file.head(HEADER_BYTES)):
+            raise UnusableImageError(SYNTHESISED)
+    except UnusableImageError as error:
+        raise UserError(
+            f"{file.full_path}: {error}; replace or remove it, and any others like it that "
+            "`biorestore inspect` lists."
+        ) from None
+
+
+def _copy_whole(source: Path, files: Sequence[Path], target: Path) -> None:
     """Through a hidden name, so that an interrupted copy is never read as a data set."""
     partial = target.parents[1] / ".partial"
     shutil.rmtree(partial, ignore_errors=True)
     # Contents only: a data set's read-only modes would make the copy hard to delete.
     try:
-        files = [source] if source.is_file() else _files_below(source)
         for file in files:
             copy = partial / file.relative_to(source.parent)
             copy.parent.mkdir(parents=True, exist_ok=True)
@@ -83,13 +117,6 @@ def _copy_whole(source: Path, target: Path) -> None:
     except OSError as error:
         failed = error.filename or source
         raise UserError(f"Couldn't copy {failed} ({error.strerror}): mend that first.") from None
-    if not files:
-        raise UserError(f"{source} holds no files: name a folder or a zip of images.")
     target.parent.mkdir(exist_ok=True)
     (partial / source.name).rename(target)
     partial.rmdir()
-
-
-def _files_below(folder: Path) -> list[Path]:
-    visible = [path for path in folder.iterdir() if not path.name.startswith(".")]
-    return [file for path in visible for file in (_files_below(path) if path.is_dir() else [path])]

@@ -1,18 +1,20 @@
 """The files of a data set, in folders and zips alike."""
 
-import zipfile
-import zlib
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path, PurePosixPath
+from typing import BinaryIO
 
 from pipeline.data.images import SUFFIXES, UnusableImageError
+from pipeline.data.limits import check_file_size
+from pipeline.data.zips import Members, is_zip, list_members, plain_name, read_member
 from pipeline.errors import UserError
+from pipeline.folders import open_file, walk
 
 SAMPLE_MARKER = "BIORESTORE_SAMPLE.txt"
-_LITTER = {"__macosx", "thumbs.db", "desktop.ini"}
 _DOCUMENTS = {".txt", ".csv", ".tsv", ".md", ".pdf", ".json", ".doc", ".docx", ".html", ".dvc"}
+_directories: dict[tuple[int, ...], Members] = {}  # Of the zips that this process has read.
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,26 +32,36 @@ class SourceFile:
     @property
     def full_path(self) -> PurePosixPath:
         """With the root's own folders, which may be part of a layout."""
-        return PurePosixPath(Path(self.location).as_posix(), _as_posix(self.member or ""))
+        return PurePosixPath(Path(self.location).as_posix(), plain_name(self.member or ""))
 
     def read(self) -> bytes:
+        return self._read(None)
+
+    def head(self, length: int) -> bytes:
+        """Its first bytes. It fails as `read` does if the file is missing or too large."""
+        return self._read(length)
+
+    def _read(self, length: int | None) -> bytes:
         try:
-            if self.member is None:
-                return Path(self.location).read_bytes()
-            return _open_zip(self.location).read(self.member)
-        except (OSError, zipfile.BadZipFile, zlib.error, RuntimeError) as error:
-            raise UnusableImageError("the file can't be read") from error
+            with open_file(Path(self.location)) as file:
+                if self.member is None:
+                    check_file_size(self.name, os.fstat(file.fileno()).st_size)
+                    return file.read(-1 if length is None else length)
+                return read_member(file, _members(file)[plain_name(self.member)], length)
+        except OSError as error:
+            raise UnusableImageError(f"can't be read ({error.strerror})") from None
+        except KeyError:
+            raise UnusableImageError("no longer in its zip") from None
 
 
 def find_files(root: Path) -> list[SourceFile]:
     """Every file at or below `root` by name, less hidden files and system litter."""
     if not root.exists():
         raise UserError(f"{root} doesn't exist: name a folder or a zip of images.")
-    if root.is_file() and root.suffix.lower() != ".zip":
+    if not (root.is_dir() or is_zip(root.name)):
         raise UserError(f"{root} is neither a folder nor a zip: name the folder that holds it.")
-    root = root.resolve()
-    _open_zip.cache_clear()
-    found = _walk(root, "") if root.is_dir() else _expand(root, root.name)
+    _directories.clear()
+    found = (file for stored in stored_files(root.resolve()) for file in unpacked(stored))
     return sorted(found, key=lambda file: file.name)
 
 
@@ -58,41 +70,40 @@ def images_and_documents(files: list[SourceFile]) -> tuple[list[SourceFile], lis
     return images, [file for file in files if file.path.suffix.lower() in _DOCUMENTS]
 
 
-def _walk(folder: Path, prefix: str) -> Iterator[SourceFile]:
-    for path in folder.iterdir():
-        if is_litter(path.name):
-            continue
-        if path.name != path.name.encode(errors="replace").decode():
-            raise UserError(f"The name of {str(path)!a} isn't UTF-8: rename it.")
-        if path.is_dir():
-            yield from _walk(path, f"{prefix}{path.name}/")
-        else:
-            yield from _expand(path, prefix + path.name)
-
-
-def _expand(path: Path, name: str) -> Iterator[SourceFile]:
-    if path.suffix.lower() != ".zip":
-        yield SourceFile(name, str(path))
+def stored_files(root: Path) -> Iterator[SourceFile]:
+    """As they lie on the disk, where a zip is one file."""
+    if not root.is_dir():
+        yield SourceFile(root.name, str(root))
         return
+    for folder in walk(root):
+        if folder.error:
+            raise UserError(f"Can't list {folder.path} ({folder.error.strerror}): mend that.")
+        for name in folder.files:
+            file = SourceFile("/".join((*folder.parts, name)), str(folder.path / name))
+            if file.name != file.name.encode(errors="replace").decode():
+                raise UserError(f"The name of {file.location!a} isn't UTF-8: rename it.")
+            yield file
+
+
+def unpacked(file: SourceFile) -> list[SourceFile]:
+    """The members of a zip, or else the file itself."""
+    if not is_zip(file.name):
+        return [file]
     try:
-        members = _open_zip(str(path)).namelist()
-    except zipfile.BadZipFile:
-        raise UserError(f"{path} is damaged or not a zip: download or pack it again.") from None
-    for member in members:
-        inner = _as_posix(member)
-        if not inner.endswith("/") and not any(map(is_litter, inner.split("/"))):
-            yield SourceFile(f"{name}/{inner}", str(path), member)
+        with open_file(Path(file.location)) as archive:
+            members = _members(archive).items()
+    except OSError as error:
+        raise UserError(f"Can't read {file.location} ({error.strerror}): mend that.") from None
+    except UnusableImageError as error:
+        raise UserError(
+            f"{file.location} is {error}: get it again, or put its files in its place."
+        ) from None
+    return [SourceFile(f"{file.name}/{name}", file.location, m.filename) for name, m in members]
 
 
-def _as_posix(member: str) -> str:
-    """Windows PowerShell packs folders with backslashes."""
-    return member.replace("\\", "/")
-
-
-def is_litter(name: str) -> bool:
-    return (name.startswith(".") and name != ".") or name.lower() in _LITTER
-
-
-@lru_cache(maxsize=16)
-def _open_zip(location: str) -> zipfile.ZipFile:
-    return zipfile.ZipFile(location)
+def _members(archive: BinaryIO) -> Members:
+    status = os.fstat(archive.fileno())
+    version = status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    if version not in _directories:
+        _directories[version] = list_members(archive)
+    return _directories[version]

@@ -20,10 +20,8 @@ def read_lines(file: SourceFile) -> list[str]:
         return file.read().decode("utf-8-sig").splitlines()
     except UnicodeDecodeError:
         raise UserError(f"{file.name} isn't UTF-8 text: save it as UTF-8.") from None
-    except UnusableImageError:
-        raise UserError(
-            f"{file.name} can't be read: check its permissions, or copy it again."
-        ) from None
+    except UnusableImageError as error:
+        raise UserError(f"{file.name}: {error}; mend it, or copy it again.") from None
 
 
 def read_columns(file: SourceFile, columns: Sequence[str]) -> list[Line] | None:

@@ -12,9 +12,11 @@ from typing import Self
 
 from filelock import FileLock, Timeout
 
-from pipeline.data.images import SUFFIXES, UnusableImageError
-from pipeline.data.pictures import Picture, TooLargeError, read_picture
+from pipeline.data.images import SUFFIXES, TooLargeError, UnusableImageError
+from pipeline.data.limits import check_file_size
+from pipeline.data.pictures import Picture, read_picture
 from pipeline.errors import UserError
+from pipeline.folders import open_file
 from pipeline.progress import track
 from pipeline.restoring.inputs import Input, find_inputs
 from pipeline.restoring.model import Model
@@ -89,7 +91,10 @@ class Job:
         """The outcome, and the input's hash."""
         digest, target = "", self.destination / item.output
         try:
-            with item.file.open("rb") as file:
+            if item.error:
+                raise item.error
+            with open_file(item.file) as file:
+                check_file_size(item.file.name, item.file.stat().st_size)
                 digest = hashlib.file_digest(file, "sha256").hexdigest()
                 self._clear(target, item, digest)
                 picture = read_picture(file)
@@ -126,7 +131,7 @@ class Job:
 
 def _is_results(path: Path) -> bool:
     start = codecs.BOM_UTF8 + ",".join(_FIRST_COLUMNS).encode()
-    with suppress(OSError), path.open("rb") as file:
+    with suppress(OSError), open_file(path) as file:
         return start.startswith(file.read(len(start)))
     return False
 

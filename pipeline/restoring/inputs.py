@@ -7,7 +7,7 @@ from itertools import count
 from pathlib import Path
 
 from pipeline.data.images import SUFFIXES
-from pipeline.data.sources import is_litter
+from pipeline.folders import walk
 
 # Tried too, so that they get a row and a reason where they would otherwise be missed.
 _OTHER_IMAGES = {".avif", ".cr2", ".dcm", ".dng", ".gif", ".heic", ".heif", ".jxl", ".nef", ".raw"}
@@ -15,35 +15,26 @@ _OTHER_IMAGES = {".avif", ".cr2", ".dcm", ".dng", ".gif", ".heic", ".heif", ".jx
 
 @dataclass(frozen=True)
 class Input:
-    """`name` and `output` are relative. `file` is a folder if that couldn't be listed."""
+    """`name` and `output` are relative. An `error` says why a folder couldn't be listed."""
 
     file: Path
     name: Path
     output: Path
+    error: OSError | None = None
 
 
 def find_inputs(source: Path, skip: Path) -> Iterator[Input]:
-    """In order of name, with one folder's names in memory at a time. `skip` is resolved."""
-    if source.is_dir():
-        yield from _walk(source, Path(), {skip, source.resolve()})
-    else:
+    """With one folder's files in memory at a time."""
+    if not source.is_dir():
         yield Input(source, Path(source.name), Path(f"{source.stem}.png"))
-
-
-def _walk(folder: Path, below: Path, closed: set[Path]) -> Iterator[Input]:
-    """`closed` has the folders above this one too, to which a link may lead back."""
-    try:
-        names = sorted(path.name for path in folder.iterdir() if not is_litter(path.name))
-        folders = [name for name in names if (folder / name).is_dir()]
-    except OSError:
-        yield Input(folder, below, below / "unlisted.png")
         return
-    images = sorted({name for name in names if _is_image(name)}.difference(folders))
-    for name, output in zip(images, _output_names(images, folders), strict=True):
-        yield Input(folder / name, below / name, below / output)
-    for name in folders:
-        if (resolved := (folder / name).resolve()) not in closed:
-            yield from _walk(folder / name, below / name, closed | {resolved})
+    for folder in walk(source, skip):
+        below = Path(*folder.parts)
+        if folder.error:
+            yield Input(folder.path, below, below, folder.error)
+        images = list(filter(_is_image, folder.files))
+        for name, output in zip(images, _output_names(images, folder.folders), strict=True):
+            yield Input(folder.path / name, below / name, below / output)
 
 
 def _is_image(name: str) -> bool:

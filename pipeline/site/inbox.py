@@ -2,23 +2,26 @@
 
 import hashlib
 import io
-import zipfile
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import PurePosixPath
 
-from pipeline.data.images import SUFFIXES
-from pipeline.data.sources import SourceFile, is_litter
+from pipeline.data.images import SUFFIXES, UnusableImageError
+from pipeline.data.limits import check_file_size
+from pipeline.data.sources import SourceFile
+from pipeline.data.zips import Members, is_zip, list_members, read_member
 from pipeline.errors import UserError
+from pipeline.folders import is_litter
 from pipeline.iris.readers import TABLE_SUFFIXES, read_listings, row_from_path
 from pipeline.progress import say, track
 from pipeline.site.ledger import Label, Upload
 from pipeline.storage import DeniedError, Listed, Store
 
-MAX_BYTES = 2**30
+# Starts each upload's tag. Raise it when files are read otherwise, and they are looked at again.
+_READER = "v2 "
 _UNKNOWN = "not named as an image, a CSV or a zip"
 
 
@@ -39,66 +42,95 @@ class Offer:
     claims: list[Label]
 
 
+@dataclass(frozen=True)
+class _Download:
+    """One object: a file, or a zip of them."""
+
+    key: str
+    data: bytes
+
+    @cached_property
+    def _members(self) -> Members:
+        members = list_members(io.BytesIO(self.data))
+        return {f"{self.key}/{name}": member for name, member in members.items()}
+
+    def names(self) -> list[str]:
+        return list(self._members) if is_zip(self.key) else [self.key]
+
+    def read(self, name: str) -> bytes:
+        if name == self.key:
+            return self.data
+        return read_member(io.BytesIO(self.data), self._members[name])
+
+
 class Inbox:
     def __init__(self, store: Store) -> None:
         self.store = store
-        self._download = lru_cache(maxsize=1)(store.read)  # A zip's members come in a row.
+        # A zip's members come in a row.
+        self._download = lru_cache(maxsize=1)(lambda key: _Download(key, store.read(key)[0]))
 
     def survey(self, known: Mapping[str, Upload]) -> dict[str, Upload]:
         """What it holds now. Only objects that are new or changed are downloaded."""
+        self._download.cache_clear()
         listed = {item.key: item for item in self.store.list() if not _is_litter(item.key)}
-        uploads = {k: known[k] for k in listed.keys() & known if known[k].tag == listed[k].tag}
+        uploads = {
+            key: known[key].model_copy(update={"tag": _tag(listed[key])})
+            for key in listed.keys() & known
+            if _still_holds(known[key], listed[key])
+        }
         fresh = sorted(listed.keys() - uploads.keys())
         for key in track(fresh, "Reading the inbox", len(fresh)):
             try:
                 key.encode()
                 uploads[key] = self._examine(listed[key])
+            except UnusableImageError as error:
+                uploads[key] = _set_aside(listed[key], str(error))
             except (UnicodeEncodeError, PermissionError, DeniedError):
                 say(f"Skipped {key!a}, until it is readable and named in UTF-8.")
         return dict(sorted(uploads.items()))
 
     def read(self, offer: Offer, digest: str) -> bytes | None:
         """None if it has been overwritten or removed since the survey."""
-        data, _ = self._download(offer.key)
-        if offer.name != offer.key:
-            with suppress(Exception):  # Then the hash differs.
-                data = zipfile.ZipFile(io.BytesIO(data)).read(offer.name[len(offer.key) + 1 :])
-        return data if hashlib.sha256(data).hexdigest() == digest else None
+        with suppress(UnusableImageError, KeyError):
+            data = self._download(offer.key).read(offer.name)
+            return data if hashlib.sha256(data).hexdigest() == digest else None
+        return None
 
     def _examine(self, item: Listed) -> Upload:
         if _suffix(item.key) not in {*SUFFIXES, *TABLE_SUFFIXES, ".zip"}:
-            return _set_aside(item, _UNKNOWN)
-        if item.size > MAX_BYTES:
-            return _set_aside(item, "larger than 1 GiB: send it in parts")
-        upload, (data, _) = Upload(tag=item.tag), self._download(item.key)
-        try:
-            for name, contents in _unpacked(item.key, data):
+            raise UnusableImageError(_UNKNOWN)
+        check_file_size(item.key, item.size)
+        upload, download = Upload(tag=_tag(item)), self._download(item.key)
+        for name in download.names():
+            try:
                 if _suffix(name) in TABLE_SUFFIXES:
-                    upload.tables[name] = contents
+                    upload.tables[name] = download.read(name)
                 elif _suffix(name) in SUFFIXES:
-                    upload.images[name] = hashlib.sha256(contents).hexdigest()
+                    upload.images[name] = hashlib.sha256(download.read(name)).hexdigest()
                 else:
-                    say(f"Set aside {name!r}: {_UNKNOWN}")
-        except Exception:  # A damaged zip fails in many ways, and none may stop every night.
-            return _set_aside(item, "a damaged or encrypted zip, or one with a file past 1 GiB")
+                    raise UnusableImageError(_UNKNOWN)
+            except UnusableImageError as error:
+                say(f"Set aside {name!r}: {error}")
         return upload
 
 
-def _unpacked(key: str, data: bytes) -> Iterator[tuple[str, bytes]]:
-    if _suffix(key) != ".zip":
-        yield key, data
-        return
-    with zipfile.ZipFile(io.BytesIO(data)) as archive:
-        for member in archive.infolist():
-            if member.file_size > MAX_BYTES:
-                raise zipfile.LargeZipFile
-            if not (member.is_dir() or _is_litter(member.filename)):
-                yield f"{key}/{member.filename}", archive.read(member)
+def _tag(item: Listed) -> str:
+    return _READER + item.tag
+
+
+def is_outdated(upload: Upload) -> bool:
+    """Whether an earlier release read it."""
+    return not upload.tag.startswith(_READER)
+
+
+def _still_holds(upload: Upload, item: Listed) -> bool:
+    """Every release gives a loose image the same hash, so only the rest is downloaded again."""
+    return upload.tag == _tag(item) or (upload.tag == item.tag and item.key in upload.images)
 
 
 def _set_aside(item: Listed, reason: str) -> Upload:
     say(f"Set aside {item.key!r}: {reason}")
-    return Upload(tag=item.tag, reason=reason)
+    return Upload(tag=_tag(item), reason=reason)
 
 
 def offers(uploads: Mapping[str, Upload]) -> dict[str, Offer]:

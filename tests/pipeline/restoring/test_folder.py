@@ -15,7 +15,7 @@ from PIL import Image
 from pipeline.errors import UserError
 from pipeline.restoring.folder import Job
 from pipeline.restoring.outcome import Outcome, Status
-from tests.files import write_images
+from tests.files import deep_png, write_images
 from tests.stand_ins import iris_model, results
 
 
@@ -76,6 +76,37 @@ def test_the_output_has_the_inputs_channels(run, mode):
     alpha = np.array([band == "A" for band in mode])
     before, after = np.atleast_3d(image), np.atleast_3d(output)
     assert np.array_equal(after, np.where(alpha, before, 255 - before))
+
+
+@pytest.mark.parametrize(
+    "chunks",
+    [
+        {"gAMA": (100_000).to_bytes(4), "cHRM": (30_000).to_bytes(4) * 8},
+        {"sRGB": b"\1"},
+        {"cICP": bytes([9, 16, 0, 1])},
+    ],
+)
+def test_the_output_is_shown_in_the_inputs_colours(run, chunks):
+    Path("a.png").write_bytes(deep_png(np.full((4, 4, 3), 40_000), **chunks))
+    run("a.png")
+    output = Path("out/a.png").read_bytes()
+    assert all(name.encode() + data in output for name, data in chunks.items())
+
+
+def test_linked_folders_are_restored_once_and_a_pipe_is_an_error(run):
+    write_images("in", "day/a.png")
+    Path("in/alias").symlink_to("day")
+    Path("in/up").symlink_to("..")
+    os.mkfifo("in/pipe.png")
+    with Path("in/vast.png").open("wb") as file:
+        file.truncate(2**30 + 1)
+    rows = run()
+    assert {name: row["status"] for name, row in rows.items()} == {
+        "day/a.png": "restored",
+        "pipe.png": "error",
+        "vast.png": "refused",
+    }
+    assert "1024 MiB" in rows["vast.png"]["reason"]
 
 
 def test_a_bad_file_stops_nothing(run):
