@@ -1,10 +1,11 @@
-"""CelebA's aligned pictures and their lists, as its authors, torchvision or Kaggle lay them out."""
+"""CelebA's pictures and their lists, as its authors, torchvision or Kaggle lay them out."""
 
 import io
 import math
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import PurePosixPath
 
 from PIL import Image
 
@@ -17,61 +18,85 @@ from pipeline.data.tables import read_lines
 from pipeline.errors import UserError
 from pipeline.face.landmarks import LANDMARK_COLUMNS
 
-LAYOUT = "CelebA"
+LAYOUT = "CelebA"  # Its aligned pictures.
+PHOTOGRAPHS = "photographs"  # Any in which the face has yet to be found, as in the wild.
 PICTURE_SIZE = (178, 218)
 LANDMARKS, PARTITION, IDENTITIES = (
     "list_landmarks_align_celeba",
     "list_eval_partition",
     "identity_CelebA",
 )
+_COLUMNS: dict[str, Sequence[str]] = {
+    LANDMARKS: LANDMARK_COLUMNS,
+    PARTITION: ["partition"],
+    IDENTITIES: ["identity"],
+}
 _NUMBERED = re.compile(r"\d{6}\.(jpe?g|png)", re.IGNORECASE)
 
 
-def is_celeba(files: list[SourceFile]) -> bool:
-    """Whether one folder's images are CelebA's, by the folder's name or by their names and size."""
-    numbered = [file for file in files if _NUMBERED.fullmatch(file.path.name)]
-    if numbered and "img_align_celeba" in str(numbered[0].full_path.parent).lower():
-        return True
-    return any(_size(file) == PICTURE_SIZE for file in numbered[:5])
+def celeba_folders(
+    folders: Mapping[PurePosixPath, list[SourceFile]], documents: list[SourceFile]
+) -> dict[PurePosixPath, str]:
+    """Those that hold CelebA's pictures, aligned or in the wild, each with its layout."""
+    found = {folder: layout for folder, files in folders.items() if (layout := _layout_of(files))}
+    if found or not any(file.path.stem.lower() == PARTITION for file in documents):
+        return found
+    # The partition must be of something: the pictures in the wild, in a renamed folder.
+    return {
+        folder: PHOTOGRAPHS
+        for folder, files in folders.items()
+        if all(_NUMBERED.fullmatch(file.path.name) for file in files)
+    }
 
 
-def read_celeba(images: list[SourceFile], documents: list[SourceFile]) -> list[Entry]:
+def read_celeba(images: list[SourceFile], documents: list[SourceFile], layout: str) -> list[Entry]:
     """One folder of pictures, with the lists that lie nearest to it."""
-    folder = images[0].path.parent
-    landmark_list, partition_list, identity_list = (
-        _nearest(documents, name, images[0]) for name in (LANDMARKS, PARTITION, IDENTITIES)
-    )
-    if not (landmark_list and partition_list):
-        lists = ((LANDMARKS, landmark_list), (PARTITION, partition_list))
-        missing = " and ".join(f"{name}.txt" for name, file in lists if not file)
+    required = [LANDMARKS, PARTITION] if layout == LAYOUT else [PARTITION]
+    files = {
+        name: file
+        for name in (*required, IDENTITIES)
+        if (file := _nearest(documents, name, images[0]))
+    }
+    if missing := " and ".join(f"{name}.txt" for name in required if name not in files):
         raise UserError(
             f"{images[0].full_path.parent} holds CelebA's pictures without {missing}: get the "
             "lists from CelebA's Anno and Eval folders, and put them in the same data folder."
         )
-    landmarks = _read_list(landmark_list, LANDMARK_COLUMNS)
-    partition = _read_list(partition_list, ["partition"], allowed=range(len(SPLITS)))
-    identities = _read_list(identity_list, ["identity"]) if identity_list else {}
-    needed = [(landmark_list, landmarks), (partition_list, partition)]
-    needed += [(identity_list, identities)] if identity_list else []
+    lists = {
+        name: _read_list(file, _COLUMNS[name], range(len(SPLITS)) if name == PARTITION else None)
+        for name, file in files.items()
+    }
 
-    entries = []
-    for file in images:
-        number = file.path.stem
-        if absent := [source.path.name for source, rows in needed if number not in rows]:
-            entries.append(Entry(Row(file.name, LAYOUT, reason=f"no row in {absent[0]}"), file))
-            continue
-        row = Row(
-            file.name,
-            LAYOUT,
-            person=f"CelebA{identities[number][0]:.0f}" if identities else "",
-            split=SPLITS[int(partition[number][0])],
-            geometry=dict(zip(LANDMARK_COLUMNS, landmarks[number], strict=True)),
+    def row_of(image: SourceFile) -> Row:
+        number = image.path.stem
+        if absent := [files[name].path.name for name in lists if number not in lists[name]]:
+            return Row(image.name, layout, reason=f"no row in {absent[0]}")
+        listed = {name: rows[number] for name, rows in lists.items()}
+        return Row(
+            image.name,
+            layout,
+            person=f"CelebA{listed[IDENTITIES][0]:.0f}" if IDENTITIES in listed else "",
+            split=SPLITS[int(listed[PARTITION][0])],
+            geometry=dict(zip(LANDMARK_COLUMNS, listed.get(LANDMARKS, []), strict=False)),
         )
-        entries.append(Entry(row, file))
-    unmatched = sorted(landmarks.keys() - {file.path.stem for file in images})
-    return entries + [
-        Entry(Row(str(folder / f"{n}.jpg"), LAYOUT, reason=NO_FILE)) for n in unmatched
+
+    folder = images[0].path.parent
+    unmatched = sorted(lists[required[0]].keys() - {image.path.stem for image in images})
+    return [Entry(row_of(image), image) for image in images] + [
+        Entry(Row(str(folder / f"{n}.jpg"), layout, reason=NO_FILE)) for n in unmatched
     ]
+
+
+def _layout_of(files: list[SourceFile]) -> str:
+    """If they are CelebA's, by their folder's name or by their own names and size."""
+    if not (numbered := [file for file in files if _NUMBERED.fullmatch(file.path.name)]):
+        return ""
+    folder = numbered[0].full_path.parent
+    if folder.stem.lower() == "img_celeba":
+        return PHOTOGRAPHS
+    if "img_align_celeba" in str(folder).lower():
+        return LAYOUT
+    return LAYOUT if any(_size(file) == PICTURE_SIZE for file in numbered[:5]) else ""
 
 
 def _size(file: SourceFile) -> tuple[int, int] | None:
@@ -89,7 +114,7 @@ def _nearest(documents: list[SourceFile], name: str, image: SourceFile) -> Sourc
 
 
 def _read_list(
-    file: SourceFile, columns: Sequence[str], allowed: range | None = None
+    file: SourceFile, columns: Sequence[str], allowed: range | None
 ) -> dict[str, list[float]]:
     """Numbers by picture. The lists come with or without a count and a header, in any spacing."""
     rows: dict[str, list[float]] = {}

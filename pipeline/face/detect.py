@@ -1,4 +1,4 @@
-"""Five landmarks from YuNet (Shiqi Yu and others, Apache-2.0)."""
+"""Five landmarks from YuNet (Shiqi Yu and others, MIT)."""
 
 from functools import cache
 from pathlib import Path

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from pipeline.data.splits import split_of
 from pipeline.data.survey import NO_FILE, survey
 from pipeline.errors import UserError
 from pipeline.face.landmarks import LANDMARK_COLUMNS, landmarks_of
@@ -78,9 +79,60 @@ def test_photographs_beside_celeba_are_each_their_own_person():
     assert len({row.person for row in loose}) == len(loose) == 2
 
 
-def test_many_folders_side_by_side_are_people():
-    write_images("set", *(f"lfw/name{person}/{n}.jpg" for person in range(20) for n in range(3)))
-    assert len({(row.person, row.split) for row in rows()}) == 20
+@pytest.mark.parametrize("count", [2, 19, 20])
+def test_lfws_folders_are_people_beside_a_flat_set(count):
+    names = [f"Ann_{person}" for person in range(count)]
+    write_images("set", *(f"lfw/{name}/{name}_000{n}.jpg" for name in names for n in (1, 2)))
+    write_images("set", "flat/flat_0001.jpg", "flat/flat_0002.jpg")
+    found = rows()
+    assert {row.person for row in found[2:]} == set(names)
+    assert len({(row.person, row.split) for row in found}) == count + 2
+
+
+@pytest.mark.parametrize("count", [2, 19, 20])
+@pytest.mark.parametrize("layout", ["all/{}/{}.jpg", "all/{}/day{}/1.jpg", "all/{}/raw/{}.jpg"])
+def test_other_folders_may_be_people_or_not_until_a_file_says_which(count, layout):
+    names = [f"name{person}" for person in range(count)]
+    write_images("set", *(layout.format(name, n) for name in names for n in range(2)))
+    with pytest.raises(UserError, match=r"PERSON_PER_FOLDER\.txt.*PERSON_PER_PHOTO\.txt"):
+        rows()
+    Path("set/PERSON_PER_PHOTO.txt").touch()
+    assert len({row.person for row in rows()}) == 2 * count
+    Path("set/all/person_per_folder.txt.txt").touch()  # As Windows saves it. The nearer one holds.
+    params = FaceAlign.parse(recipe())
+    assert {(row.person, row.split) for row in rows()} == {(n, split_of(n, params)) for n in names}
+    Path("set/all/PERSON_PER_PHOTO.txt").touch()
+    with pytest.raises(UserError, match="keep one"):
+        rows()
+
+
+def test_a_folder_among_lfws_is_not_split_by_photograph():
+    write_images("set", "Ann/Ann_0001.jpg", "Bo/Bo_0001.jpg", "me/1.jpg", "me/2.jpg")
+    with pytest.raises(UserError, match="PERSON_PER_FOLDER"):
+        rows()
+
+
+@pytest.mark.parametrize("folder", ["Img/img_celeba", "renamed"])
+def test_celeba_in_the_wild_keeps_its_identities_and_partition(folder):
+    write_celeba()
+    aligned = [(row.person, row.split) for row in rows()]
+    shutil.rmtree("set/img_align_celeba")
+    Path("set/list_landmarks_align_celeba.txt").unlink()
+    write_images(f"set/{folder}", *NAMES, size=(200, 300))
+    assert [(row.person, row.split) for row in rows()] == aligned
+    assert {row.layout for row in rows()} == {PHOTOGRAPHS}  # So the face is looked for.
+
+
+def test_celeba_in_the_wild_needs_its_partition():
+    write_images("set/img_celeba", *NAMES)
+    with pytest.raises(UserError, match=r"without list_eval_partition\.txt"):
+        rows()
+
+
+def test_numbered_photographs_beside_celeba_take_none_of_its_identities():
+    write_celeba()
+    write_images("set/video", *NAMES)
+    assert sum(row.person.startswith("CelebA") for row in rows()) == 3
 
 
 def test_rows_without_files_and_files_without_rows_are_listed():
