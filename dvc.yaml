@@ -35,26 +35,29 @@ stages:
       pipeline/data/preparing.py, pipeline/data/shards.py, pipeline/data/sources.py,
       pipeline/data/splits.py, pipeline/data/survey.py, pipeline/data/synthesis.py,
       pipeline/data/tables.py, pipeline/data/zips.py, pipeline/folders.py, pipeline/iris/crop.py,
-      pipeline/iris/geometry.py, pipeline/iris/locate.py, pipeline/iris/params.py,
-      pipeline/iris/quality.py, pipeline/iris/readers.py, pipeline/iris/screen.py,
-      pipeline/iris/unwrap.py, pipeline/journal.py, pipeline/parallel.py, pipeline/params.py,
-      pipeline/paths.py, pipeline/seeds.py, pipeline/stage.py]
+      pipeline/iris/duplicates.py, pipeline/iris/geometry.py, pipeline/iris/leakage.py,
+      pipeline/iris/locate.py, pipeline/iris/matcher.py, pipeline/iris/pairwise.py,
+      pipeline/iris/params.py, pipeline/iris/quality.py, pipeline/iris/readers.py,
+      pipeline/iris/screen.py, pipeline/iris/unwrap.py, pipeline/journal.py, pipeline/parallel.py,
+      pipeline/params.py, pipeline/paths.py, pipeline/seeds.py, pipeline/stage.py]
 
   capture_crop:
     cmd: python -m biorestore stage capture_crop
     params: [iris_crop]
     outs: [data/prepared/captures]
     deps: [
-      data/captures,
+      data/captures, data/prepared/iris,
       pipeline/atomic.py, pipeline/data/depth.py, pipeline/data/images.py, pipeline/data/limits.py,
       pipeline/data/manifest.py, pipeline/data/people.py, pipeline/data/pictures.py,
-      pipeline/data/shards.py, pipeline/data/sources.py, pipeline/data/splits.py,
-      pipeline/data/survey.py, pipeline/data/synthesis.py, pipeline/data/tables.py,
-      pipeline/data/zips.py, pipeline/folders.py, pipeline/iris/capture_crop.py,
-      pipeline/iris/geometry.py, pipeline/iris/locate.py, pipeline/iris/params.py,
-      pipeline/iris/quality.py, pipeline/iris/readers.py, pipeline/iris/screen.py,
-      pipeline/iris/unwrap.py, pipeline/journal.py, pipeline/parallel.py, pipeline/params.py,
-      pipeline/paths.py, pipeline/seeds.py, pipeline/stage.py]
+      pipeline/data/preparing.py, pipeline/data/shards.py, pipeline/data/sources.py,
+      pipeline/data/splits.py, pipeline/data/survey.py, pipeline/data/synthesis.py,
+      pipeline/data/tables.py, pipeline/data/zips.py, pipeline/folders.py,
+      pipeline/iris/capture_crop.py, pipeline/iris/duplicates.py, pipeline/iris/geometry.py,
+      pipeline/iris/leakage.py, pipeline/iris/locate.py, pipeline/iris/matcher.py,
+      pipeline/iris/pairwise.py, pipeline/iris/params.py, pipeline/iris/quality.py,
+      pipeline/iris/readers.py, pipeline/iris/screen.py, pipeline/iris/unwrap.py,
+      pipeline/journal.py, pipeline/parallel.py, pipeline/params.py, pipeline/paths.py,
+      pipeline/seeds.py, pipeline/stage.py]
 
   face_align:
     cmd: python -m biorestore stage face_align

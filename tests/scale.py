@@ -3,15 +3,20 @@
 import shutil
 import sys
 import zipfile
+from functools import partial
 from pathlib import Path
+
+from PIL import Image
 
 from pipeline import paths
 from pipeline.check.rehearsal import rehearse
 from pipeline.data.manifest import Manifest
 from pipeline.face.celeba import IDENTITIES, LANDMARKS, PARTITION
+from pipeline.parallel import parallel_map
 from pipeline.runner import TRAINING
 from pipeline.stage import Stage
 from tests.recipes import recipe
+from tests.stand_ins import shot
 
 DRAWN, MOST_IRISES = 2000, 20_000
 IRIS = "iris_crop iris_prior iris_train iris_adapt iris_evaluate capture_crop"
@@ -36,14 +41,16 @@ def write_celeba(drawn, folder, size):
     (folder / f"{IDENTITIES}.txt").write_text("".join(rows))
 
 
-def write_irises(drawn, folder, size):
-    """The same for eyes, each copy under a new name."""
-    files = sorted(drawn.rglob("*.jpg"))
-    for n in range(size):
-        file = files[n % DRAWN]
-        copy = folder / f"p{n // 20}" / file.parent.name / f"{n}.jpg"
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        copy.write_bytes(file.read_bytes() + b"%d" % n)
+def write_irises(folder, size):
+    """Twenty images a person. Each eye is drawn anew: a repeated one would be left out."""
+    list(parallel_map(partial(write_person, folder), range(size // 20)))
+
+
+def write_person(folder, person):
+    for side in "LR":
+        (eye := folder / f"p{person}" / side).mkdir(parents=True)
+        for n in range(10):
+            Image.fromarray(shot(f"{person}{side}", n)[0]).save(eye / f"{n}.jpg", quality=95)
 
 
 def measure(name, folder, size):
@@ -70,7 +77,7 @@ def main(root, sizes):
         if size > MOST_IRISES:
             measure("face_align", folder, size)
             continue
-        write_irises(root / paths.SAMPLE / "iris", folder / "irises", size)
+        write_irises(folder / "irises", size)
         (folder / paths.CAPTURE_CROPS).mkdir(parents=True)
         Manifest([]).write(folder / paths.CAPTURE_CROPS)
         for name in f"{FACE} {IRIS}".split():

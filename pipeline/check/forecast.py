@@ -28,6 +28,7 @@ _IMAGES_PER_SPLIT, _IMAGES_PER_EYE = 20, 4  # So few that one process prepares t
 _STEPS_ON_CPU, _STEPS_ON_GPU = 5, 80  # The later half is timed: loaders start with a lead.
 # A few images can't show these: they are from docs/scale.md.
 _BYTES_PER_IMAGE, _BYTES_PER_PAIR, _CORE_SECONDS_PER_PAIR = 5_000, 40, 2e-5
+_BYTES_PER_CODE, _CORE_SECONDS_PER_CODE = 8_500, 0.004  # To find people under two names.
 _DECODED = 256 * 256
 _COPIES = 2  # DVC's cache holds each output again, and a checkpoint is written beside the last.
 
@@ -97,7 +98,12 @@ class Forecaster:
             rehearse(stage, self.folder, _few(found)), _factor(found) / cpu_count(), _factor(found)
         )
         memory = need.memory * (1 + cpu_count()) + _BYTES_PER_IMAGE * len(found.entries)
-        return replace(need, seconds=need.seconds + self.reading_seconds[name], memory=memory)
+        seconds = need.seconds + self.reading_seconds[name]
+        if name != "face_align" and found.entries:
+            base = len(self.data["iris_crop"].entries) if name == "capture_crop" else 0
+            memory += _BYTES_PER_CODE * (base + len(found.entries))
+            seconds += _CORE_SECONDS_PER_CODE * base / cpu_count()
+        return replace(need, seconds=seconds, memory=memory)
 
     def _training(self, name: str, steps_done: int) -> Need:
         section = name.partition("@")[0]

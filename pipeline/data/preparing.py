@@ -12,6 +12,7 @@ from pipeline.data.survey import (
     NO_FILE,
     NOT_A_PHOTOGRAPH,
     NOT_AN_IMAGE,
+    UNUSED_SET,
     Entry,
     Reader,
     Survey,
@@ -23,7 +24,7 @@ from pipeline.params import Preparation
 from pipeline.progress import say
 
 # No picture of a person is lost for these reasons, so they don't count towards `max_rejected`.
-_HARMLESS = {DUPLICATE, NOT_AN_IMAGE, NO_FILE, NOT_A_PHOTOGRAPH}
+_HARMLESS = {DUPLICATE, NOT_AN_IMAGE, NO_FILE, NOT_A_PHOTOGRAPH, UNUSED_SET}
 Sample = tuple[Row, Fields]
 
 
@@ -39,12 +40,18 @@ def survey_source(reader: Reader, params: Preparation) -> Survey:
 
 
 def write_prepared(
-    folder: Path, found: Survey, work: Callable[[Entry], Sample], label: str, params: Preparation
+    folder: Path,
+    found: Survey,
+    work: Callable[[Entry], Sample],
+    label: str,
+    params: Preparation,
+    review: Callable[[Iterator[Sample]], Iterator[Sample]] = iter,
 ) -> None:
+    """`work` makes one sample, and `review` may reject some in the light of all the others."""
     entries = sorted(found.entries, key=lambda entry: (entry.row.split, entry.row.key))
     total = sum(entry.row.reason not in _HARMLESS for entry in entries)
     samples = _until_too_many_are_lost(parallel_map(work, entries, label), total, params)
-    manifest = write_shards(folder, samples, found.is_sample)
+    manifest = write_shards(folder, review(samples), found.is_sample)
     _require_usable(manifest, params)
     manifest.write(folder)
     say(manifest.tally())

@@ -9,7 +9,7 @@ from typing import Any
 
 from pipeline.data.images import UnusableImageError
 from pipeline.data.manifest import Manifest, Row
-from pipeline.data.people import person_key
+from pipeline.data.people import People, person_key
 from pipeline.data.pictures import decode
 from pipeline.data.sources import SAMPLE_MARKER, SourceFile, find_files, images_and_documents
 from pipeline.data.splits import SPLITS, split_of
@@ -26,6 +26,7 @@ _UNSUPPORTED = {".heic", ".heif", ".avif", ".gif", ".jxl", ".dng", ".raw", ".zip
 _UNSUPPORTED |= {".tar", ".tgz", ".gz"}
 NO_FILE = "listed, but there is no such file"
 NOT_A_PHOTOGRAPH = "an unwrapped strip, not a photograph"
+UNUSED_SET = "of CASIA-Iris-Distance or -Syn, which show both eyes or no real one"
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,9 +82,10 @@ def survey(root: Path, reader: Reader, params: Preparation) -> Survey:
         reason = UNSUPPORTED if file.path.suffix.lower() in _UNSUPPORTED else NOT_AN_IMAGE
         entries.append(Entry(Row(file.name, reason=reason), file))
     entries.sort(key=lambda entry: entry.row.source)
-    rows = [_with_split(row, params) for row in _without_duplicates([e.row for e in entries])]
+    rows = _without_duplicates([entry.row for entry in entries])
+    _require_clear_names(rows, [entry.named_in for entry in entries])
+    rows = _with_one_spelling([_with_split(row, params) for row in rows])
     entries = [replace(entry, row=row) for entry, row in zip(entries, rows, strict=True)]
-    _require_clear_names(entries)
     return Survey(entries, any(file.path.name == SAMPLE_MARKER for file in documents))
 
 
@@ -110,7 +112,7 @@ def _without_duplicates(rows: list[Row]) -> list[Row]:
         if not row.reason:
             first.setdefault(row.sha256, row)
             if row.person:
-                identities[row.sha256].add((row.person, row.eye))
+                identities[row.sha256].add((person_key(row.person), row.eye))
 
     def judged(row: Row) -> Row:
         if len(identities[row.sha256]) > 1:
@@ -120,13 +122,13 @@ def _without_duplicates(rows: list[Row]) -> list[Row]:
     return [row if row.reason else judged(row) for row in rows]
 
 
-def _require_clear_names(entries: list[Entry]) -> None:
+def _require_clear_names(rows: list[Row], named_in: list[str]) -> None:
     """Two sets may both count from 001, or show the same people. A guess would corrupt scores."""
     places: dict[tuple[str, str], str] = {}
-    for entry in entries:
-        if entry.named_in and not entry.row.reason:
-            named = f"{entry.row.person!r} of {entry.named_in}"
-            first = places.setdefault((entry.row.layout, person_key(entry.row.person)), named)
+    for row, place in zip(rows, named_in, strict=True):
+        if place and not row.reason:
+            named = f"{row.person!r} of {place}"
+            first = places.setdefault((row.layout, person_key(row.person)), named)
             if first != named:
                 raise UserError(
                     f"{first} and {named} may be one person or two: rename one of them, or give "
@@ -138,3 +140,10 @@ def _with_split(row: Row, params: Preparation) -> Row:
     """A kept image of no known person stands for a person of its own."""
     person = row.person or ("" if row.reason else row.key)
     return replace(row, person=person, split=row.split or (person and split_of(person, params)))
+
+
+def _with_one_spelling(rows: list[Row]) -> list[Row]:
+    """The one in the earliest split, so that no one who has trained is ever tested on."""
+    kept = (row for row in rows if not row.reason)
+    people = People(sorted(kept, key=lambda row: (SPLITS.index(row.split), row.person)))
+    return [people.as_known(row) for row in rows]

@@ -1,13 +1,16 @@
 """Stage `capture_crop`: the same crop for a site's own captures, one shard a person."""
 
+from dataclasses import replace
 from functools import partial
 
 from pipeline import paths
 from pipeline.data.manifest import FILE_NAME, Manifest, Row
-from pipeline.data.shards import write_shards
+from pipeline.data.people import People
+from pipeline.data.shards import Shards, write_shards
 from pipeline.data.sources import find_files
 from pipeline.data.survey import Entry, Survey, survey
 from pipeline.errors import UserError
+from pipeline.iris.leakage import ALIAS, without_leaks
 from pipeline.iris.params import IrisCrop
 from pipeline.iris.readers import read_irises
 from pipeline.iris.screen import screen_and_crop
@@ -28,8 +31,12 @@ def read(stage: Stage) -> Survey:
 
 def prepare(stage: Stage, found: Survey) -> None:
     params = stage.params(IrisCrop)
-    entries = sorted(found.entries, key=lambda entry: (entry.row.person, entry.row.key))
+    base = Shards(paths.IRIS_CROPS) if found.entries else None
+    enrolled = People(base.rows if base else [])
+    entries = [replace(entry, row=_placed(entry.row, enrolled)) for entry in found.entries]
+    entries.sort(key=lambda entry: (entry.row.person, entry.row.key))
     crops = parallel_map(partial(screen_and_crop, params), entries, "Locating irises")
+    crops = without_leaks(params, crops, base)
     manifest = write_shards(paths.CAPTURE_CROPS, crops, found.is_sample, _shard_of)
     manifest.write(paths.CAPTURE_CROPS)
     say(manifest.tally() if entries else f"No captures in {paths.CAPTURES}.")
@@ -45,6 +52,12 @@ def _ingested() -> Survey:
             "the inbox, and restore the folder with `dvc checkout --force`."
         )
     return Survey([Entry(rows[file.name], file) for file in files], is_sample=False)
+
+
+def _placed(row: Row, enrolled: People) -> Row:
+    """The base data's split holds. The ledger gives none to a second name of a known person."""
+    row = enrolled.as_known(row)
+    return row if row.split or row.reason else row.rejected(ALIAS)
 
 
 def _shard_of(row: Row) -> str:

@@ -5,6 +5,7 @@ from functools import partial
 from pipeline import paths
 from pipeline.data.preparing import survey_source, write_prepared
 from pipeline.data.survey import Survey
+from pipeline.iris.leakage import without_leaks
 from pipeline.iris.params import IrisCrop
 from pipeline.iris.readers import read_irises
 from pipeline.iris.screen import screen_and_crop
@@ -21,5 +22,5 @@ def read(stage: Stage) -> Survey:
 
 def prepare(stage: Stage, found: Survey) -> None:
     params = stage.params(IrisCrop)
-    crop = partial(screen_and_crop, params)
-    write_prepared(paths.IRIS_CROPS, found, crop, "Locating irises", params)
+    crop, review = partial(screen_and_crop, params), partial(without_leaks, params)
+    write_prepared(paths.IRIS_CROPS, found, crop, "Locating irises", params, review)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pipeline.data.manifest import Row
 from pipeline.data.people import plain
 from pipeline.data.sources import SourceFile
-from pipeline.data.survey import NO_FILE, NOT_A_PHOTOGRAPH, Entry
+from pipeline.data.survey import NO_FILE, NOT_A_PHOTOGRAPH, UNUSED_SET, Entry
 from pipeline.data.tables import read_columns
 from pipeline.errors import UserError
 
@@ -19,6 +19,7 @@ _FOLDERS = "person/eye folders"
 _EYES = {"l": "L", "left": "L", "r": "R", "right": "R"}
 _CASIA_SETS = {"1": "Interval", "2": "Lamp", "3": "Twins", "5": "Thousand"}
 _CASIA_NAME = re.compile(r"(S([1235])\d{3})([LR])\d{2}", re.IGNORECASE)
+_UNUSED_CASIA_NAME = re.compile(r"S(4\d{3}D|6\d{3}S)\d{2}", re.IGNORECASE)
 _TWIN_FOLDER = re.compile(r"([12])[LR]", re.IGNORECASE)
 _IITD_PATH = re.compile(r"(\d{3})/\d{2}_([LR])", re.IGNORECASE)
 
@@ -38,6 +39,8 @@ def read_irises(images: list[SourceFile], documents: list[SourceFile]) -> list[E
                 f"No file that the CSV lists exists, {next(iter(listed))} among them: "
                 "give each path from the CSV's own folder."
             )
+        if all(entry.row.reason == UNUSED_SET for entry in entries):
+            raise UserError(f"All the images are {UNUSED_SET}: bring another of CASIA's sets.")
         way_out = "arrange them as person/L|R/file, or add a CSV with the columns file, person, eye"
         if unusable := [table for table in tables if read_columns(table, COLUMNS) is None]:
             way_out = f"give {unusable[0].name} a header with the columns file, person, eye"
@@ -67,7 +70,8 @@ def row_from_path(file: SourceFile) -> Row:
         owner = path.parent.parent
         person = owner.stem if owner.suffix.lower() == ".zip" else owner.name
         return Row(file.name, _FOLDERS, person=plain(person), eye=_EYES[folder.lower()])
-    return Row(file.name, reason=UNLABELLED)
+    unused = _UNUSED_CASIA_NAME.fullmatch(path.stem)
+    return Row(file.name, reason=UNUSED_SET if unused else UNLABELLED)
 
 
 def read_listings(

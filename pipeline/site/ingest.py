@@ -16,7 +16,8 @@ from pipeline.data.manifest import FILE_NAME, Manifest
 from pipeline.data.pictures import decode
 from pipeline.data.shards import Shards
 from pipeline.errors import UserError
-from pipeline.iris.geometry import Iris, within_crop
+from pipeline.iris.geometry import Iris
+from pipeline.iris.leakage import code_of
 from pipeline.iris.likeness import find_iris
 from pipeline.iris.matcher import IrisCode, encode
 from pipeline.iris.params import IrisCrop
@@ -26,6 +27,7 @@ from pipeline.iris.screen import objection
 from pipeline.iris.selection import few_per_eye
 from pipeline.iris.unwrap import unwrap
 from pipeline.parallel import parallel_map
+from pipeline.site.aliases import withhold_aliases
 from pipeline.site.inbox import Inbox, offers
 from pipeline.site.labels import blaming, due_offers, labelled, spellings_of
 from pipeline.site.ledger import KEY, Capture, Fate, Ledger, read_ledger, write_ledger
@@ -71,7 +73,8 @@ def _ingest(inbox: Inbox, crop: IrisCrop, params: Retrain, today: date) -> Night
         return Night(ledger, [])
 
     ledger.uploads, before, batch = uploads, ledger.rows(), {}
-    spellings = spellings_of(ledger, Manifest.read(paths.IRIS_CROPS).kept())
+    base = Manifest.read(paths.IRIS_CROPS).kept()
+    spellings = spellings_of(ledger, base)
     for digest, offer in due.items():
         if (data := inbox.read(offer, digest)) is not None:
             (STAGING / digest).write_bytes(data)
@@ -83,6 +86,7 @@ def _ingest(inbox: Inbox, crop: IrisCrop, params: Retrain, today: date) -> Night
     _turn_surplus_away(batch, ledger, params, today)
     ledger.captures |= batch
     _retire_oldest(ledger, params)
+    withhold_aliases(ledger, base, crop)
     if ledger.rows() != before:
         ledger.pointer = version_captures(ledger)
     save_ledger(ledger, tag)
@@ -203,8 +207,7 @@ def _references(ledger: Ledger, crop: IrisCrop) -> Iterator[Labelled]:
     base = Shards(paths.IRIS_CROPS)
     for index in few_per_eye(base.rows, _REFERENCES_PER_EYE):
         row = base.rows[index]
-        iris = within_crop(Iris.from_numbers(row.geometry), crop.window_radii, crop.size)
-        yield (row.person, row.eye), encode(unwrap(base.image(index), iris))
+        yield (row.person, row.eye), code_of(crop, (row, base.read(index, "png")))
     rows = [row for row in ledger.rows() if ledger.captures[row.sha256].fate is Fate.GOOD]
     for row in (rows[index] for index in few_per_eye(rows, _REFERENCES_PER_EYE)):
         frame = decode((paths.CAPTURES / row.source).read_bytes(), "L")

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from datetime import date
 
 from pipeline.data.manifest import Row
+from pipeline.data.people import person_key
 from pipeline.data.splits import split_of
 from pipeline.data.survey import CONFLICT
 from pipeline.errors import UserError
@@ -35,21 +36,21 @@ def _is_due(offer: Offer, known: Capture | None) -> bool:
         return True
     if not offer.claims or offer.claims == known.claims:
         return False
-    claimed = {(person.casefold(), eye) for person, eye in offer.claims}
-    return known.fate is Fate.SET_ASIDE or (known.person.casefold(), known.eye) not in claimed
+    claimed = {(person_key(person), eye) for person, eye in offer.claims}
+    return known.fate is Fate.SET_ASIDE or (person_key(known.person), known.eye) not in claimed
 
 
 def spellings_of(ledger: Ledger, base: Sequence[Row]) -> dict[str, str]:
     """`Ann` and `ann` are one person, and so have one split, in the base data too."""
-    spellings = {capture.person.casefold(): capture.person for capture in ledger.captures.values()}
+    spellings = {person_key(capture.person): capture.person for capture in ledger.captures.values()}
     in_use = {capture.person for capture in ledger.captures.values() if capture.in_use}
     for person in {row.person for row in base}:
-        if (earlier := spellings.get(person.casefold(), person)) != person and earlier in in_use:
+        if (earlier := spellings.get(person_key(person), person)) != person and earlier in in_use:
             raise UserError(
                 f"{person!r} of the base data is {earlier!r} in the captures, and would have two "
-                "splits: rename them in the base data."
+                f"splits: spell them {earlier!r} in the base data too."
             )
-        spellings[person.casefold()] = person
+        spellings[person_key(person)] = person
     return spellings
 
 
@@ -59,7 +60,7 @@ def labelled(
     capture = Capture(name=offer.name, received=today, claims=offer.claims)
     corrections = [claim for claim in offer.claims if earlier and claim not in earlier.claims]
     labels = {
-        (spellings.setdefault(person.casefold(), person), eye)
+        (spellings.setdefault(person_key(person), person), eye)
         for person, eye in corrections or offer.claims
     }
     if len(labels) == 1:

@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from pipeline.data.preparing import survey_source
+from pipeline.data.splits import SPLITS, split_of
 from pipeline.data.survey import NO_FILE, NOT_A_PHOTOGRAPH, survey
 from pipeline.errors import UserError
 from pipeline.iris.params import IrisCrop
@@ -83,3 +85,27 @@ def test_rows_without_files_and_files_without_rows_are_listed():
 def test_an_unclear_csv_is_an_error_that_names_the_cause(csv, encoding, message):
     with pytest.raises(UserError, match=message):
         labels_under(csv, encoding)
+
+
+def test_two_spellings_in_two_layouts_are_one_person_in_one_split():
+    names = [f"eve{n}" for n in range(12)]
+    write_images("set", *(f"{name}/L/1.png" for name in names), *(f"{n}.png" for n in names))
+    lines = (f"{name}.png,{name.upper()},R" for name in names)
+    Path("set/labels.csv").write_text("\n".join(["file,person,eye", *lines]))
+    params = IrisCrop.parse(recipe())
+    rows = survey(Path("set"), read_irises, params).manifest.kept()
+    assert (len(rows), len({(row.person, row.split) for row in rows})) == (24, 12)
+    for row in rows:  # No one who may have trained becomes a test person.
+        splits = (split_of(name, params) for name in (row.person.lower(), row.person.upper()))
+        assert row.split == min(splits, key=SPLITS.index)
+
+
+def test_casias_distance_and_synthetic_sets_are_no_loss():
+    write_images("set", *(f"Distance/00{n}/S400{n}D00.jpg" for n in range(9)))
+    write_images("set", *(f"Syn/00{n}/S600{n}S00.jpg" for n in range(9)))
+    params = IrisCrop.parse(recipe({"iris_crop": {"source": "set", "max_rejected": 0.0}}))
+    with pytest.raises(UserError, match="CASIA-Iris-Distance or -Syn"):
+        survey_source(read_irises, params)
+    write_images("set", *(f"Lamp/0{n}/L/S20{n}L01.jpg" for n in range(10, 40)))
+    found = survey_source(read_irises, params).manifest
+    assert (len(found.kept()), len(found.left_out())) == (30, 18)

@@ -190,6 +190,6 @@ def test_captures_filed_by_hand_go_too_but_not_one_that_has_been_moved(base):
 def test_a_person_in_the_base_data_stays_and_the_stages_are_named(site):
     before = Manifest.read(paths.IRIS_CROPS)
     listing = said(before.kept("train")[0].person)
-    assert "iris_crop, iris_prior, iris_train, iris_adapt, iris_evaluate." in listing
+    assert "iris_crop, capture_crop, iris_prior, iris_train, iris_adapt, iris_evaluate." in listing
     assert before.kept("train")[0].source in listing
     assert not read_ledger(sharing.site_store())[0].forgotten

@@ -17,6 +17,7 @@ from pipeline.data.manifest import Manifest
 from pipeline.errors import PassingError, UserError
 from pipeline.iris import capture_crop, crop, sample
 from pipeline.iris.params import IrisCrop, OwnMatcher
+from pipeline.progress import told_to
 from pipeline.restoring.outcome import Outcome, Status
 from pipeline.site import ingest as module
 from pipeline.site import trials
@@ -239,3 +240,39 @@ def test_the_gate_probes_real_base_data_and_poor_captures_and_counts_refusals(mo
     assert none.lead.mean() > 0.1 > none.false_accepts.mean()
     assert np.array_equal(idle.lead, none.lead)
     assert not (refusing.lead.any() or refusing.true_accepts.any())
+
+
+def splits_of_captures():
+    capture_crop.run(tiny_stage("capture_crop"))
+    return sorted((row.person, row.split) for row in Manifest.read(paths.CAPTURE_CROPS).kept())
+
+
+@pytest.mark.parametrize("apart", [False, True])
+def test_a_new_name_for_a_known_person_brings_their_other_eye_into_no_other_split(apart):
+    night({f"{VAL}/L/0.png": png_of(VAL + "L")})
+    other_eye, log = {f"{BO}/R/0.png": png_of(VAL + "R")}, []
+    if apart:
+        night(other_eye)
+    with told_to(log.append):
+        night(other_eye | {f"{BO}/L/1.png": png_of(VAL + "L", 1)})
+    night({f"{BO}/R/1.png": png_of(VAL + "R", 1)})
+    assert splits_of_captures() == [(VAL, "val")]
+    assert f"Left out {BO!r} (train): the same person as {VAL!r} (val)." in log
+
+    night({f"{BO}/L/2.png": png_of(BO + "L")})  # So that one file was mislabelled, and no more.
+    assert splits_of_captures() == sorted([(VAL, "val"), *[(BO, "train")] * 3])
+
+
+def test_a_mislabelled_first_capture_costs_only_itself():
+    night(uploads([VAL], [0]))
+    night({f"{BO}/L/0.png": png_of(VAL + "L", 1), f"{BO}/R/0.png": png_of(BO + "R")})
+    assert splits_of_captures() == sorted([(BO, "train"), *[(VAL, "val")] * 2])
+
+
+def test_captures_give_way_to_a_person_who_is_enrolled_later_under_another_name():
+    night(uploads([BO], [0]))
+    for side in "LR":
+        (folder := paths.SAMPLE / "iris" / VAL / side).mkdir(parents=True)
+        (folder / "1.png").write_bytes(png_of(BO + side, 1))
+    crop.run(tiny_stage("iris_crop"))
+    assert not splits_of_captures()
