@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from ruamel.yaml import YAML
 
+import flows  # noqa: F401 (it gives the temporary server time to start on a busy machine)
 from tests.recipes import ROOT
 
 # Before Prefect reads its settings: no server, and none of the user's profiles.
