@@ -1,5 +1,6 @@
 """params.yaml as a whole: checking it, and editing it with its comments kept."""
 
+import io
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
-from pipeline import paths
+from pipeline import atomic, paths
 from pipeline.errors import UserError
 from pipeline.face import params as face
 from pipeline.iris import params as iris
@@ -96,7 +97,8 @@ def update_params(values: Values) -> list[Change]:
                 changes.append(Change(f"{section}.{key}", present.get(key), new))
                 present[key] = new
     if changes:
-        yaml.dump(document, paths.PARAMS)
+        yaml.dump(document, text := io.BytesIO())
+        atomic.write(paths.PARAMS, text.getvalue())
     return changes
 
 

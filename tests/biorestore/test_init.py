@@ -1,4 +1,6 @@
+import os
 import subprocess
+import sys
 from contextlib import chdir
 from pathlib import Path
 
@@ -114,3 +116,14 @@ def test_a_worker_upgrades_whatever_its_last_run_left_in_params(biorestore, text
     Path("models").unlink()
     workspace.upgrade(Path())
     assert Path("models").samefile(ROOT / "models")
+
+
+def test_a_comment_outside_ascii_survives_in_any_locale(biorestore):
+    biorestore("init", ".")
+    drop("iris_train.steps")
+    with Path("params.yaml").open("a", encoding="utf-8") as file:
+        file.write("# Zoë's\n")
+    plain = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    command = sys.executable, "-P", "-m", "biorestore", "init", "."
+    subprocess.run(command, env=os.environ | plain, check=True)
+    assert "# Zoë's" in Path("params.yaml").read_text("utf-8")
