@@ -1,0 +1,30 @@
+"""pyproject.toml's ranges. docs/development.md says how to try their floors."""
+
+import tomllib
+
+import pytest
+from packaging.requirements import Requirement
+
+from tests.recipes import ROOT
+
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+RANGES = {found.name: found.specifier for found in map(Requirement, PROJECT["dependencies"])}
+
+
+@pytest.mark.parametrize(
+    ("name", "version", "fault"),
+    [
+        ("dvc", "3.65.0", "fails beside pathspec 1"),
+        ("mlflow", "3.8.0", "fails beside SQLAlchemy 2.1"),
+        ("onnxscript", "0.7.0", "exports both networks wrongly"),
+        ("opencv-python-headless", "4.12.0.88", "has no cv2.utils.logging"),
+        ("typer", "0.15.1", "prints no help beside click 8.5"),
+    ],
+)
+def test_a_release_that_is_known_to_fail_cant_be_installed(name, version, fault):
+    assert version not in RANGES[name], fault
+
+
+def test_all_that_users_install_has_a_floor():
+    for line in PROJECT["dependencies"] + PROJECT["optional-dependencies"]["servers"]:
+        assert ">=" in {bound.operator for bound in Requirement(line).specifier}, line
