@@ -51,7 +51,8 @@ def entered(purpose: str, remote: str, settings: Settings | None = None) -> Iter
         yield
         return
     with workspace_for(purpose, remote, settings or {}):
-        recipe = sharing.published_recipe()
+        if not (recipe := sharing.published_recipe()):
+            raise UserError(f"{remote} holds no recipe: run `biorestore deploy`.")
         captures = paths.CAPTURES.with_suffix(".dvc")  # The ledger's to change, not the recipe's.
         sharing.adopt(
             ({captures.as_posix(): captures.read_text()} if captures.exists() else {}) | recipe

@@ -1,4 +1,7 @@
-"""Which model a command uses: the one named, else the champion, else the workspace's own."""
+"""Which model a command uses: the one named, else the champion, else the workspace's own.
+
+The workspace's own is never the default once the gate has a say, or `forget` has marked it.
+"""
 
 import os
 from collections.abc import Iterator
@@ -11,6 +14,7 @@ from pipeline import paths
 from pipeline.errors import UserError
 from pipeline.progress import say
 from pipeline.restoring.model import Model
+from pipeline.standing import Standing, noted, objection
 
 _REGISTRY = "models:/"
 
@@ -43,10 +47,51 @@ def chosen_model(branch: str, named: str | None, scale: int | None = None) -> It
             )
         if scale and scale != (own := model.about.config["sam3d"]["scale"]):
             raise UserError(f"{model.name} enlarges {own}x: leave --scale out, or name another.")
+        if branch == "face":
+            kind = kind_of(branch, model.about.config["sam3d"]["scale"])
+        standings = _standings(kind, named)
+        against = objection(model.sha256, standings)
+        if named is None and not model.name.startswith(_REGISTRY):
+            _require_default(model, against, standings)
         say(f"Model: {origin}")
+        if against:
+            say(f"Warning about {model.name}: {against}.")
         if model.warning:
             say(f"Warning: {model.warning}")
         yield model
+
+
+def _has_registry() -> bool:
+    return bool(os.environ.get("MLFLOW_TRACKING_URI")) or paths.MLFLOW_STORE.exists()
+
+
+def _standings(kind: Kind, named: str | None) -> list[Standing]:
+    standings = [standing for standing in noted() if standing.model == kind.registered]
+    is_file = named is not None and not named.startswith(_REGISTRY)
+    # A store of the workspace's own has none unless `retrain` or `forget` ran here.
+    blank = not (os.environ.get("MLFLOW_TRACKING_URI") or paths.HAD_LEDGER.exists())
+    if not _has_registry() or (is_file and blank):
+        return standings
+    from pipeline.tracking.registry import read_standings
+
+    try:
+        return standings + read_standings(kind.registered)
+    except UserError:
+        if not is_file:
+            raise
+        say(f"Warning: MLflow didn't say whether the gate or `forget` objects to {named}.")
+        return standings
+
+
+def _require_default(own: Model, against: str, standings: list[Standing]) -> None:
+    """An alias that was deleted to roll back must not bring the newest model in."""
+    if not against and any(standing.gate for standing in standings):
+        against = "here the gate chooses the model"
+    if against:
+        raise UserError(
+            f"There is no champion, and {own.file} isn't used in its place, since {against}: "
+            "train again, give a version the alias `champion`, or name a model with --model."
+        )
 
 
 def _find(kind: Kind, named: str | None, folder: Path) -> tuple[Model, str]:
@@ -57,7 +102,7 @@ def _find(kind: Kind, named: str | None, folder: Path) -> tuple[Model, str]:
                 f"{_REGISTRY}{kind.registered}@champion."
             )
         return Model(Path(named), Path(named).name), named
-    if os.environ.get("MLFLOW_TRACKING_URI") or paths.MLFLOW_STORE.exists():
+    if _has_registry():
         from pipeline.tracking.registry import fetch_model  # MLflow takes seconds to import.
 
         reference = named or f"{_REGISTRY}{kind.registered}@champion"

@@ -5,7 +5,7 @@ import json
 import logging
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -120,6 +120,21 @@ def recorded_fingerprint(name: str) -> str:
     own = {k: v for entry in stage.params for k, v in (entry.hash_info.value or {}).items()}
     files = (entry for entry in stage.deps if entry not in stage.params)
     return _fingerprint(name, own, {entry.def_path: entry.hash_info.value for entry in files})
+
+
+def recorded_input(name: str, folder: Path) -> tuple[str, int]:
+    """The hash and the number of files that dvc.lock has for one of a stage's inputs."""
+    with open_repository() as repository:
+        (stage,) = repository.stage.collect(name)
+    (entry,) = (entry for entry in stage.deps if entry.def_path == folder.as_posix())
+    return entry.hash_info.value or "", entry.meta.nfiles or 0
+
+
+def read_recorded(path: Path) -> bytes:
+    """An output as dvc.lock has it, from the cache or the remote. Empty if neither gives it."""
+    with open_repository() as repository, suppress(Exception):  # Each remote fails its own way.
+        return bytes(repository.datafs.read_bytes(path.as_posix()))
+    return b""
 
 
 def _fingerprint(name: str, sections: dict[str, Any], hashes: dict[str, str]) -> str:

@@ -25,6 +25,9 @@ MLFLOW_STORE = STATE / "mlflow.db"
 MATCHING = STATE / "matching"  # The images that a user's matcher is reading.
 STUDY, STUDY_VARIABLE = STATE / "study", "BIORESTORE_STUDY"
 LOCAL_SITE = STATE / "site"  # The capture ledger, until there is a DVC remote.
+SEARCHING = STATE / "searching"  # An old version of the data, while `forget` reads it.
+HAD_LEDGER = STATE / "had-a-ledger"  # `retrain` or `forget` has run here.
+REHEARSAL = STATE / "rehearsal"  # Where `check` tries each stage.
 
 
 def lasting_state() -> Path:

@@ -16,6 +16,8 @@ from pipeline.graph import describe
 from pipeline.params import nearest
 from pipeline.publisher import publishing
 from pipeline.recipe import read_params, require_folders
+from pipeline.site.barring import require_no_one_forgotten
+from pipeline.site.hand_filed import require_recorded_captures
 from pipeline.stage import Stage
 from pipeline.stopping import exiting_on_signals
 from pipeline.workspace import check_installation, provide_untracked_folders
@@ -39,6 +41,12 @@ TRAINING = {
 EVALUATING = {"iris_evaluate": "pipeline.iris.evaluate", "face_evaluate": "pipeline.face.evaluate"}
 TRACKED = TRAINING | EVALUATING
 MODULES = PREPARING | TRACKED
+# The stages that read users' files, and where each puts them.
+PREPARED = {
+    "iris_crop": paths.IRIS_CROPS,
+    "capture_crop": paths.CAPTURE_CROPS,
+    "face_align": paths.ALIGNED_FACES,
+}
 SECONDS_FOR_LOCK = 60  # A stage whose `dvc` was killed may still be saving.
 
 
@@ -53,7 +61,7 @@ def run_stage(name: str) -> None:
             if name in TRACKED:
                 _run_tracked(stage)
             else:
-                import_module(MODULES[name]).run(stage)
+                _prepare(stage)
             _require_unchanged(stage)
 
 
@@ -75,6 +83,14 @@ def _alone(name: str) -> Iterator[None]:
         raise UserError(f"{name} is already running here: wait for it, or end it.") from None
     with held:
         yield
+
+
+def _prepare(stage: Stage) -> None:
+    if stage.name == "capture_crop":
+        require_recorded_captures(stage)
+    import_module(MODULES[stage.name]).run(stage)
+    if stage.name in PREPARED:
+        require_no_one_forgotten(PREPARED[stage.name])
 
 
 def _run_tracked(stage: Stage) -> None:

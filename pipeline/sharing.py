@@ -144,10 +144,8 @@ def publish_recipe(files: Mapping[str, str]) -> None:
 
 
 def published_recipe() -> dict[str, str]:
-    data, tag = site_store().read(_RECIPE)
-    if not tag:
-        raise UserError(f"{remote_address()} holds no recipe: run `biorestore deploy`.")
-    return dict(json.loads(data))
+    """Empty if there is none."""
+    return dict(json.loads(site_store().read(_RECIPE)[0] or "{}"))
 
 
 def publish_result(stage: Stage) -> None:
@@ -180,6 +178,10 @@ def _remote_holds(outputs: Sequence[str]) -> bool:
     held = object_sizes(store := remote.store()).keys()
     folders = (read_listing(store, md5) for md5 in outputs if md5.endswith(".dir"))
     return held >= set(outputs) and all(held >= set(files.values()) for files in folders)
+
+
+def lock_entries() -> list[Any]:
+    return list(_lock()["stages"].values())
 
 
 def _result_key(stage: Stage) -> str:

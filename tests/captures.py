@@ -1,6 +1,7 @@
 """Drawn captures of named people, and a recipe small enough to retrain on them in a test."""
 
 import io
+import re
 from itertools import count, islice
 
 from PIL import Image
@@ -53,3 +54,11 @@ def holding(traces, *addresses):
         for data in [store.read(item.key)[0]]
         if any(trace in data for trace in traces)
     ]
+
+
+def pictures_of_runs():
+    """Each picture in the journals, and each in the iris report as its page spells it."""
+    page = (paths.REPORTS / "iris/index.html").read_bytes()
+    shown = re.findall(rb'alt="(?:Clean|Degraded|Restored) \d" src="[^,]*,([^"]*)"', page)
+    assert shown
+    return [*shown, *(file.read_bytes() for file in paths.RUNS.glob("*/pictures/*.png"))]

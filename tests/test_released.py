@@ -174,7 +174,8 @@ def test_the_ledger_knows_its_captures_and_who_was_forgotten(top, facts):
     assert len(facts["captures"]) == 4
 
 
-def test_forget_finds_what_the_release_stored(top, facts, mlflow):
+def test_forget_finds_what_the_release_stored(top, facts, mlflow, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", mlflow.tracking_uri)  # As at any deployed site.
     images = [file.read_bytes() for file in (top / "inbox" / facts["kept"]).rglob("*.png")]
     crops = Shards(Path("data/prepared/captures"))
     traces = images + [crops.read(index, "png") for index in range(len(crops))]

@@ -94,7 +94,7 @@ def _require_room(total: Need) -> None:
 @contextmanager
 def _scratch() -> Iterator[Path]:
     """In the workspace, as it holds crops of people."""
-    folder = (paths.STATE / "rehearsal").resolve()
+    folder = paths.REHEARSAL.resolve()
     with FileLock(paths.lock("check")):
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()

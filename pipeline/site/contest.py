@@ -13,7 +13,9 @@ from pipeline.journal import Journal
 from pipeline.site.gate import CHALLENGER, CHAMPION, decide
 from pipeline.site.params import Retrain
 from pipeline.site.trials import gather
+from pipeline.standing import FORGOTTEN
 from pipeline.tracking import promotion, runs
+from pipeline.tracking.erasure import mark_versions
 from pipeline.tracking.registry import fetch_model
 
 _PASSED = "passed"  # From the decision until the promotion is complete.
@@ -40,14 +42,16 @@ class Result:
 def hold_contest(
     params: Retrain, recipe: Recipe, own: OwnMatcher, barred: Collection[str] = ()
 ) -> Result:
-    """`barred` are DVC's hashes of the captures that no champion may have trained on."""
+    """`barred` are DVC's hashes of the data that no champion may have trained on."""
     run = Journal(paths.journal("iris_adapt")).run()
     assert run is not None
     list(runs.sync())  # In case MLflow was down while the stage ran.
+    if not promotion.version_of(run.fingerprint):
+        runs.register_again(run)
     version, champion = promotion.version_of(run.fingerprint), promotion.champion()
-    marked = promotion.mark_forgotten(barred)
+    marked = {one.number for one in mark_versions(barred) if one.model == promotion.MODEL}
     if version in marked:  # They were forgotten while it trained.
-        return Result(version, Verdict.REFUSED, promotion.FORGOTTEN)
+        return Result(version, Verdict.REFUSED, FORGOTTEN)
     if version == champion:
         if (tags := promotion.tags_of(version)).get("gate") != _PASSED:
             promotion.is_held()  # It notes a champion that a person chose.

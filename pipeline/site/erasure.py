@@ -1,15 +1,24 @@
 """Erases a person: first the tombstone, then the files, so that a run that dies can be repeated."""
 
+import hashlib
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date
+from functools import partial
 from pathlib import Path
 
 from filelock import FileLock
 
 from pipeline import atomic, paths, sharing
 from pipeline.data.manifest import Row
+from pipeline.data.sources import SourceFile
+from pipeline.data.survey import Entry
+from pipeline.errors import PassingError, UserError
+from pipeline.remote import Remote
+from pipeline.site import traces
+from pipeline.site.barring import remember
+from pipeline.site.copies import hash_in, in_workspace, leftovers, models_in
 from pipeline.site.inbox import offers
 from pipeline.site.ingest import check_out, current_ledger, save_ledger, version_captures
 from pipeline.site.labels import BLAME, due_offers
@@ -22,17 +31,21 @@ from pipeline.site.ledger import (
     read_ledger,
     tombstone_key,
 )
-from pipeline.site.traces import in_dvc_store, in_workspace, trace
-from pipeline.storage import FolderStore, Store
+from pipeline.site.originals import Step, is_a_copy
+from pipeline.site.traces import DvcStore
+from pipeline.standing import Standing, note
+from pipeline.storage import FolderStore, S3Store, Store
+from pipeline.tracking.erasure import pictures_in_mlflow
 
 _SWEPT = paths.STATE / "swept"  # The tombstones that this workspace has acted on.
 
 
 @dataclass(frozen=True)
 class Place:
+    """Each step removes a file, or the person from it."""
+
     address: str
-    store: Store
-    keys: list[str]
+    steps: list[Step]
 
 
 class Erasure:
@@ -43,6 +56,9 @@ class Erasure:
         self.stone = ledger.forgotten.get(key) or Tombstone(day=date.today())
         self._extent = _extent(self.stone)
         self._others: set[str] | None = None
+        self._filed: list[SourceFile] = []
+        self._on_remote: Collection[str] = ()
+        self.unreached: list[str] = []  # Where they may still be, and why.
         self.captures = {d: c for d, c in ledger.captures.items() if self._is_filed_as(c)}
         # One that is clearly another's eye, or that another claims too, isn't theirs to bar.
         self.stone.images |= {
@@ -55,36 +71,73 @@ class Erasure:
         """An old manifest may have it under their name, and the ledger since under another's."""
         if row.sha256 in self.stone.images:
             return True
-        if tombstone_key(row.person) != self.key:
+        if not self._bears_name(row):
             return False
         if known := self.ledger.captures.get(row.sha256):
             return known.fate is Fate.SET_ASIDE
         # Nothing holds another copy of a file that was filed by hand: only `forget` may claim it.
         return row.layout == LAYOUT or (self._others is not None and row.sha256 not in self._others)
 
-    def claim(self, present: Sequence[Row]) -> None:
-        """Takes theirs of the workspace's captures, and those that the inbox now calls theirs."""
-        self._others = {row.sha256 for row in present if tombstone_key(row.person) != self.key}
+    def claim(self, present: Sequence[Entry]) -> list[Entry]:
+        """Takes theirs of the workspace's images, and the captures that the inbox calls theirs."""
+        rows = [entry.row for entry in present]
+        labelled = (row for row in rows if row.person not in ("", row.key))
+        self._others = {row.sha256 for row in labelled if not self._bears_name(row)}
         for digest, offer in due_offers(offers(self.ledger.uploads), self.ledger).items():
             named = {tombstone_key(name) for name, _ in offer.claims}
             if named == {self.key} and (known := self.ledger.captures.get(digest)):
                 self.captures[digest] = known
                 self.stone.images.add(digest)
-        self.stone.images |= {row.sha256 for row in present if self.owns(row)}
-
-    def find(self, workspaces: Sequence[Path], with_remote: bool) -> list[Place]:
-        stores: dict[str, Store] = {str(cache := sharing.cache_folder()): FolderStore(cache)}
-        if with_remote and (remote := sharing.default_remote()):
-            stores[remote.address] = remote.store()
-        for store in stores.values():
-            trace(self.stone, store, self.owns)
-        folders = {str(folder.resolve()): FolderStore(folder) for folder in workspaces}
-        return [
-            *(Place(name, s, list(in_workspace(self.stone, s))) for name, s in folders.items()),
-            *(Place(name, s, list(in_dvc_store(self.stone, s))) for name, s in stores.items()),
+        self.stone.images |= {row.sha256 for row in rows if self.owns(row)}
+        # An image that another has too stays theirs, but is no longer learnt from under this name.
+        theirs = [
+            entry
+            for entry in present
+            if self.owns(entry.row) or (self._bears_name(entry.row) and not entry.row.reason)
         ]
+        files = [entry.file for entry in theirs if entry.file]
+        self._filed = list(filter(is_a_copy, files))
+        self.unreached += [
+            f"{file.full_path}, which isn't this workspace's own copy: delete it"
+            for file in files
+            if not is_a_copy(file)
+        ]
+        return theirs
+
+    def find(self, workspaces: Sequence[Path], remotes: Sequence[Remote] = ()) -> list[Place]:
+        """The workspaces come first, then DVC's cache and those remotes."""
+        stone, cache = self.stone, sharing.cache_folder()
+        stores = {str(cache): DvcStore(FolderStore(cache))} | dict(self._opened(remotes))
+        for dvc in stores.values():
+            traces.trace_prepared(stone, dvc, self.owns)
+        if self._others is not None:  # It takes long, and the tombstone keeps what it finds.
+            for dvc in stores.values():
+                for folder in dvc.originals:
+                    traces.trace_originals(stone, dvc, folder, self.key, self.owns)
+        for dvc in stores.values():  # Again, with the images that the other stores revealed.
+            traces.trace_prepared(stone, dvc, self.owns)
+            traces.trace_folders(stone, dvc)
+        results = [entry for dvc in stores.values() for entry in dvc.results.values()]
+        results += sharing.lock_entries()
+        traces.trace_weights(stone, results)
+        if remote := stores.get(sharing.remote_address()):
+            self._on_remote = remote.folders.keys()
+
+        places = [
+            Place(str(workspace.resolve()), list(in_workspace(stone, workspace, self._filed)))
+            for workspace in workspaces
+        ]
+        for address, dvc in stores.items():
+            keys = traces.in_dvc_store(stone, dvc, results)
+            places.append(Place(address, [partial(dvc.store.delete, key) for key in keys]))
+        return places
+
+    def find_everywhere(self, remotes: Sequence[Remote]) -> list[Place]:
+        places = self.find([Path()], remotes)
+        return places + [Place(*found) for found in pictures_in_mlflow(self.stone.folders)]
 
     def carry_out(self, places: Sequence[Place], replacing: str) -> None:
+        """The others' data is stored anew before the versions that they shared with them go."""
         ledger, before = self.ledger, self.ledger.rows()
         ledger.forgotten[self.key] = self.stone
         self.stone.retrained &= _extent(self.stone) == self._extent
@@ -98,7 +151,11 @@ class Erasure:
         if ledger.rows() != before:
             ledger.pointer = version_captures(ledger)
         save_ledger(ledger, replacing)
-        _remove(places)
+        remember(ledger)
+        _mark_own_models(self.stone)
+        _remove(places[:1])
+        self._version_base_data()
+        _remove(places[1:])
 
     def blamed(self) -> list[Capture]:
         """Set aside under another name, since they matched this person."""
@@ -108,6 +165,36 @@ class Erasure:
             if capture.reason.startswith(BLAME)
             and tombstone_key(capture.reason.removeprefix(BLAME).rpartition("/")[0]) == self.key
         ]
+
+    def _opened(self, remotes: Sequence[Remote]) -> Iterator[tuple[str, DvcStore]]:
+        for remote in remotes:
+            try:
+                yield remote.address, DvcStore(_searchable(remote))
+            except UserError as error:
+                if isinstance(error, PassingError) and remote == sharing.default_remote():
+                    raise
+                self.unreached.append(f"The DVC remote {remote.name}. {error}".rstrip("."))
+
+    def _version_base_data(self) -> None:
+        """And shares it as the old version was shared, and no further."""
+        deployed = sharing.published_recipe()
+        for pointer in paths.RAW.glob("*.dvc"):
+            name, folder, old = pointer.as_posix(), pointer.with_suffix(""), pointer.read_text()
+            changed = any(Path(f.location).is_relative_to(folder.resolve()) for f in self._filed)
+            if changed or hash_in(old) in self.stone.folders:
+                sharing.track(folder)
+            outdated = name in deployed and hash_in(deployed[name]) in self.stone.folders
+            if outdated or (pointer.read_text() != old and hash_in(old) in self._on_remote):
+                try:
+                    sharing.push([name])
+                except BaseException:
+                    pointer.write_text(old)  # So that the next try knows that it is still to do.
+                    raise
+            if outdated:
+                sharing.publish_recipe(deployed := deployed | {name: pointer.read_text()})
+
+    def _bears_name(self, row: Row) -> bool:
+        return tombstone_key(row.person) == self.key
 
     def _is_filed_as(self, capture: Capture) -> bool:
         names = [capture.person] if capture.person else [name for name, _ in capture.claims]
@@ -129,8 +216,8 @@ def finish(keys: Collection[str]) -> None:
     for key in keys:
         with holding_the_ledger() as (ledger, tag):
             assert ledger is not None
-            erasure = Erasure(key, ledger)
-            erasure.carry_out(erasure.find([Path()], with_remote=True), tag)
+            erasure, remote = Erasure(key, ledger), sharing.default_remote()
+            erasure.carry_out(erasure.find_everywhere([*filter(None, [remote])]), tag)
 
 
 def drop_copies(workspaces: Sequence[Path]) -> Ledger | None:
@@ -142,8 +229,13 @@ def drop_copies(workspaces: Sequence[Path]) -> Ledger | None:
     swept = _SWEPT.read_text().split() if _SWEPT.exists() else []
     due = [key for key, mark in marks.items() if mark not in swept]
     for key in due:
-        _remove(Erasure(key, ledger).find(workspaces, with_remote=False))
-    atomic.write(_SWEPT, " ".join(marks[key] for key in marks.keys() - ledger.unsettled()).encode())
+        _remove((erasure := Erasure(key, ledger)).find(workspaces))
+        _mark_own_models(erasure.stone)
+    if not marks.keys() <= set(swept):  # Only once: they may belong to a command that is running.
+        _remove([Place(str(workspace), list(leftovers(workspace))) for workspace in workspaces])
+    remember(ledger)
+    settled = [marks[key] for key in marks.keys() - ledger.unsettled()]
+    atomic.write(_SWEPT, " ".join([*marks, *settled]).encode())
     return ledger if due else None
 
 
@@ -151,16 +243,28 @@ def _extent(stone: Tombstone) -> int:
     return len(stone.images) + len(stone.trained_on)
 
 
+def _searchable(remote: Remote) -> Store:
+    if not remote.is_supported and remote.address:
+        raise UserError("It is neither a folder nor on S3: clear it yourself, and push again.")
+    if remote.is_version_aware:
+        raise UserError(
+            "It is version_aware, and can't be searched by hash: delete every version of its "
+            "files, and push again."
+        )
+    store = remote.store()
+    if isinstance(store, S3Store):
+        return store.with_history()
+    if not Path(remote.address).is_dir():
+        raise UserError(f"There is no folder {remote.address}: mount it, or remove that remote.")
+    return store
+
+
+def _mark_own_models(stone: Tombstone) -> None:
+    for model, file in models_in(stone, Path()):
+        note(Standing(model, hashlib.sha256(file.read_bytes()).hexdigest(), forgotten=True))
+
+
 def _remove(places: Sequence[Place]) -> None:
     for place in places:
-        for key in place.keys:
-            place.store.delete(key)
-            if key.startswith(f"{paths.CAPTURES.as_posix()}/"):
-                _remove_empty_folders(Path(place.address), Path(key))
-
-
-def _remove_empty_folders(workspace: Path, capture: Path) -> None:
-    """Those of a capture that was filed by hand bear the person's name."""
-    for folder in capture.relative_to(paths.CAPTURES).parents[:-1]:
-        with suppress(OSError):
-            (workspace / paths.CAPTURES / folder).rmdir()
+        for step in place.steps:
+            step()

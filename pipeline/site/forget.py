@@ -1,127 +1,142 @@
 """`biorestore forget`: what it finds of one person, and what it tells the operator."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import date
 from pathlib import Path
 
-from pipeline import paths, sharing
-from pipeline.data.manifest import FILE_NAME, Manifest, Row
+from pipeline import sharing
+from pipeline.data.manifest import Row
+from pipeline.data.survey import Entry
 from pipeline.errors import UserError
 from pipeline.graph import plan
-from pipeline.iris import capture_crop
 from pipeline.iris.params import IrisCrop
-from pipeline.runner import checked_params
+from pipeline.runner import PREPARED, checked_params
+from pipeline.site.copies import leftovers
 from pipeline.site.erasure import Erasure, holding_the_ledger
 from pipeline.site.ledger import Ledger, Tombstone, tombstone_key
 from pipeline.site.lookalikes import lookalikes
-from pipeline.stage import Stage
-from pipeline.tracking import promotion
+from pipeline.site.originals import is_a_capture, read_originals
+from pipeline.tracking import runs
+from pipeline.tracking.erasure import mark_versions, versions_made_from
+from pipeline.tracking.store import remote_uri, stores_in_use, tracking_uri
 
-_BASE_DATA = {"iris_crop": paths.IRIS_CROPS, "face_align": paths.ALIGNED_FACES}
 _OUT_OF_REACH = """Out of its reach, and yours to clear:
   The inbox, which it only reads. While a file is there, the ledger has its name.
-  Backups, a versioned bucket's older versions, and the disk of an S3 server until it compacts.
-  Other DVC remotes, clones where no flow runs, and zips that you tracked with DVC yourself.
-  What `biorestore restore` wrote.
-  Weights: the versions above, and weights/iris_adapt.safetensors until it is trained again.
-  Their name, in Prefect's logs and, with circles and hashes but no image, in old manifests."""
+  The files that you gave to `biorestore add`, and what `restore` and `export` wrote.
+  Backups, clones where no flow runs, and the disk of an S3 server until it compacts.
+  Weights that trained on them: the versions above, and those in weights/ and in DVC.
+  Their name, in your CSVs, in logs and, with circles and hashes but no image, in old manifests."""
 
 
 def forget(person: str, yes: bool) -> Iterator[str]:
-    """Without `yes` it only lists."""
+    """Without `yes` it only lists. A place that it couldn't clear is an error at the end."""
     params, key = checked_params(), tombstone_key(person)
     crop = IrisCrop.parse(params)
     with holding_the_ledger() as (found, tag):
+        _require_the_sites_stores()
         fractions = crop.val_fraction, crop.test_fraction
         ledger = found or Ledger(fractions=fractions, last_usable=date.today())
-        erasure = Erasure(key, ledger)
-        entries = capture_crop.read(Stage("capture_crop", params, "")).entries
-        entries = [entry for entry in entries if entry.row.person and entry.row.sha256]
-        erasure.claim([entry.row for entry in entries])
-        theirs = [entry for entry in entries if erasure.owns(entry.row)]
-        if packed := next(
-            (entry.file for entry in theirs if entry.file and entry.file.member), None
-        ):
-            raise UserError(f"{packed.location} may hold others too: put its files in its place.")
-        places = erasure.find([Path()], with_remote=True)
-        in_base = list(_base_data(person, erasure.stone))
-        if not (erasure.stone.images or erasure.captures or key in ledger.forgotten):
-            if not in_base:
-                raise UserError(
-                    f"No capture and no base data is filed under {person!r}: give the name as the "
-                    "inbox or `biorestore inspect` has it."
-                )
-            yield from (f"{person} has no captures, so nothing is removed.", *in_base)
-            return
-
-        def name_of(row: Row) -> str:
-            return ledger.captures[row.sha256].name if row.sha256 in ledger.captures else row.source
-
-        names = [c.name for c in erasure.captures.values()] or [e.row.source for e in theirs]
+        erasure, present = Erasure(key, ledger), read_originals(params)
+        theirs = erasure.claim(present)
+        places = erasure.find_everywhere(sharing.remotes())
+        places[0].steps.extend(leftovers(Path()))
+        if not (erasure.stone.images or erasure.captures or theirs or key in ledger.forgotten):
+            raise UserError(
+                f"No capture and no base data is filed under {person!r}: give the name as the "
+                "inbox or `biorestore inspect` has it."
+            )
         if key in ledger.forgotten:
             yield f"{person} was forgotten on {erasure.stone.day}."
-        yield from _listed(f"Captures of {person}", names)
-        alike = lookalikes(theirs, [entry for entry in entries if not erasure.owns(entry.row)])
-        alike = [row for row in alike if tombstone_key(row.person) != key or not row.shard]
-        if names and not theirs:
-            yield "None is in use, so no other capture was compared with them."
-        others = [f"{name_of(row)}, as {row.person}" for row in alike]
-        others += [f"{one.name}, as {one.person}, set aside" for one in erasure.blamed()]
-        if others or theirs:
-            yield from _listed("The same eyes under other names", others)
-        if others:
-            yield "Those stay: correct their labels, or forget those names too."
+        yield from _images(person, erasure, theirs, present)
         if yes:
             erasure.carry_out(places, tag)
         yield from _listed(
             "Removed" if yes else "To remove",
-            [f"{len(place.keys)} files in {place.address}" for place in places if place.keys],
+            [f"{len(place.steps)} files in {place.address}" for place in places if place.steps],
         )
+    if yes:
+        list(runs.sync())  # Or a model that MLflow lacks would be registered later, unmarked.
     yield from _versions(erasure.stone, yes)
-    yield from (*in_base, _OUT_OF_REACH)
+    yield from _next_steps(erasure.stone)
+    yield _OUT_OF_REACH
+    if erasure.unreached:
+        yield from _listed("NOT erased" if yes else "It can't erase", erasure.unreached)
     if not yes:
         yield "Nothing was removed: add --yes."
-        return
-    if not erasure.stone.retrained:
-        yield "The next retraining runs however few captures are new."
-        yield "Until then, run `dvc repro capture_crop` before any `dvc push` or `dvc checkout`."
-    if sharing.remote_address():
-        yield "Any worker drops its copies at its next run."
+    elif erasure.unreached:
+        raise UserError(
+            f"{person} is not erased everywhere: clear the places above, and run this again."
+        )
+
+
+def _require_the_sites_stores() -> None:
+    remote = sharing.default_remote()
+    if remote and not remote.address:
+        remote.store()
+    if remote and remote.is_supported and not (remote.is_s3 or Path(remote.address).is_dir()):
+        raise UserError(
+            f"The DVC remote {remote.address} isn't there: mount it, or make that folder if "
+            "nothing was ever pushed."
+        )
+    if sharing.published_recipe() and not remote_uri():
+        raise UserError(
+            "This site's runs and models are on its MLflow server: set MLFLOW_TRACKING_URI."
+        )
+
+
+def _images(
+    person: str, erasure: Erasure, theirs: Sequence[Entry], present: Sequence[Entry]
+) -> Iterator[str]:
+    captures, listed = erasure.ledger.captures, set(map(id, theirs))
+
+    def name_of(row: Row) -> str:
+        return captures[row.sha256].name if row.source in captures else row.source
+
+    names = [capture.name for capture in erasure.captures.values()]
+    names += [e.row.source for e in theirs if is_a_capture(e) and e.row.source not in captures]
+    yield from _listed(f"Captures of {person}", names)
+    yield from _listed("In the base data", (e.row.source for e in theirs if not is_a_capture(e)))
+    if names and not theirs:
+        yield "None is in use, so no other image was compared with them."
+    rest = [entry for entry in present if id(entry) not in listed]
+    disputed = [entry.row for entry in rest if tombstone_key(entry.row.person) == erasure.key]
+    alike = [row for row in lookalikes(theirs, rest) if row not in disputed]
+    others = [f"{name_of(row)}, as {row.person}" for row in alike]
+    others += [f"{row.source}, which is filed under another name too" for row in disputed]
+    others += [f"{one.name}, as {one.person}, set aside" for one in erasure.blamed()]
+    if others or any(entry.row.eye for entry in theirs):
+        yield from _listed("The same eyes under other names", others)
+    if others:
+        yield "Those stay: correct their labels, or forget those names too."
 
 
 def _versions(stone: Tombstone, mark: bool) -> Iterator[str]:
-    champion, versions = promotion.champion(), promotion.captures_of_versions()
-
-    def among(folders: set[str]) -> list[str]:
-        chosen = sorted(number for number, folder in versions.items() if folder in folders)
-        return [f"{promotion.MODEL} {n}{', the champion' * (n == champion)}" for n in chosen]
-
-    if mark:
-        promotion.mark_forgotten(stone.trained_on)
-    marked = ", now marked" if mark else ""
-    yield from _listed(f"Versions that trained on them{marked}", among(stone.trained_on))
-    yield from _listed("Versions that can't be rebuilt without them", among(stone.folders))
+    trained, held = [], []
+    for uri in stores_in_use():
+        where = "" if uri == tracking_uri() else ", in this workspace's own MLflow store"
+        find = mark_versions if mark else versions_made_from
+        trained += [f"{version}{where}" for version in find(stone.trained_on, uri)]
+        held += [f"{version}{where}" for version in versions_made_from(stone.folders, uri)]
+    yield from _listed(f"Versions that trained on them{', now marked' * mark}", trained)
+    yield from _listed("Versions that can't be rebuilt without them", held)
 
 
-def _base_data(person: str, stone: Tombstone) -> Iterator[str]:
-    for stage, folder in _BASE_DATA.items():
-        rows = [
-            row
-            for row in (Manifest.read(folder).rows if (folder / FILE_NAME).exists() else [])
-            if tombstone_key(row.person) == tombstone_key(person) or row.sha256 in stone.images
-        ]
-        if not rows:
-            continue
-        again = [stage]
-        for node in plan([]):
-            again += [node.name] if set(again) & set(node.after) else []
-        trained = any(row.split == "train" and not row.reason for row in rows)
-        yield from _listed("In the base data, which stays as it is", (row.source for row in rows))
-        yield (
-            f"{'Every model from this data trained on them. ' * trained}Delete those files, then "
-            f"`dvc repro` runs these stages again: {', '.join(again)}. DVC's cache and remote keep "
-            "the old data and its shards, and reports may picture them."
-        )
+def _next_steps(stone: Tombstone) -> Iterator[str]:
+    locked = {out["path"]: out.get("md5") for e in sharing.lock_entries() for out in e["outs"]}
+    again = [s for s, path in PREPARED.items() if locked.get(path.as_posix()) in stone.folders]
+    for node in plan([]):
+        if node.name not in again and set(again) & set(node.after):
+            again.append(node.name)
+    if again:
+        last = " ".join(name for name in again if name.endswith("_evaluate"))
+        yield f"To run again without them: {', '.join(again)}."
+        yield f"  `biorestore reproduce {last}` does that. Run it before any `dvc push`."
+    if "iris_crop" in again:
+        yield "  Until it has, each retraining stops and says so."
+    if not stone.retrained:
+        yield "The next retraining runs however few captures are new, to replace a marked champion."
+    if sharing.published_recipe():
+        yield "Each worker drops its copies at its next run."
 
 
 def _listed(title: str, items: Iterable[str]) -> Iterator[str]:

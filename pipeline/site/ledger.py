@@ -3,7 +3,6 @@
 import gzip
 import hashlib
 import json
-import unicodedata
 from collections.abc import Iterable
 from datetime import date
 from enum import StrEnum
@@ -11,6 +10,7 @@ from enum import StrEnum
 from pydantic import BaseModel, ConfigDict, Field
 
 from pipeline.data.manifest import Row
+from pipeline.data.people import person_key
 from pipeline.errors import UserError
 from pipeline.iris.params import IrisCrop
 from pipeline.storage import Store
@@ -67,15 +67,15 @@ class Tombstone(BaseModel):
 
     day: date
     images: set[str] = Field(default_factory=set)
-    files: set[str] = Field(default_factory=set)  # Their images, and the shards that held one.
+    files: set[str] = Field(default_factory=set)  # Their images, and zips and shards with one.
     folders: set[str] = Field(default_factory=set)  # That held any of those.
-    trained_on: set[str] = Field(default_factory=set)  # Those with them as a training person.
+    trained_on: set[str] = Field(default_factory=set)  # Those, and weights, that trained on them.
     retrained: bool = False
 
 
 def tombstone_key(person: str) -> str:
     """The same for every spelling that the readers take for one name."""
-    return hashlib.sha256(unicodedata.normalize("NFKC", person).casefold().encode()).hexdigest()
+    return hashlib.sha256(person_key(person).encode()).hexdigest()
 
 
 class Ledger(BaseModel):

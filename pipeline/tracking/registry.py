@@ -3,6 +3,8 @@
 import json
 import re
 import shutil
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
@@ -14,15 +16,15 @@ from mlflow import MlflowClient
 from mlflow.entities import Run as MlflowRun
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
+from mlflow.models import Model as Flavours
 from mlflow.models import ModelSignature
 from mlflow.types import Schema, TensorSpec
 
-from pipeline import paths
 from pipeline.errors import UserError
 from pipeline.journal import Run
-from pipeline.progress import say
 from pipeline.restoring.model import Model
-from pipeline.tracking.store import open_client, tracking_uri
+from pipeline.standing import Standing
+from pipeline.tracking.store import artifacts_of, open_client, tracking_uri
 
 _FOLDER, _WEIGHTS = "model", "weights.safetensors"
 _SERVING_NEEDS = ("mlflow", "numpy", "onnx", "onnxruntime")
@@ -46,7 +48,11 @@ def register(client: MlflowClient, copy: MlflowRun, run: Run, weights: Path, tit
         client.log_artifacts(run_id, str(folder), _FOLDER)
     if not client.search_registered_models(f"name = '{run.model}'"):
         client.create_registered_model(run.model)
-    tags = {"fingerprint": run.fingerprint, "sample_data": str(model.about.sample_data).lower()}
+    tags = {
+        "fingerprint": run.fingerprint,
+        "sha256": model.sha256,
+        "sample_data": str(model.about.sample_data).lower(),
+    }
     source = f"{copy.info.artifact_uri}/{_FOLDER}"
     client.create_model_version(run.model, source, run_id, tags, description=f"{title}\n\n{notice}")
 
@@ -78,31 +84,78 @@ def fetch_model(reference: str, folder: Path) -> Model | None:
         raise UserError(
             f"models:/{reference} is no version: write models:/NAME@ALIAS or models:/NAME/NUMBER."
         )
-    if (database := tracking_uri().partition("sqlite:///")[2]) and not Path(database).exists():
-        raise UserError(f"There is no {database}: correct MLFLOW_TRACKING_URI, or unset it.")
     try:
-        client = open_client(tracking_uri())
+        client = _existing_registry()
         if not (found := _find_version(client, **parts.groupdict())):
             return None
         name = f"models:/{found.name}/{found.version}"
-        if reason := found.tags.get("forgotten"):
-            say(f"Warning about {name}: {reason}.")
         if not found.run_id:
             raise UserError(f"{name} wasn't registered by biorestore: name another version.")
-        # The store's own record of this path is absolute, and wrong once a workspace has moved.
-        file = paths.STATE / "artifacts" / found.run_id / "artifacts" / _FOLDER / _WEIGHTS
-        if not file.exists():
-            folder.mkdir(exist_ok=True)
-            file = Path(
-                client.download_artifacts(found.run_id, f"{_FOLDER}/{_WEIGHTS}", str(folder))
-            )
+        return Model(_download(client, found.run_id, _WEIGHTS, folder), name)
     except MlflowException as error:
         # Never another model in its place: the champion may be there, and differ.
-        raise UserError(
-            f"Couldn't get models:/{reference} from MLflow ({error.error_code}): check the server "
-            "in MLFLOW_TRACKING_URI, or give --model a weights file."
-        ) from error
-    return Model(file, name)
+        raise _unanswered(f"models:/{reference}", error) from error
+
+
+def read_standings(name: str) -> list[Standing]:
+    """Of the versions that the gate has judged or `forget` has marked."""
+    try:
+        client = _existing_registry()
+        return [
+            standing_of(client, found)
+            for found in versions_of(client, name)
+            if found.tags.keys() & {"gate", "forgotten"}
+        ]
+    except MlflowException as error:
+        raise _unanswered(f"the versions of {name}", error) from error
+
+
+def standing_of(client: MlflowClient, found: ModelVersion) -> Standing:
+    tag = found.tags.get
+    digest = tag("sha256") or _recorded_sha256(client, found)
+    return Standing(
+        found.name, digest, tag("gate", ""), tag("gate.reason", ""), "forgotten" in found.tags
+    )
+
+
+def versions_of(client: MlflowClient, name: str) -> Iterator[ModelVersion]:
+    page = client.search_model_versions(f"name = '{name}'", 1000)
+    yield from page
+    while page.token:
+        yield from (
+            page := client.search_model_versions(f"name = '{name}'", 1000, None, page.token)
+        )
+
+
+def _recorded_sha256(client: MlflowClient, found: ModelVersion) -> str:
+    """Version 0.1.0 put it in the model's metadata only. Empty if its files are gone."""
+    digest = ""
+    with suppress(MlflowException, OSError), TemporaryDirectory() as folder:
+        if found.run_id:
+            file = _download(client, found.run_id, "MLmodel", Path(folder))
+            digest = (Flavours.load(file).metadata or {}).get("model_sha256", "")
+            client.set_model_version_tag(found.name, str(found.version), "sha256", digest)
+    return digest
+
+
+def _existing_registry() -> MlflowClient:
+    if (database := tracking_uri().partition("sqlite:///")[2]) and not Path(database).exists():
+        raise UserError(f"There is no {database}: correct MLFLOW_TRACKING_URI, or unset it.")
+    return open_client(tracking_uri())
+
+
+def _download(client: MlflowClient, run_id: str, name: str, folder: Path) -> Path:
+    if (file := artifacts_of(run_id) / _FOLDER / name).exists():
+        return file
+    folder.mkdir(exist_ok=True)
+    return Path(client.download_artifacts(run_id, f"{_FOLDER}/{name}", str(folder)))
+
+
+def _unanswered(what: str, error: MlflowException) -> UserError:
+    return UserError(
+        f"Couldn't get {what} from MLflow ({error.error_code}): check the server in "
+        "MLFLOW_TRACKING_URI, or give --model a weights file."
+    )
 
 
 def _find_version(

@@ -16,9 +16,10 @@ from pipeline import paths
 from pipeline.errors import PassingError
 from pipeline.journal import Journal, Run
 from pipeline.tracking.registry import register
-from pipeline.tracking.store import open_client, remote_uri, tracking_uri
+from pipeline.tracking.store import connected, open_client, remote_uri, tracking_uri
 
 FINGERPRINT, _WHOLE, _UNREGISTERED = "fingerprint", "FINISHED", "unregistered"
+HASH_OF = "hash of "  # With a path, the tag for one of a run's inputs.
 
 
 def sync() -> Iterator[str]:
@@ -53,7 +54,8 @@ def publish(journal: Journal, stopped: bool, root: Path = Path()) -> bool:
         # A study's models are trials, until the workspace takes one of them for its own.
         trial = run.provenance.study and (paths.study() or root != Path())
         if copy.info.status == _WHOLE:
-            if adopted := _UNREGISTERED in copy.data.tags and not trial:
+            kept = copy.info.lifecycle_stage == "active"
+            if adopted := _UNREGISTERED in copy.data.tags and kept and not trial:
                 register(client, copy, run, root / run.weights, _name(run))
                 client.delete_tag(run_id, _UNREGISTERED)
             return adopted
@@ -76,6 +78,12 @@ def publish(journal: Journal, stopped: bool, root: Path = Path()) -> bool:
         return True
 
 
+def register_again(run: Run) -> None:
+    """A model whose version someone has deleted. `sync` leaves those alone."""
+    with FileLock(paths.lasting_state() / "mlflow.lock"), connected() as client:
+        register(client, _find_or_create(client, run), run, Path(run.weights), _name(run))
+
+
 def page_of(run: Run) -> str:
     """Its address in MLflow's UI; empty unless a server has it."""
     if not remote_uri().startswith("http"):
@@ -96,7 +104,12 @@ def _name(run: Run) -> str:
 def experiment_of(client: MlflowClient, run: Run) -> str:
     name = "biorestore-" + run.stage.partition("_")[0]
     if found := client.get_experiment_by_name(name):
-        return str(found.experiment_id)
+        if found.lifecycle_stage == "active":
+            return str(found.experiment_id)
+        # A deleted experiment takes no runs and keeps its name, which only a live one can change.
+        client.restore_experiment(found.experiment_id)
+        client.rename_experiment(found.experiment_id, f"{name} (deleted, {found.experiment_id})")
+        client.delete_experiment(found.experiment_id)
     location = (
         None if remote_uri().startswith("http") else (paths.lasting_state() / "artifacts").as_uri()
     )
@@ -106,10 +119,16 @@ def experiment_of(client: MlflowClient, run: Run) -> str:
     )
 
 
+def own_experiments(client: MlflowClient) -> list[str]:
+    """The deleted ones too."""
+    found = client.search_experiments(ViewType.ALL, filter_string="name LIKE 'biorestore-%'")
+    return [experiment.experiment_id for experiment in found]
+
+
 def _find_or_create(client: MlflowClient, run: Run) -> MlflowRun:
     experiment = experiment_of(client, run)
     copies = client.search_runs(
-        [experiment], f"tags.{FINGERPRINT} = '{run.fingerprint}'", ViewType.ALL
+        own_experiments(client), f"tags.{FINGERPRINT} = '{run.fingerprint}'", ViewType.ALL
     )
     # A whole run that someone has deleted stays deleted.
     found = [c for c in copies if c.info.lifecycle_stage == "active" or c.info.status == _WHOLE]
@@ -120,7 +139,7 @@ def _find_or_create(client: MlflowClient, run: Run) -> MlflowRun:
         "device": run.device,
         "mlflow.source.name": f"biorestore stage {run.stage}",
         **{f"mlflow.source.git.{name}": value for name, value in origin.git.items()},
-        **{f"hash of {path}": digest for path, digest in origin.data_hashes.items()},
+        **{HASH_OF + path: digest for path, digest in origin.data_hashes.items()},
     }
     copy = (
         found[0]

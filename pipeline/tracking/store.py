@@ -6,15 +6,18 @@ import signal
 import socket
 import subprocess
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from uuid import uuid4
 
 from filelock import FileLock
 from mlflow import MlflowClient
+from mlflow.exceptions import MlflowException
 
 from pipeline import paths
-from pipeline.errors import UserError
+from pipeline.errors import PassingError, UserError
 from pipeline.progress import say
 
 # By default, one call to a server that is down blocks for four minutes.
@@ -33,6 +36,17 @@ def remote_uri() -> str:
 
 def tracking_uri() -> str:
     return remote_uri() or f"sqlite:///{_own_store()}"
+
+
+def stores_in_use() -> list[str]:
+    """The workspace's own keeps the runs from before there was a server."""
+    own = [f"sqlite:///{_own_store()}"] if _own_store().exists() else []
+    return list(dict.fromkeys([*filter(None, [remote_uri()]), *own]))
+
+
+def artifacts_of(run_id: str) -> Path:
+    """In the workspace's own store, whose record of this path is wrong once it has moved."""
+    return paths.STATE / "artifacts" / run_id / "artifacts"
 
 
 def _own_store() -> Path:
@@ -60,6 +74,16 @@ def serve(port: int) -> int:
     for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(stop, lambda *_: server.terminate())
     return max(0, server.wait())
+
+
+@contextmanager
+def connected(uri: str = "") -> Iterator[MlflowClient]:
+    try:
+        yield open_client(uri or tracking_uri())
+    except MlflowException as error:
+        raise PassingError(
+            f"MLflow didn't answer ({error.error_code}): check MLFLOW_TRACKING_URI."
+        ) from error
 
 
 @cache

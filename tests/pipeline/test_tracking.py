@@ -68,7 +68,7 @@ def test_the_champion_is_the_default_once_there_is_one(journal, capsys):
         "gformer", "1", "forgotten", "it trained on them"
     )
     assert chosen() == chosen("models:/gformer@champion") == registered
-    assert "Warning about models:/gformer/1: it trained on them" in capsys.readouterr().err
+    assert "Warning about models:/gformer/1: it trained on a person" in capsys.readouterr().err
 
 
 def test_a_studys_model_is_registered_only_once_the_workspace_takes_it(journal, monkeypatch):
@@ -80,6 +80,21 @@ def test_a_studys_model_is_registered_only_once_the_workspace_takes_it(journal, 
         assert list(runs.sync()) and not client.search_model_versions()
     assert list(runs.sync()) and len(client.search_model_versions()) == 1
     assert not list(runs.sync())
+
+
+def test_a_deleted_experiment_stays_deleted_and_stops_no_later_run(journal):
+    journal.begin(replace(journal.run(), model=""))
+    journal.finish()
+    list(runs.sync())
+    client = MlflowClient(tracking_uri(), tracking_uri())
+    for fingerprint in ("second", "third"):
+        client.delete_experiment(client.get_experiment_by_name("biorestore-iris").experiment_id)
+        assert not list(runs.sync())
+        journal.begin(replace(journal.run(), fingerprint=fingerprint))
+        assert len(list(runs.sync())) == 1
+        (run,) = client.search_runs([found.experiment_id for found in client.search_experiments()])
+        assert run.data.tags["fingerprint"] == fingerprint
+        assert client.get_experiment(run.info.experiment_id).name == "biorestore-iris"
 
 
 def test_sync_says_when_the_server_is_down(journal, monkeypatch, dead_address):

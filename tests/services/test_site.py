@@ -1,11 +1,13 @@
 """A site's nights, against real servers. The tests share the site and run in order."""
 
+import base64
 import json
 import os
 import shutil
 import subprocess
 import tempfile
 import threading
+import zipfile
 from contextlib import chdir, suppress
 from datetime import timedelta
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -17,13 +19,15 @@ import psutil
 import pytest
 from mlflow import MlflowClient
 
+from pipeline import paths
+from pipeline.data.shards import Shards
 from pipeline.errors import PassingError
 from pipeline.recipe import update_params
 from pipeline.sharing import site_store
 from pipeline.site.inbox import Inbox
 from pipeline.site.ledger import read_ledger, write_ledger
 from pipeline.storage import ABSENT, open_store
-from tests.captures import holding, people, png_of, traces_of, uploads
+from tests.captures import holding, people, pictures_of_runs, png_of, traces_of, uploads
 from tests.recipes import ROOT, TINY, recipe
 from tests.services.servers import Site
 from tests.stand_ins import results
@@ -31,6 +35,8 @@ from tests.waiting import is_at_work, wait_for
 
 pytestmark = pytest.mark.services
 REMOTE, INBOX, NEVER = "s3://site/dvc", "s3://captures/inbox", "0 0 29 2 *"
+ENROLLED = [*people("train", 7), *people("val", 3), *people("test", 2)]
+ENROLMENT = 10, 11  # The numbers of their shots, which the cameras never repeat.
 LEARNING = {
     "iris_prior": {"widths": [16, 16, 16, 32]},
     "iris_train": {"steps": 2500, "widths": [16, 16, 32, 32], "heads": [1], "lr": 0.002},
@@ -62,9 +68,14 @@ class Operator:
         assert bool(done.returncode) == fails, done.stdout + done.stderr
         return done.stdout + done.stderr
 
-    def deploy(self, cron=NEVER):
-        places = "--remote", REMOTE, "--inbox", INBOX, "--webhook", self.webhook
-        self.run("biorestore", "deploy", *places, "--cron", cron)
+    def deploy(self, *options):
+        return self.run("biorestore", "deploy", "--remote", REMOTE, "--inbox", INBOX, *options)
+
+    def enrol(self, files):
+        with zipfile.ZipFile(packed := self.site.folder / "enrolment.zip", "w") as archive:
+            for name, data in files.items():
+                archive.writestr(name, data)
+        self.run("biorestore", "add", "iris", packed)
 
     def upload(self, files):
         for key, data in files.items():
@@ -139,8 +150,11 @@ def operator(notices):
             operator.run("biorestore", "init", ".")
             with chdir(operator.folder):
                 update_params(recipe(TINY, LEARNING))
+            operator.enrol(uploads(ENROLLED, ENROLMENT))
+            operator.run("dvc", "remote", "add", "ours", REMOTE)
+            operator.run("dvc", "remote", "modify", "ours", "read_timeout", "77")
             site.start_worker("cpu")
-            operator.deploy()
+            operator.deploy("--cron", NEVER, "--webhook", operator.webhook)
             site.start_worker("gpu")
             yield operator
     finally:
@@ -206,6 +220,23 @@ def test_s3_is_listed_past_one_page_and_written_on_condition(operator):
             store.write("1", b"theirs", replacing=outdated)
 
 
+def test_a_versioned_buckets_history_is_searched_and_deleted(operator):
+    (store := open_store("s3://versioned/dvc")).create_bucket()
+    store.write("other", b"kept")
+    assert store.with_history() is store
+    enabled = {"Status": "Enabled"}
+    store.client.put_bucket_versioning(Bucket="versioned", VersioningConfiguration=enabled)
+    for key, data in (("iris", b"first"), ("iris", b"second"), ("iris2", b"kept")):
+        store.write(key, data)
+    store.delete("iris")
+    history = store.with_history()
+    assert sorted(item.key for item in history.list()) == ["iris", "iris2", "other"]
+    assert history.read("iris")[0] == b"second"
+    history.delete("iris")
+    versions = store.client.list_object_versions(Bucket="versioned")["Versions"]
+    assert sorted(version["Key"] for version in versions) == ["dvc/iris2", "dvc/other"]
+
+
 def test_the_ledger_goes_to_the_server_that_dvcs_remote_names(operator, monkeypatch, dead_address):
     operator.run("dvc", "init", "--no-scm", folder=".")
     operator.run("dvc", "remote", "add", "--default", "own", "s3://site/own", folder=".")
@@ -221,13 +252,14 @@ def test_each_stage_runs_on_its_own_pool(operator):
     printed = operator.run("biorestore", "reproduce", "iris_train")
     pools = {run["name"]: run["work_pool_name"] for run in operator.runs("stage", "COMPLETED")}
     assert pools == {
-        "sample@iris": "cpu",
         "iris_crop": "cpu",
         "iris_prior": "gpu",
         "iris_train": "gpu",
     }
     assert f"iris_train: MLflow run at {os.environ['MLFLOW_TRACKING_URI']}" in printed
     assert json.loads(operator.run("dvc", "status", "--json", "iris_train")) == {}
+    config = operator.site.folder / "gpu-worker/iris_train/.dvc/config"
+    assert "read_timeout = 77" in config.read_text(), "the remote's own settings"
 
 
 def test_a_worker_refuses_other_code_than_the_flows(operator):
@@ -246,17 +278,17 @@ def test_a_worker_refuses_other_code_than_the_flows(operator):
 def test_the_schedule_promotes_and_its_next_tick_does_nothing(operator, notices):
     operator.upload(uploads(people("val", 20), range(3)) | uploads(people("train", 6), range(2)))
     inbox = list(open_store(INBOX).list())
-    operator.deploy("* * * * *")
+    operator.deploy("--cron", "* * * * *")
     endings = "COMPLETED", "FAILED", "CRASHED"
     wait_for(lambda: len(operator.runs("retrain", *endings)) > 1, 1200, "second tick")
-    operator.deploy()
+    operator.deploy("--cron", NEVER)
     first, second, *_ = operator.runs("retrain", *endings)
     assert "version 1: promoted" in operator.log_of(first)
     assert "0 new captures" in operator.log_of(second)
     assert operator.runs("retrain", "CANCELLED"), "ticks during the first run"
 
     stages = [(run["name"], run["work_pool_name"]) for run in operator.runs("stage", "COMPLETED")]
-    assert stages[4:] == [("capture_crop", "cpu"), ("iris_adapt", "gpu"), ("iris_evaluate", "gpu")]
+    assert stages[3:] == [("capture_crop", "cpu"), ("iris_adapt", "gpu"), ("iris_evaluate", "gpu")]
     assert json.loads(operator.champion().tags["gate.figures"])["people"] == 20
     notice = wait_for(lambda: notices.received.get("biorestore.promoted"), 60, "notice")
     assert "version 1: promoted" in notice
@@ -275,7 +307,7 @@ def test_restore_uses_the_new_champion_from_anywhere(operator):
 def test_cancelling_leaves_no_process_behind(operator):
     with chdir(operator.folder):
         update_params({"iris_adapt": {"lr": 0.01, "steps": 150}})  # Worse, on purpose.
-    operator.deploy()
+    assert f"scheduled at '{NEVER}'" in operator.deploy()
     operator.upload(uploads(people("train", 6), [2]))
     wait_for(lambda: not operator.runs("retrain", "PENDING", "RUNNING"), 120, "pause")
     run, processes = operator.tick(), operator.training()
@@ -324,7 +356,7 @@ def test_the_first_version_is_rebuilt_from_what_it_stores(operator):
     operator.run("biorestore", "init", "rebuilt", folder=".")
     shutil.copytree(stored / "rebuild", "rebuilt", dirs_exist_ok=True)
     operator.run("dvc", "remote", "add", "--default", "site", REMOTE, folder="rebuilt")
-    inputs = "data/captures.dvc", "sample@iris", "iris_crop", "iris_prior", "iris_train"
+    inputs = "data/captures.dvc", "data/raw/iris.dvc", "iris_crop", "iris_prior", "iris_train"
     operator.run("dvc", "pull", *inputs, folder="rebuilt")
     assert "Running stage 'iris_adapt'" in operator.run(
         "dvc", "repro", "iris_adapt", folder="rebuilt"
@@ -333,32 +365,51 @@ def test_the_first_version_is_rebuilt_from_what_it_stores(operator):
     assert rebuilt == (stored / "weights.safetensors").read_bytes()
 
 
-def test_a_forgotten_person_is_in_no_store_and_the_champion_is_replaced(operator):
-    gone, kept, _ = people("train", 3)  # Each came in two nights' captures.
+def enrolled_traces(person):
+    """Their images, and their crops as shards and as a report's page hold them."""
+    base = Shards(paths.IRIS_CROPS)
+    crops = [base.read(i, "png") for i, row in enumerate(base.rows) if row.person == person]
+    return [*uploads([person], ENROLMENT).values(), *crops, *map(base64.b64encode, crops)]
+
+
+def test_forgotten_people_are_in_no_store_and_the_champion_is_replaced(operator):
+    gone, kept, _ = people("train", 3)  # Each is enrolled, and came in two nights' captures.
+    (pictured,) = people("test", 1)  # Only enrolled.
+    operator.run("biorestore", "reproduce", "iris_evaluate")
     with chdir(operator.folder):
         update_params({"iris_adapt": recipe(TINY, LEARNING)["iris_adapt"]})
         operator.deploy()
         operator.run("dvc", "repro", "capture_crop")
-        traces, others = traces_of(gone), traces_of(kept)
-    assert len(traces) == len(others) == 12
-    here = [operator.folder / name for name in ("data", ".dvc", ".biorestore")]
+        traces = traces_of(gone) + enrolled_traces(gone) + enrolled_traces(pictured)
+        others, pictures = traces_of(kept), pictures_of_runs()
+        sheets = [file.read_bytes() for file in paths.RUNS.glob("*/pictures/*")]
+        assert len(traces_of(gone)) == len(others) == 12
+        assert set(enrolled_traces(pictured)) & set(pictures), "the report shows them"
+    here = [operator.folder / name for name in ("data", ".dvc", "runs", "reports", ".biorestore")]
     workers = [operator.site.folder / f"{pool}-worker" for pool in ("cpu", "gpu")]
     servers = "s3://site", operator.site.folder / "mlflow"
-    assert all(holding(traces, place) for place in (*here[:2], *workers, servers[0]))
+    assert all(holding(traces, place) for place in (*here[:2], *workers, *servers))
+    assert all(holding(sheets, place) for place in (*workers, *servers))
 
     printed = operator.run("biorestore", "forget", gone, "--yes")
     assert "now marked:\n  gformer 1, the champion\n  gformer 2\n" in printed
+    assert "`biorestore reproduce iris_evaluate`" in printed
     assert "forgotten" in operator.champion().tags
-    assert not holding(traces, *here, *servers)
+    operator.run("biorestore", "forget", pictured, "--yes")
+    assert not holding(traces + pictures, *here, *servers)
 
+    again = uploads([gone, pictured], [0, 5]) | {"alias/L/1.png": png_of(pictured + "L", 10)}
+    operator.upload(again)
+    traces += again.values()
+    operator.run("biorestore", "reproduce", "iris_train")
     run = operator.tick()
-    assert operator.ending_of(run) == "COMPLETED"
+    assert operator.ending_of(run) == "COMPLETED", operator.log_of(run)
     decision = operator.mlflow.get_model_version("gformer", "3").tags
     assert (decision["gate"], operator.champion().version) == ("promoted", "3"), decision
-    assert not operator.ledger().unsettled()
-    assert "Running stage 'capture_crop'" in operator.run("dvc", "repro", "capture_crop")
-    assert json.loads(operator.run("dvc", "status", "--json", "iris_train")) == {}
+    assert "forgotten" not in decision and not operator.ledger().unsettled()
+    operator.run("biorestore", "reproduce", "iris_evaluate")
     with chdir(operator.folder):
         assert (traces_of(gone), traces_of(kept)) == ([], others)
-    assert all(holding([trace], servers[0]) for trace in (others[0], others[-1]))
-    assert not holding(traces, *here, *workers, *servers)
+        enrolled = enrolled_traces(kept)
+    assert all(holding([trace], servers[0]) for trace in (others[0], others[-1], enrolled[0]))
+    assert not holding(traces + sheets, *here, *workers, *servers)

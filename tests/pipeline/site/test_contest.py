@@ -21,10 +21,14 @@ def client():
 
 @pytest.fixture
 def challenge(client, monkeypatch):
+    experiment = client.create_experiment("biorestore-iris")
+
     def run(fingerprint, wins=True, meanwhile=dict, barred=()):
         if not client.search_model_versions(f"tags.fingerprint = '{fingerprint}'"):
-            made = client.create_run("0", tags={"hash of data/prepared/captures": fingerprint})
-            tags = {"fingerprint": fingerprint}
+            made = client.create_run(
+                experiment, tags={"hash of data/prepared/captures": fingerprint}
+            )
+            tags = {"fingerprint": fingerprint, "sha256": fingerprint}
             client.create_model_version("gformer", "nowhere", made.info.run_id, tags)
         Journal(paths.journal("iris_adapt")).begin(Run("", fingerprint, "", Provenance(), ""))
         monkeypatch.setattr(contest.runs, "sync", list)

@@ -15,7 +15,7 @@ from flows.reproduce import entered
 from pipeline import paths, sharing, workspace
 from pipeline.data.manifest import Manifest
 from pipeline.errors import UserError
-from pipeline.graph import describe
+from pipeline.graph import describe, open_repository
 from pipeline.iris import capture_crop, crop, sample
 from pipeline.iris.params import IrisCrop
 from pipeline.recipe import read_params, update_params
@@ -104,7 +104,7 @@ def test_one_person_goes_from_every_store_and_version_and_stays_away(site, perso
     said(person)
     assert not holding(traces, *STORES)
     assert not holding(
-        [old.strip('"').encode()], ".dvc/cache/runs", "remote/biorestore", ".biorestore"
+        [old.strip('"').encode()], ".dvc/cache/runs", "remote/biorestore", ".biorestore/checkpoints"
     )
     late = {f"{person}/L/new.png": png_of("new"), "alias/L/1.png": traces[0]}
     assert not night(late).judged
@@ -187,9 +187,44 @@ def test_captures_filed_by_hand_go_too_but_not_one_that_has_been_moved(base):
     assert len(list(paths.CAPTURE_CROPS.glob("*.tar"))) == 1
 
 
-def test_a_person_in_the_base_data_stays_and_the_stages_are_named(site):
-    before = Manifest.read(paths.IRIS_CROPS)
-    listing = said(before.kept("train")[0].person)
-    assert "iris_crop, capture_crop, iris_prior, iris_train, iris_adapt, iris_evaluate." in listing
-    assert before.kept("train")[0].source in listing
-    assert not read_ledger(sharing.site_store())[0].forgotten
+def test_a_drawn_person_is_no_one(site):
+    with pytest.raises(UserError, match="No capture and no base data"):
+        said(Manifest.read(paths.IRIS_CROPS).kept("train")[0].person)
+
+
+def test_what_a_killed_check_left_behind_goes(site):
+    traces = traces_of(ANN)
+    shutil.copytree(paths.CAPTURE_CROPS, paths.STATE / "rehearsal" / paths.CAPTURE_CROPS)
+    said(ANN)
+    assert not holding(traces, ".biorestore")
+
+
+def test_a_second_remote_is_searched_too(site):
+    traces = traces_of(ANN)
+    shutil.copytree("remote", "backup")
+    with open_repository() as repository, repository.config.edit() as config:
+        config["remote"]["backup"] = {"url": "backup"}
+    said(ANN)
+    assert not holding(traces, "backup") and holding(traces_of_captures(BO), "backup")
+
+
+def traces_of_captures(person):
+    return list(uploads([person], [0]).values())
+
+
+@pytest.mark.parametrize(
+    ("settings", "why"),
+    [
+        ({"url": "s3://bucket/dvc", "version_aware": True}, "version_aware"),
+        ({"url": "ssh://127.0.0.1/dvc"}, "neither a folder nor on S3"),
+        ({"url": "unmounted"}, "mount it"),
+    ],
+)
+def test_a_remote_that_cant_be_searched_is_named_and_fails_the_command(site, settings, why):
+    traces, lines = traces_of(ANN), []
+    with open_repository() as repository, repository.config.edit() as config:
+        config["remote"]["other"] = settings
+    with pytest.raises(UserError, match="not erased everywhere"):
+        lines.extend(forget(ANN, yes=True))
+    assert lines[-2] == "NOT erased:" and "remote other" in lines[-1] and why in lines[-1]
+    assert not holding(traces, *STORES)

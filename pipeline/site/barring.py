@@ -1,0 +1,43 @@
+"""Keeps a forgotten person out of the data, whichever way their images come back."""
+
+import shutil
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+from pipeline import atomic, paths, sharing
+from pipeline.data.manifest import Manifest, Row
+from pipeline.errors import PassingError, UserError
+from pipeline.site.ledger import Ledger, Tombstone, read_ledger, tombstone_key
+
+_COPY = "forgotten-v1.json"  # For a stage, which must run while the remote is away.
+_Tombstones = TypeAdapter(dict[str, Tombstone])
+
+
+def remember(ledger: Ledger) -> None:
+    if ledger.forgotten or (paths.lasting_state() / _COPY).exists():
+        atomic.write(paths.lasting_state() / _COPY, _Tombstones.dump_json(ledger.forgotten))
+
+
+def barred() -> Callable[[Row], bool]:
+    """Whether an image is a forgotten person's, by its content or by its label."""
+    with suppress(PassingError):
+        if ledger := read_ledger(sharing.site_store())[0]:
+            remember(ledger)
+    copy = paths.lasting_state() / _COPY
+    stones = _Tombstones.validate_json(copy.read_bytes()) if copy.exists() else {}
+    images = {digest for stone in stones.values() for digest in stone.images}
+    return lambda row: row.sha256 in images or tombstone_key(row.person) in stones
+
+
+def require_no_one_forgotten(folder: Path) -> None:
+    """In a stage's prepared data, which is removed before DVC can store it."""
+    manifest = Manifest.read(folder)
+    if not manifest.is_sample and (row := next(filter(barred(), manifest.kept()), None)):
+        shutil.rmtree(folder)
+        raise UserError(
+            f"{row.source} is of a person who was forgotten: run `biorestore forget` for them "
+            "again, which removes it."
+        )

@@ -1,0 +1,102 @@
+"""Finds what a workspace's own folders hold of a person, outside DVC's cache."""
+
+import shutil
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
+from ruamel.yaml import YAML
+
+from pipeline import atomic, paths
+from pipeline.data.manifest import FILE_NAME, Manifest
+from pipeline.data.sources import SourceFile, find_files, images_and_documents
+from pipeline.journal import Journal
+from pipeline.pictured import PAGE, may_show, without_pictures
+from pipeline.site.ingest import STAGING
+from pipeline.site.ledger import Tombstone
+from pipeline.site.originals import Step, digest_of, is_a_copy, removals
+from pipeline.site.traces import is_checkpoint_of, shows
+
+_PREPARED = paths.IRIS_CROPS, paths.CAPTURE_CROPS, paths.ALIGNED_FACES, paths.FACE_PRIORS
+# What a command that was killed leaves behind, with images under no name.
+_SCRATCH = paths.MATCHING, paths.REHEARSAL, paths.SEARCHING, paths.RAW / ".partial"
+_EXPERIMENTS = Path(".dvc/tmp/exps")  # The copies in which `dvc exp run --temp` and --queue work.
+
+
+def in_workspace(
+    stone: Tombstone, workspace: Path, filed: Sequence[SourceFile] = ()
+) -> Iterator[Step]:
+    """The steps that erase them there. `filed` are images that are already known to be theirs."""
+    yield from removals([*filed, *_originals(stone, workspace)], workspace)
+    yield from _made_from_them(stone, workspace)
+    for pattern in ("*/dvc.yaml", "standalone/*/dvc.yaml"):
+        for graph in (workspace / _EXPERIMENTS).glob(pattern):
+            yield from in_workspace(stone, graph.parent)
+
+
+def leftovers(workspace: Path) -> Iterator[Step]:
+    for folder in (workspace / scratch for scratch in _SCRATCH):
+        if any(folder.glob("*")):
+            yield partial(shutil.rmtree, folder, ignore_errors=True)
+
+
+def hash_in(pointer: str) -> str:
+    """DVC's, of the folder that a pointer's text tracks."""
+    return str(YAML(typ="safe").load(pointer)["outs"][0].get("md5", ""))
+
+
+def models_in(stone: Tombstone, workspace: Path) -> Iterator[tuple[str, Path]]:
+    """The finished models there that trained on them: the registry's name, and the file."""
+    for folder in (workspace / paths.RUNS).glob("*"):
+        run = Journal(folder).run()
+        if not run or stone.trained_on.isdisjoint(run.provenance.data_hashes.values()):
+            continue
+        if run.model and (file := workspace / run.weights).exists():
+            yield run.model, file
+
+
+def _originals(stone: Tombstone, workspace: Path) -> list[SourceFile]:
+    """By content. Base data is only read if its pointer is known to hold them."""
+    folders = [workspace / paths.CAPTURES]
+    for pointer in (workspace / paths.RAW).glob("*.dvc"):
+        if hash_in(pointer.read_text()) in stone.folders:
+            folders.append(pointer.with_suffix(""))
+    files = [file for folder in filter(Path.is_dir, folders) for file in find_files(folder)]
+    named = [file for file in files if file.name in stone.images]  # As ingest stores a capture.
+    images = [file for file in images_and_documents(files)[0] if digest_of(file) in stone.images]
+    return [file for file in named + images if is_a_copy(file, workspace)]
+
+
+def _made_from_them(stone: Tombstone, workspace: Path) -> Iterator[Step]:
+    """Shards, pictures and checkpoints."""
+    state = workspace / paths.STATE
+    for folder in _PREPARED:
+        yield from (path.unlink for path in _shards(stone, workspace / folder))
+    for path in (workspace / STAGING).glob("*"):
+        if path.name in stone.images:
+            yield path.unlink
+    for root in (workspace, *state.glob("unpublished/*"), *state.glob("tmp*")):
+        yield from _pictures(stone, root)
+    for run in (*state.glob("checkpoints/*/*"), *state.glob("study/checkpoints/*/*")):
+        files = (*run.glob("journal/run.json"), *run.glob("*.pt*"))
+        if any(is_checkpoint_of(stone, file.read_bytes()) for file in files):
+            yield partial(shutil.rmtree, run)
+
+
+def _shards(stone: Tombstone, folder: Path) -> list[Path]:
+    if not (folder / FILE_NAME).exists():  # Its stage broke off.
+        return [path for path in folder.glob("*.tar") if shows(stone, path.read_bytes())]
+    manifest = Manifest.read(folder)
+    names = {row.shard for row in manifest.kept() if row.sha256 in stone.images}
+    return [] if manifest.is_sample else [p for p in folder.glob("*.tar") if p.name in names]
+
+
+def _pictures(stone: Tombstone, root: Path) -> Iterator[Step]:
+    for folder in (root / paths.RUNS).glob("*"):
+        run = (journal := Journal(folder)).run()
+        if not (run and may_show(run.provenance.data_hashes, stone.folders)):
+            continue
+        yield from (picture.unlink for picture in journal.pictures())
+        for page in (root / run.report).glob(PAGE) if run.report else ():
+            if (plain := without_pictures(page.read_bytes())) != page.read_bytes():
+                yield partial(atomic.write, page, plain)

@@ -1,0 +1,95 @@
+"""The images that a workspace was given, and taking some out of its folders and zips."""
+
+import hashlib
+import shutil
+import zipfile
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
+from copy import copy
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from pipeline import atomic, paths, sharing
+from pipeline.data.images import UnusableImageError
+from pipeline.data.sources import SourceFile
+from pipeline.data.survey import Entry, survey
+from pipeline.datasets import BRANCHES
+from pipeline.iris import capture_crop
+from pipeline.stage import Stage
+
+Step = Callable[[], None]
+
+
+def read_originals(params: Mapping[str, Any]) -> list[Entry]:
+    """The captures, and the base data of both branches unless it is drawn."""
+    entries = list(capture_crop.read(Stage("capture_crop", params, "")).entries)
+    for branch, (section, reader) in BRANCHES.items():
+        chosen, own = section.parse(params), paths.RAW / branch
+        if (pointer := own.with_suffix(".dvc")).exists() and not own.exists():
+            sharing.pull([pointer.as_posix()])
+        source = Path(chosen.source)
+        elsewhere = not any(
+            source.resolve().is_relative_to(p.resolve()) for p in (own, paths.SAMPLE)
+        )
+        for root in filter(Path.exists, [own, source] if elsewhere else [own]):
+            found = survey(root, reader, chosen)
+            entries += [] if found.is_sample else found.entries
+    return [entry for entry in entries if entry.file and entry.row.sha256]
+
+
+def is_a_copy(file: SourceFile, workspace: Path = Path()) -> bool:
+    """Whether it lies in the workspace's own data. Any other may be the user's only one."""
+    folder = Path(file.location).parent.resolve()
+    return any(folder.is_relative_to(own) for own in _own_folders(workspace))
+
+
+def is_a_capture(entry: Entry) -> bool:
+    assert entry.file is not None
+    return Path(entry.file.location).is_relative_to(paths.CAPTURES.resolve())
+
+
+def digest_of(file: SourceFile) -> str:
+    """Empty if it can't be read."""
+    with suppress(UnusableImageError):
+        return hashlib.sha256(file.read()).hexdigest()
+    return ""
+
+
+def removals(files: Iterable[SourceFile], workspace: Path) -> Iterator[Step]:
+    """A step for each file on disk. A zip is packed again without those members."""
+    members = defaultdict(set)
+    for file in files:
+        members[Path(file.location)].add(file.member)
+    for path, names in members.items():
+        yield partial(_unlink, path, workspace) if None in names else partial(_repack, path, names)
+
+
+def _own_folders(workspace: Path) -> list[Path]:
+    return [(workspace / own).resolve() for own in (paths.RAW, paths.CAPTURES)]
+
+
+def _unlink(path: Path, workspace: Path) -> None:
+    """With the folders that it leaves empty, which bear the person's name."""
+    path.unlink(missing_ok=True)
+    kept = {*_own_folders(workspace), *(workspace / paths.RAW).resolve().glob("*")}
+    with suppress(OSError):
+        for folder in path.parent.resolve(), *path.parent.resolve().parents:
+            if folder in kept:
+                break
+            folder.rmdir()
+
+
+def _repack(path: Path, without: Collection[str | None]) -> None:
+    with (
+        zipfile.ZipFile(path) as old,
+        atomic.writing(path) as file,
+        zipfile.ZipFile(file, "w") as new,
+    ):
+        for member in old.infolist():
+            # macOS packs a second member beside each file, which may hold a thumbnail of it.
+            described = member.filename.removeprefix("__MACOSX/").replace("/._", "/")
+            if member.filename not in without and described not in without:
+                with old.open(member) as source, new.open(copy(member), "w") as target:
+                    shutil.copyfileobj(source, target)
