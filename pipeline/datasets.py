@@ -26,6 +26,7 @@ from pipeline.iris.params import IrisCrop
 from pipeline.iris.readers import read_irises
 from pipeline.params import Preparation
 from pipeline.recipe import Change, read_params, update_params
+from pipeline.site.barring import barred
 
 BRANCHES: dict[str, tuple[type[Preparation], Reader]] = {
     "iris": (IrisCrop, read_irises),
@@ -71,8 +72,11 @@ def add(branch: str, sources: Sequence[Path]) -> list[Change]:
             _copy_whole(source, files[source], target)
             undo.callback(shutil.rmtree if target.is_dir() else Path.unlink, target)
         # Labels only: opening every image would take minutes, and is `inspect`'s job.
-        if not BRANCHES[branch][1](*images_and_documents(find_files(folder))):
+        if not (entries := BRANCHES[branch][1](*images_and_documents(find_files(folder)))):
             raise UserError(f"{sources[0]} holds no images: name a folder or a zip that does.")
+        new = (e.row for e in entries if e.file and folder / e.file.path.parts[0] in targets)
+        if row := next(filter(barred(), new), None):
+            raise UserError(f"{row.source} is of {row.person}, who was forgotten: leave them out.")
         undo.pop_all()
     with open_repository() as repository:
         repository.add(str(folder))

@@ -1,7 +1,9 @@
 """The files of a data set, in folders and zips alike."""
 
+import hashlib
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
@@ -36,6 +38,12 @@ class SourceFile:
 
     def read(self) -> bytes:
         return self._read(None)
+
+    def sha256(self) -> str:
+        """Empty if it can't be read."""
+        with suppress(UnusableImageError):
+            return hashlib.sha256(self.read()).hexdigest()
+        return ""
 
     def head(self, length: int) -> bytes:
         """Its first bytes. It fails as `read` does if the file is missing or too large."""

@@ -14,7 +14,7 @@ from pipeline.journal import Journal
 from pipeline.pictured import PAGE, may_show, without_pictures
 from pipeline.site.ingest import STAGING
 from pipeline.site.ledger import Tombstone
-from pipeline.site.originals import Step, digest_of, is_a_copy, removals
+from pipeline.site.originals import Step, is_a_copy, removals
 from pipeline.site.traces import is_checkpoint_of, shows
 
 _PREPARED = paths.IRIS_CROPS, paths.CAPTURE_CROPS, paths.ALIGNED_FACES, paths.FACE_PRIORS
@@ -63,7 +63,7 @@ def _originals(stone: Tombstone, workspace: Path) -> list[SourceFile]:
             folders.append(pointer.with_suffix(""))
     files = [file for folder in filter(Path.is_dir, folders) for file in find_files(folder)]
     named = [file for file in files if file.name in stone.images]  # As ingest stores a capture.
-    images = [file for file in images_and_documents(files)[0] if digest_of(file) in stone.images]
+    images = [file for file in images_and_documents(files)[0] if file.sha256() in stone.images]
     return [file for file in named + images if is_a_copy(file, workspace)]
 
 

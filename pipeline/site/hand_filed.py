@@ -9,7 +9,6 @@ from pipeline.data.sources import find_files
 from pipeline.errors import UserError
 from pipeline.graph import read_recorded, recorded_input
 from pipeline.site.barring import barred
-from pipeline.site.originals import digest_of
 from pipeline.stage import Stage
 
 _SEEN = "captures-seen-v1"  # DVC's hash of each state of the folder that was read here.
@@ -40,6 +39,6 @@ def _missing(count: int) -> str:
     with TemporaryDirectory() as folder:
         Path(folder, FILE_NAME).write_bytes(data)
         rows = Manifest.read(Path(folder)).kept()
-    here, is_barred = {digest_of(file) for file in find_files(paths.CAPTURES)}, barred()
+    here, is_barred = {file.sha256() for file in find_files(paths.CAPTURES)}, barred()
     absent = [row.source for row in rows if row.sha256 not in here and not is_barred(row)]
     return f"{len(absent)}, such as {absent[0]}" if absent else ""

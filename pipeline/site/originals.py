@@ -1,6 +1,5 @@
 """The images that a workspace was given, and taking some out of its folders and zips."""
 
-import hashlib
 import shutil
 import zipfile
 from collections import defaultdict
@@ -12,8 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline import atomic, paths, sharing
-from pipeline.data.images import UnusableImageError
-from pipeline.data.sources import SourceFile
+from pipeline.data.sources import SourceFile, unpacked
 from pipeline.data.survey import Entry, survey
 from pipeline.datasets import BRANCHES
 from pipeline.iris import capture_crop
@@ -50,13 +48,6 @@ def is_a_capture(entry: Entry) -> bool:
     return Path(entry.file.location).is_relative_to(paths.CAPTURES.resolve())
 
 
-def digest_of(file: SourceFile) -> str:
-    """Empty if it can't be read."""
-    with suppress(UnusableImageError):
-        return hashlib.sha256(file.read()).hexdigest()
-    return ""
-
-
 def removals(files: Iterable[SourceFile], workspace: Path) -> Iterator[Step]:
     """A step for each file on disk. A zip is packed again without those members."""
     members = defaultdict(set)
@@ -71,8 +62,9 @@ def _own_folders(workspace: Path) -> list[Path]:
 
 
 def _unlink(path: Path, workspace: Path) -> None:
-    """With the folders that it leaves empty, which bear the person's name."""
-    path.unlink(missing_ok=True)
+    """With its thumbnails, and the folders that it leaves empty, which bear the person's name."""
+    for name in (path.name, f"._{path.name}", "Thumbs.db", ".DS_Store"):
+        path.with_name(name).unlink(missing_ok=True)
     kept = {*_own_folders(workspace), *(workspace / paths.RAW).resolve().glob("*")}
     with suppress(OSError):
         for folder in path.parent.resolve(), *path.parent.resolve().parents:
@@ -87,9 +79,9 @@ def _repack(path: Path, without: Collection[str | None]) -> None:
         atomic.writing(path) as file,
         zipfile.ZipFile(file, "w") as new,
     ):
-        for member in old.infolist():
-            # macOS packs a second member beside each file, which may hold a thumbnail of it.
-            described = member.filename.removeprefix("__MACOSX/").replace("/._", "/")
-            if member.filename not in without and described not in without:
+        # Not the litter either, such as Thumbs.db, which may hold a thumbnail of them.
+        for kept in unpacked(SourceFile(path.name, str(path))):
+            if kept.member and kept.member not in without:
+                member = old.getinfo(kept.member)
                 with old.open(member) as source, new.open(copy(member), "w") as target:
                     shutil.copyfileobj(source, target)

@@ -23,7 +23,6 @@ from pipeline.iris.readers import read_irises
 from pipeline.pictured import PAGE, may_show
 from pipeline.sharing import object_key, object_sizes, read_listing
 from pipeline.site.ledger import Tombstone, tombstone_key
-from pipeline.site.originals import digest_of
 from pipeline.storage import S3Store, Store
 
 _RESULTS, _CHECKPOINTS = ("runs/", "biorestore/results-v1/"), "biorestore/checkpoints/"
@@ -118,7 +117,7 @@ def trace_originals(
             md5 = listing[Path(file.location).relative_to(root).as_posix()]
             if file.member is None and md5 not in dvc.sizes:
                 continue
-            digest = digest_of(file) if file.member else hashlib.sha256(dvc.read(md5)).hexdigest()
+            digest = file.sha256() if file.member else hashlib.sha256(dvc.read(md5)).hexdigest()
             if digest and is_theirs(replace(named.get(file.name, Row("")), sha256=digest)):
                 stone.images.add(digest)
                 stone.files.add(md5)

@@ -38,6 +38,7 @@ def enrol(name, files):
         with zipfile.ZipFile(name, "w") as archive:
             for member, data in files.items():
                 archive.writestr(member, data)
+            archive.writestr("Thumbs.db", b"".join(files.values()))
     else:
         file_in(Path(name), files)
     datasets.add("iris", [Path(name)])
@@ -151,6 +152,8 @@ def test_a_test_person_leaves_every_picture_and_report_which_keeps_its_figures(s
 
 def test_they_are_not_learnt_from_again_however_they_come_back(site):
     said(CY)
+    with pytest.raises(UserError, match="who was forgotten"):
+        enrol("again", uploads([CY], [3]))
     run_and_record("iris_crop")
     file_in(paths.CAPTURES, {f"{CY.upper()}/L/new.png": png_of("a new capture")})
     with pytest.raises(UserError, match="was forgotten"):
