@@ -33,6 +33,7 @@ from pipeline.site.labels import blaming, due_offers, labelled, spellings_of
 from pipeline.site.ledger import KEY, Capture, Fate, Ledger, read_ledger, write_ledger
 from pipeline.site.mislabels import Labelled, true_owners
 from pipeline.site.params import Retrain
+from pipeline.site.review import misjudged, set_restored_aside
 from pipeline.storage import ABSENT, FolderStore, Store
 
 POINTER = paths.CAPTURES.with_suffix(".dvc")
@@ -66,13 +67,15 @@ def _ingest(inbox: Inbox, crop: IrisCrop, params: Retrain, today: date) -> Night
     ledger = found or Ledger(fractions=(crop.val_fraction, crop.test_fraction), last_usable=today)
     ledger.require_splits(crop)
     check_out(ledger)
+    before = ledger.rows()
+    set_restored_aside(ledger)
     uploads = inbox.survey(ledger.uploads)
     welcome = {d: offer for d, offer in offers(uploads).items() if not ledger.bars(d, offer.claims)}
-    due = due_offers(welcome, ledger)
-    if found and not due and uploads == ledger.uploads:
+    due = due_offers(welcome, ledger) | misjudged(welcome, ledger, inbox)
+    if found and not due and uploads == ledger.uploads and ledger.rows() == before:
         return Night(ledger, [])
 
-    ledger.uploads, before, batch = uploads, ledger.rows(), {}
+    ledger.uploads, batch = uploads, {}
     base = Manifest.read(paths.IRIS_CROPS).kept()
     spellings = spellings_of(ledger, base)
     for digest, offer in due.items():

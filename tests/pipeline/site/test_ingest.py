@@ -13,12 +13,15 @@ import numpy as np
 import pytest
 
 from pipeline import paths, sharing, workspace
+from pipeline.data import depth, pictures
 from pipeline.data.manifest import Manifest
+from pipeline.data.synthesis import SYNTHESISED
 from pipeline.errors import PassingError, UserError
 from pipeline.iris import capture_crop, crop, sample
 from pipeline.iris.params import IrisCrop, OwnMatcher
 from pipeline.progress import told_to
 from pipeline.restoring.outcome import Outcome, Status
+from pipeline.site import inbox as inbox_module
 from pipeline.site import ingest as module
 from pipeline.site import trials
 from pipeline.site.drift import shifts
@@ -27,7 +30,9 @@ from pipeline.site.ledger import mark_decided, read_ledger, write_ledger
 from pipeline.site.params import Retrain
 from pipeline.storage import FolderStore, Listed
 from tests.captures import people, png_of, uploads
+from tests.files import deep_png, write_restored
 from tests.recipes import TINY, recipe, tiny_stage
+from tests.stand_ins import shot
 
 ANN, BO = people("train", 2)
 (VAL,) = people("val", 1)
@@ -203,6 +208,50 @@ def test_no_upload_stops_the_nights_after_it():
     result = night(files | uploads([ANN], [0]))
     assert "different identities" in next(c.reason for c in result.judged if c.name == "a.png")
     assert len(night(uploads([BO], [0])).ledger.new()) == 4
+
+
+def restored_png(eye):
+    write_restored("restored.png", shot(eye, 9)[0])
+    return Path("restored.png").read_bytes()
+
+
+def test_a_restored_image_is_no_capture_by_hand_or_through_the_inbox():
+    by_hand = paths.CAPTURES / ANN / "L/1.png"
+    by_hand.parent.mkdir(parents=True)
+    by_hand.write_bytes(restored_png(ANN + "L"))
+    capture_crop.run(tiny_stage("capture_crop"))
+    assert [row.reason for row in Manifest.read(paths.CAPTURE_CROPS).rows] == [SYNTHESISED]
+    shutil.rmtree(paths.CAPTURES)
+    judged = night({f"{VAL}/L/1.jpg": restored_png(VAL + "L")}).judged
+    assert [(capture.fate, capture.reason) for capture in judged] == [("set aside", SYNTHESISED)]
+
+
+def test_a_restored_image_that_was_once_taken_for_a_capture_is_withdrawn(monkeypatch):
+    with monkeypatch.context() as earlier:
+        earlier.setattr(pictures, "is_marked", lambda _: False)
+        night({f"{ANN}/L/1.png": restored_png(ANN + "L"), f"{ANN}/R/1.png": png_of(ANN + "R")})
+    assert len(in_use()) == 2
+    night()
+    assert in_use() == [(ANN, "R")]
+
+
+def test_a_deep_capture_that_was_once_misread_is_judged_again_once(monkeypatch):
+    frames = {
+        f"{ANN}/L/hot.png": shot("a")[0].astype(np.uint16) * 4,
+        f"{ANN}/R/hot.png": shot("c")[0].astype(np.uint16) * 64,
+    }
+    for frame in frames.values():
+        frame[0, 0] = 65535
+    files = {name: deep_png(frame) for name, frame in frames.items()}
+    files[f"{BO}/L/sound.png"] = deep_png(shot("b")[0].astype(np.uint16) * 257)
+    files[f"{BO}/R/blurred.png"] = png_of("x", focus=7)
+    with monkeypatch.context() as earlier:
+        earlier.setattr(depth, "_MAX_HOT_SHARE", 0)
+        earlier.setattr(inbox_module, "_READER", "")
+        night(files)
+    assert sorted(in_use()) == sorted([(ANN, "R"), (BO, "L")])
+    assert fates(night()) == dict.fromkeys(frames, "good")
+    assert not night().judged
 
 
 def test_mending_a_label_clears_the_captures_that_it_blamed():
