@@ -39,7 +39,6 @@ from pipeline.storage import ABSENT, FolderStore, Store
 POINTER = paths.CAPTURES.with_suffix(".dvc")
 _OURS = re.compile(rf"[0-9a-f]{{64}}|{re.escape(FILE_NAME)}")
 STAGING = paths.STATE / "ingest"
-_HAD_LEDGER = paths.STATE / "had-a-ledger"
 _REFERENCES_PER_EYE = 2
 
 
@@ -100,22 +99,22 @@ def current_ledger() -> tuple[Ledger | None, str]:
     """And its tag. To start anew where there was one would bring forgotten people back."""
     ledger, tag = read_ledger(sharing.site_store())
     if ledger:
-        atomic.write(_HAD_LEDGER, b"")
+        atomic.write(paths.HAD_LEDGER, b"")
     elif local := read_ledger(FolderStore(paths.LOCAL_SITE))[0]:
         move_to_remote(local)
         return read_ledger(sharing.site_store())
-    elif _HAD_LEDGER.exists():
+    elif paths.HAD_LEDGER.exists():
         raise UserError(
             f"The capture ledger isn't in {sharing.remote_address() or paths.LOCAL_SITE}: mount "
             "or set the DVC remote that has it. To start with no record of captures or of "
-            f"forgotten people, delete {_HAD_LEDGER.resolve()}."
+            f"forgotten people, delete {paths.HAD_LEDGER.resolve()}."
         )
     return ledger, tag
 
 
 def save_ledger(ledger: Ledger, replacing: str) -> None:
     write_ledger(sharing.site_store(), ledger, replacing)
-    atomic.write(_HAD_LEDGER, b"")
+    atomic.write(paths.HAD_LEDGER, b"")
 
 
 def move_to_remote(ledger: Ledger) -> None:

@@ -111,7 +111,7 @@ class Ledger(BaseModel):
         return [
             digest
             for digest, capture in self.captures.items()
-            if capture.in_use and capture.split != "test" and not capture.decided
+            if capture.in_use and capture.split in ("train", "val") and not capture.decided
         ]
 
     def rows(self) -> list[Row]:

@@ -1,19 +1,19 @@
 """The images that a workspace was given, and taking some out of its folders and zips."""
 
-import shutil
 import zipfile
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
-from copy import copy
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from pipeline import atomic, paths, sharing
+from pipeline.data.images import UnusableImageError
 from pipeline.data.sources import SourceFile, unpacked
 from pipeline.data.survey import Entry, survey
 from pipeline.datasets import BRANCHES
+from pipeline.errors import UserError
 from pipeline.iris import capture_crop
 from pipeline.stage import Stage
 
@@ -74,14 +74,18 @@ def _unlink(path: Path, workspace: Path) -> None:
 
 
 def _repack(path: Path, without: Collection[str | None]) -> None:
+    """Its litter goes too, such as Thumbs.db, which may hold a thumbnail of them."""
+    kept = [one for one in unpacked(SourceFile(path.name, str(path))) if one.member not in without]
     with (
         zipfile.ZipFile(path) as old,
         atomic.writing(path) as file,
         zipfile.ZipFile(file, "w") as new,
     ):
-        # Not the litter either, such as Thumbs.db, which may hold a thumbnail of them.
-        for kept in unpacked(SourceFile(path.name, str(path))):
-            if kept.member and kept.member not in without:
-                member = old.getinfo(kept.member)
-                with old.open(member) as source, new.open(copy(member), "w") as target:
-                    shutil.copyfileobj(source, target)
+        for one in kept:
+            try:
+                new.writestr(old.getinfo(one.member or ""), one.read())
+            except UnusableImageError as error:
+                raise UserError(
+                    f"{path} can't be packed again, as {one.member} is {error}: put its other "
+                    "files in its place, and run this again."
+                ) from None
