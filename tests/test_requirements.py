@@ -18,6 +18,7 @@ RANGES = {found.name: found.specifier for found in map(Requirement, PROJECT["dep
         ("mlflow", "3.8.0", "fails beside SQLAlchemy 2.1"),
         ("onnxscript", "0.7.0", "exports both networks wrongly"),
         ("opencv-python-headless", "4.12.0.88", "has no cv2.utils.logging"),
+        ("pillow", "11.1.0", "drops the cICP chunk, and so changes colours"),
         ("typer", "0.15.1", "prints no help beside click 8.5"),
     ],
 )
