@@ -3,18 +3,19 @@
 The workspace's own is never the default once the gate has a say, or `forget` has marked it.
 """
 
+import hashlib
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from pipeline import paths
-from pipeline.errors import UserError
+from pipeline.errors import PassingError, UserError
 from pipeline.progress import say
 from pipeline.restoring.model import Model
-from pipeline.standing import Standing, noted, objection
+from pipeline.standing import FORGOTTEN, Standing, noted, objection
 
 _REGISTRY = "models:/"
 
@@ -49,10 +50,12 @@ def chosen_model(branch: str, named: str | None, scale: int | None = None) -> It
             raise UserError(f"{model.name} enlarges {own}x: leave --scale out, or name another.")
         if branch == "face":
             kind = kind_of(branch, model.about.config["sam3d"]["scale"])
+        is_fallback = named is None and not model.name.startswith(_REGISTRY)
         standings = _standings(kind, named)
-        against = objection(model.sha256, standings)
-        if named is None and not model.name.startswith(_REGISTRY):
-            _require_default(model, against, standings)
+        marked = _is_in_a_tombstone(model, ask_remote=is_fallback)
+        against = FORGOTTEN if marked else objection(model.sha256, standings)
+        if is_fallback:
+            _require_default(model, against, branch == "iris" and _has_gate(standings))
         say(f"Model: {origin}")
         if against:
             say(f"Warning about {model.name}: {against}.")
@@ -83,9 +86,38 @@ def _standings(kind: Kind, named: str | None) -> list[Standing]:
         return standings
 
 
-def _require_default(own: Model, against: str, standings: list[Standing]) -> None:
+def _is_in_a_tombstone(model: Model, ask_remote: bool) -> bool:
+    """A clone can pull weights that no registry of its own has seen."""
+    ask_remote = ask_remote and Path(".dvc").is_dir()
+    if not (ask_remote or paths.FORGOTTEN.exists()):
+        return False
+    from pipeline.site.barring import tombstones  # DVC takes a second to import.
+
+    md5 = hashlib.md5(model.file.read_bytes()).hexdigest()
+    return any(md5 in stone.trained_on for stone in tombstones(ask_remote).values())
+
+
+def _has_gate(standings: list[Standing]) -> bool:
+    """Also one that decides in another workspace, or in a registry that this shell doesn't know."""
+    if (judged := any(standing.gate for standing in standings)) or not Path(".dvc").is_dir():
+        return judged
+    from pipeline import sharing
+    from pipeline.site.ledger import read_ledger
+
+    with suppress(PassingError):
+        if sharing.published_recipe() and not os.environ.get("MLFLOW_TRACKING_URI"):
+            raise UserError(
+                "This site's champion is on its MLflow server: set MLFLOW_TRACKING_URI, or name a "
+                "model with --model."
+            )
+        ledger, _ = read_ledger(sharing.site_store())
+        return bool(ledger and any(capture.decided for capture in ledger.captures.values()))
+    return False
+
+
+def _require_default(own: Model, against: str, has_gate: bool) -> None:
     """An alias that was deleted to roll back must not bring the newest model in."""
-    if not against and any(standing.gate for standing in standings):
+    if has_gate and not against:
         against = "here the gate chooses the model"
     if against:
         raise UserError(

@@ -26,6 +26,7 @@ MATCHING = STATE / "matching"  # The images that a user's matcher is reading.
 STUDY, STUDY_VARIABLE = STATE / "study", "BIORESTORE_STUDY"
 LOCAL_SITE = STATE / "site"  # The capture ledger, until there is a DVC remote.
 SEARCHING = STATE / "searching"  # An old version of the data, while `forget` reads it.
+FORGOTTEN = STATE / "forgotten-v1.json"  # A copy of the ledger's tombstones.
 HAD_LEDGER = STATE / "had-a-ledger"  # `retrain` or `forget` has run here.
 REHEARSAL = STATE / "rehearsal"  # Where `check` tries each stage.
 

@@ -71,7 +71,7 @@ def site_store() -> Store:
 
 
 def require_supported_remote() -> None:
-    """Or none. Captures are never sent where `biorestore forget` has no way in."""
+    """Or none. Workspaces that share captures must share their ledger too."""
     if remote := default_remote():
         remote.store()
 
@@ -108,10 +108,10 @@ def track(folder: Path) -> None:
         repository.add(str(folder))
 
 
-def push(targets: Sequence[str]) -> None:
-    if targets and remote_address():
+def push(targets: Sequence[str], remote: str | None = None) -> None:
+    if targets and (remote or remote_address()):
         with open_repository(PassingError) as repository:
-            repository.push(list(targets))
+            repository.push(list(targets), remote=remote)
 
 
 def pull(targets: Sequence[str]) -> None:

@@ -86,7 +86,10 @@ def survey(root: Path, reader: Reader, params: Preparation) -> Survey:
     _require_clear_names(rows, [entry.named_in for entry in entries])
     rows = _with_one_spelling([_with_split(row, params) for row in rows])
     entries = [replace(entry, row=row) for entry, row in zip(entries, rows, strict=True)]
-    return Survey(entries, any(file.path.name == SAMPLE_MARKER for file in documents))
+    drawn = {file.path.parent for file in documents if file.path.name == SAMPLE_MARKER}
+    # Real people beside the drawn ones make it real data, in which `forget` must find them.
+    is_sample = bool(drawn) and not any(drawn.isdisjoint(file.path.parents) for file in images)
+    return Survey(entries, is_sample)
 
 
 def _hash_and_check(entry: Entry) -> Entry:

@@ -21,6 +21,7 @@ _CASIA_SETS = {"1": "Interval", "2": "Lamp", "3": "Twins", "5": "Thousand"}
 _CASIA_NAME = re.compile(r"(S([1235])\d{3})([LR])\d{2}", re.IGNORECASE)
 _UNUSED_CASIA_NAME = re.compile(r"S(4\d{3}D|6\d{3}S)\d{2}", re.IGNORECASE)
 _TWIN_FOLDER = re.compile(r"([12])[LR]", re.IGNORECASE)
+_IITD_STRIP = re.compile(r"normalized_images/(\d{3})_\w+", re.IGNORECASE)
 _IITD_PATH = re.compile(r"(\d{3})/\d{2}_([LR])", re.IGNORECASE)
 
 
@@ -72,6 +73,12 @@ def row_from_path(file: SourceFile) -> Row:
         return Row(file.name, _FOLDERS, person=plain(person), eye=_EYES[folder.lower()])
     unused = _UNUSED_CASIA_NAME.fullmatch(path.stem)
     return Row(file.name, reason=UNUSED_SET if unused else UNLABELLED)
+
+
+def owner_of_strip(file: SourceFile) -> str:
+    """Whose iris one of IIT Delhi's unwrapped strips shows. Empty for any other file."""
+    name = _IITD_STRIP.fullmatch(f"{file.full_path.parent.name}/{file.path.stem}")
+    return f"IITD{name[1]}" if name else ""
 
 
 def read_listings(

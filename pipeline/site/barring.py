@@ -12,22 +12,27 @@ from pipeline.data.manifest import Manifest, Row
 from pipeline.errors import PassingError, UserError
 from pipeline.site.ledger import Ledger, Tombstone, read_ledger, tombstone_key
 
-_COPY = "forgotten-v1.json"  # For a stage, which must run while the remote is away.
 _Tombstones = TypeAdapter(dict[str, Tombstone])
 
 
 def remember(ledger: Ledger) -> None:
-    if ledger.forgotten or (paths.lasting_state() / _COPY).exists():
-        atomic.write(paths.lasting_state() / _COPY, _Tombstones.dump_json(ledger.forgotten))
+    if (copy := paths.lasting_state() / paths.FORGOTTEN.name).exists() or ledger.forgotten:
+        atomic.write(copy, _Tombstones.dump_json(ledger.forgotten))
+
+
+def tombstones(refresh: bool = True) -> dict[str, Tombstone]:
+    """From the ledger, or from this workspace's copy while that is out of reach."""
+    if refresh:
+        with suppress(PassingError):
+            if ledger := read_ledger(sharing.site_store())[0]:
+                remember(ledger)
+    copy = paths.lasting_state() / paths.FORGOTTEN.name
+    return _Tombstones.validate_json(copy.read_bytes()) if copy.exists() else {}
 
 
 def barred() -> Callable[[Row], bool]:
     """Whether an image is a forgotten person's, by its content or by its label."""
-    with suppress(PassingError):
-        if ledger := read_ledger(sharing.site_store())[0]:
-            remember(ledger)
-    copy = paths.lasting_state() / _COPY
-    stones = _Tombstones.validate_json(copy.read_bytes()) if copy.exists() else {}
+    stones = tombstones()
     images = {digest for stone in stones.values() for digest in stone.images}
     return lambda row: row.sha256 in images or tombstone_key(row.person) in stones
 

@@ -5,13 +5,12 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
-from ruamel.yaml import YAML
-
 from pipeline import atomic, paths
 from pipeline.data.manifest import FILE_NAME, Manifest
-from pipeline.data.sources import SourceFile, find_files, images_and_documents
+from pipeline.data.sources import SourceFile, find_files
 from pipeline.journal import Journal
 from pipeline.pictured import PAGE, may_show, without_pictures
+from pipeline.site.base_data import hash_in
 from pipeline.site.ingest import STAGING
 from pipeline.site.ledger import Tombstone
 from pipeline.site.originals import Step, is_a_copy, removals
@@ -40,21 +39,6 @@ def leftovers(workspace: Path) -> Iterator[Step]:
             yield partial(shutil.rmtree, folder, ignore_errors=True)
 
 
-def hash_in(pointer: str) -> str:
-    """DVC's, of the folder that a pointer's text tracks."""
-    return str(YAML(typ="safe").load(pointer)["outs"][0].get("md5", ""))
-
-
-def models_in(stone: Tombstone, workspace: Path) -> Iterator[tuple[str, Path]]:
-    """The finished models there that trained on them: the registry's name, and the file."""
-    for folder in (workspace / paths.RUNS).glob("*"):
-        run = Journal(folder).run()
-        if not run or stone.trained_on.isdisjoint(run.provenance.data_hashes.values()):
-            continue
-        if run.model and (file := workspace / run.weights).exists():
-            yield run.model, file
-
-
 def _originals(stone: Tombstone, workspace: Path) -> list[SourceFile]:
     """By content. Base data is only read if its pointer is known to hold them."""
     folders = [workspace / paths.CAPTURES]
@@ -62,9 +46,7 @@ def _originals(stone: Tombstone, workspace: Path) -> list[SourceFile]:
         if hash_in(pointer.read_text()) in stone.folders:
             folders.append(pointer.with_suffix(""))
     files = [file for folder in filter(Path.is_dir, folders) for file in find_files(folder)]
-    named = [file for file in files if file.name in stone.images]  # As ingest stores a capture.
-    images = [file for file in images_and_documents(files)[0] if file.sha256() in stone.images]
-    return [file for file in named + images if is_a_copy(file, workspace)]
+    return [file for file in files if file.sha256() in stone.images and is_a_copy(file, workspace)]
 
 
 def _made_from_them(stone: Tombstone, workspace: Path) -> Iterator[Step]:
@@ -86,9 +68,8 @@ def _made_from_them(stone: Tombstone, workspace: Path) -> Iterator[Step]:
 def _shards(stone: Tombstone, folder: Path) -> list[Path]:
     if not (folder / FILE_NAME).exists():  # Its stage broke off.
         return [path for path in folder.glob("*.tar") if shows(stone, path.read_bytes())]
-    manifest = Manifest.read(folder)
-    names = {row.shard for row in manifest.kept() if row.sha256 in stone.images}
-    return [] if manifest.is_sample else [p for p in folder.glob("*.tar") if p.name in names]
+    names = {row.shard for row in Manifest.read(folder).kept() if row.sha256 in stone.images}
+    return [path for path in folder.glob("*.tar") if path.name in names]
 
 
 def _pictures(stone: Tombstone, root: Path) -> Iterator[Step]:

@@ -13,12 +13,14 @@ from filelock import FileLock
 from pipeline import atomic, paths, sharing
 from pipeline.data.manifest import Row
 from pipeline.data.sources import SourceFile
-from pipeline.data.survey import Entry
+from pipeline.data.survey import CONFLICT, Entry
 from pipeline.errors import PassingError, UserError
 from pipeline.remote import Remote
 from pipeline.site import traces
 from pipeline.site.barring import remember
-from pipeline.site.copies import hash_in, in_workspace, leftovers, models_in
+from pipeline.site.base_data import pointers_to_change, require_checked_out, share_anew
+from pipeline.site.copies import in_workspace, leftovers
+from pipeline.site.dvc_stores import DvcStore, open_cache, open_remote, own_folders
 from pipeline.site.inbox import offers
 from pipeline.site.ingest import check_out, current_ledger, save_ledger, version_captures
 from pipeline.site.labels import BLAME, due_offers
@@ -32,12 +34,12 @@ from pipeline.site.ledger import (
     tombstone_key,
 )
 from pipeline.site.originals import Step, is_a_copy
-from pipeline.site.traces import DvcStore
-from pipeline.standing import Standing, note
-from pipeline.storage import FolderStore, S3Store, Store
+from pipeline.site.traces import Stored
 from pipeline.tracking.erasure import pictures_in_mlflow
 
 _SWEPT = paths.STATE / "swept"  # The tombstones that this workspace has acted on.
+_EMPTY = hashlib.sha256().hexdigest()  # A failed capture, and any marker file: it shows no one.
+_ANOTHERS = "of which this workspace has no record: if it is them, forget them where it came from"
 
 
 @dataclass(frozen=True)
@@ -57,18 +59,22 @@ class Erasure:
         self._extent = _extent(self.stone)
         self._others: set[str] | None = None
         self._filed: list[SourceFile] = []
-        self._on_remote: Collection[str] = ()
+        self._stores: list[DvcStore] = []
+        self._erased = set[str]().union(*(stone.files for stone in ledger.forgotten.values()))
+        self.shared_zips: dict[str, Stored] = {}  # With others' files too, by DVC's hash.
         self.unreached: list[str] = []  # Where they may still be, and why.
         self.captures = {d: c for d, c in ledger.captures.items() if self._is_filed_as(c)}
         # One that is clearly another's eye, or that another claims too, isn't theirs to bar.
         self.stone.images |= {
             digest
             for digest, capture in self.captures.items()
-            if capture.person and not capture.reason.startswith(BLAME)
+            if capture.person and not capture.reason.startswith(BLAME) and digest != _EMPTY
         }
 
     def owns(self, row: Row) -> bool:
         """An old manifest may have it under their name, and the ledger since under another's."""
+        if row.sha256 in ("", _EMPTY):
+            return False
         if row.sha256 in self.stone.images:
             return True
         if not self._bears_name(row):
@@ -85,7 +91,11 @@ class Erasure:
         self._others = {row.sha256 for row in labelled if not self._bears_name(row)}
         for digest, offer in due_offers(offers(self.ledger.uploads), self.ledger).items():
             named = {tombstone_key(name) for name, _ in offer.claims}
-            if named == {self.key} and (known := self.ledger.captures.get(digest)):
+            if (
+                named == {self.key}
+                and digest != _EMPTY
+                and (known := self.ledger.captures.get(digest))
+            ):
                 self.captures[digest] = known
                 self.stone.images.add(digest)
         self.stone.images |= {row.sha256 for row in rows if self.owns(row)}
@@ -93,7 +103,8 @@ class Erasure:
         theirs = [
             entry
             for entry in present
-            if self.owns(entry.row) or (self._bears_name(entry.row) and not entry.row.reason)
+            if self.owns(entry.row)
+            or (self._bears_name(entry.row) and entry.row.reason != CONFLICT)
         ]
         files = [entry.file for entry in theirs if entry.file]
         self._filed = list(filter(is_a_copy, files))
@@ -106,34 +117,34 @@ class Erasure:
 
     def find(self, workspaces: Sequence[Path], remotes: Sequence[Remote] = ()) -> list[Place]:
         """The workspaces come first, then DVC's cache and those remotes."""
-        stone, cache = self.stone, sharing.cache_folder()
-        stores = {str(cache): DvcStore(FolderStore(cache))} | dict(self._opened(remotes))
-        for dvc in stores.values():
-            traces.trace_prepared(stone, dvc, self.owns)
-        if self._others is not None:  # It takes long, and the tombstone keeps what it finds.
-            for dvc in stores.values():
-                for folder in dvc.originals:
-                    traces.trace_originals(stone, dvc, folder, self.key, self.owns)
-        for dvc in stores.values():  # Again, with the images that the other stores revealed.
-            traces.trace_prepared(stone, dvc, self.owns)
+        stone, self._stores = self.stone, [open_cache(), *self._opened(remotes)]
+        own = own_folders(self._stores, self.ledger)
+        for dvc in self._stores:
+            self._claim_prepared(dvc, own)
+        # It takes long, and the tombstone keeps what it finds.
+        for dvc in self._stores if self._others is not None else ():
+            self._claim_originals(dvc, own)
+        for dvc in self._stores:
+            traces.trace_prepared(stone, dvc)
+        for dvc in self._stores:
             traces.trace_folders(stone, dvc)
-        results = [entry for dvc in stores.values() for entry in dvc.results.values()]
+        results = [entry for dvc in self._stores for entry in dvc.results.values()]
         results += sharing.lock_entries()
         traces.trace_weights(stone, results)
-        if remote := stores.get(sharing.remote_address()):
-            self._on_remote = remote.folders.keys()
 
         places = [
             Place(str(workspace.resolve()), list(in_workspace(stone, workspace, self._filed)))
             for workspace in workspaces
         ]
-        for address, dvc in stores.items():
+        for dvc in self._stores:
             keys = traces.in_dvc_store(stone, dvc, results)
-            places.append(Place(address, [partial(dvc.store.delete, key) for key in keys]))
+            places.append(Place(dvc.address, [partial(dvc.store.delete, key) for key in keys]))
         return places
 
     def find_everywhere(self, remotes: Sequence[Remote]) -> list[Place]:
         places = self.find([Path()], remotes)
+        for pointer in pointers_to_change(self.stone, self.ledger, self._filed):
+            require_checked_out(pointer, self._stores, self._erased)
         return places + [Place(*found) for found in pictures_in_mlflow(self.stone.folders)]
 
     def carry_out(self, places: Sequence[Place], replacing: str) -> None:
@@ -152,9 +163,10 @@ class Erasure:
             ledger.pointer = version_captures(ledger)
         save_ledger(ledger, replacing)
         remember(ledger)
-        _mark_own_models(self.stone)
         _remove(places[:1])
-        self._version_base_data()
+        for pointer in pointers_to_change(self.stone, ledger, self._filed):
+            sharing.track(pointer.with_suffix(""))
+        share_anew(self.stone, ledger, self._stores)
         _remove(places[1:])
 
     def blamed(self) -> list[Capture]:
@@ -166,32 +178,35 @@ class Erasure:
             and tombstone_key(capture.reason.removeprefix(BLAME).rpartition("/")[0]) == self.key
         ]
 
-    def _opened(self, remotes: Sequence[Remote]) -> Iterator[tuple[str, DvcStore]]:
+    def _opened(self, remotes: Sequence[Remote]) -> Iterator[DvcStore]:
         for remote in remotes:
             try:
-                yield remote.address, DvcStore(_searchable(remote))
+                yield open_remote(remote)
             except UserError as error:
                 if isinstance(error, PassingError) and remote == sharing.default_remote():
                     raise
                 self.unreached.append(f"The DVC remote {remote.name}. {error}".rstrip("."))
 
-    def _version_base_data(self) -> None:
-        """And shares it as the old version was shared, and no further."""
-        deployed = sharing.published_recipe()
-        for pointer in paths.RAW.glob("*.dvc"):
-            name, folder, old = pointer.as_posix(), pointer.with_suffix(""), pointer.read_text()
-            changed = any(Path(f.location).is_relative_to(folder.resolve()) for f in self._filed)
-            if changed or hash_in(old) in self.stone.folders:
-                sharing.track(folder)
-            outdated = name in deployed and hash_in(deployed[name]) in self.stone.folders
-            if outdated or (pointer.read_text() != old and hash_in(old) in self._on_remote):
-                try:
-                    sharing.push([name])
-                except BaseException:
-                    pointer.write_text(old)  # So that the next try knows that it is still to do.
-                    raise
-            if outdated:
-                sharing.publish_recipe(deployed := deployed | {name: pointer.read_text()})
+    def _claim_prepared(self, dvc: DvcStore, own: Collection[str]) -> None:
+        found = traces.images_in_manifests(dvc, self.owns)
+        self.stone.images.update(*(images for folder, images in found.items() if folder in own))
+        for folder in (folder for folder, images in found.items() if images - self.stone.images):
+            self.unreached.append(f"{_located(dvc, folder)}, {_ANOTHERS}")
+
+    def _claim_originals(self, dvc: DvcStore, own: Collection[str]) -> None:
+        for folder in sorted(dvc.originals, key=lambda folder: folder not in own):
+            for file in traces.in_originals(dvc, folder, self.key, self.owns):
+                where = f"{file.name} at {_located(dvc, file.md5)}"
+                if not file.is_readable:
+                    if folder in own:
+                        self.unreached.append(f"{where}, which can't be read: delete it")
+                elif folder in own or (file.images <= self.stone.images and not file.others):
+                    self.stone.images |= file.images
+                    self.stone.files.add(file.md5)
+                    if file.others:
+                        self.shared_zips[file.md5] = file
+                elif file.md5 not in self.stone.files:
+                    self.unreached.append(f"{where}, {_ANOTHERS}")
 
     def _bears_name(self, row: Row) -> bool:
         return tombstone_key(row.person) == self.key
@@ -229,8 +244,7 @@ def drop_copies(workspaces: Sequence[Path]) -> Ledger | None:
     swept = _SWEPT.read_text().split() if _SWEPT.exists() else []
     due = [key for key, mark in marks.items() if mark not in swept]
     for key in due:
-        _remove((erasure := Erasure(key, ledger)).find(workspaces))
-        _mark_own_models(erasure.stone)
+        _remove(Erasure(key, ledger).find(workspaces))
     if not marks.keys() <= set(swept):  # Only once: they may belong to a command that is running.
         _remove([Place(str(workspace), list(leftovers(workspace))) for workspace in workspaces])
     remember(ledger)
@@ -243,25 +257,8 @@ def _extent(stone: Tombstone) -> int:
     return len(stone.images) + len(stone.trained_on)
 
 
-def _searchable(remote: Remote) -> Store:
-    if not remote.is_supported and remote.address:
-        raise UserError("It is neither a folder nor on S3: clear it yourself, and push again.")
-    if remote.is_version_aware:
-        raise UserError(
-            "It is version_aware, and can't be searched by hash: delete every version of its "
-            "files, and push again."
-        )
-    store = remote.store()
-    if isinstance(store, S3Store):
-        return store.with_history()
-    if not Path(remote.address).is_dir():
-        raise UserError(f"There is no folder {remote.address}: mount it, or remove that remote.")
-    return store
-
-
-def _mark_own_models(stone: Tombstone) -> None:
-    for model, file in models_in(stone, Path()):
-        note(Standing(model, hashlib.sha256(file.read_bytes()).hexdigest(), forgotten=True))
+def _located(dvc: DvcStore, md5: str) -> str:
+    return f"{dvc.address.rstrip('/')}/{sharing.object_key(md5)}"
 
 
 def _remove(places: Sequence[Place]) -> None:

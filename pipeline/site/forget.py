@@ -42,8 +42,8 @@ def forget(person: str, yes: bool) -> Iterator[str]:
         places[0].steps.extend(leftovers(Path()))
         if not (erasure.stone.images or erasure.captures or theirs or key in ledger.forgotten):
             raise UserError(
-                f"No capture and no base data is filed under {person!r}: give the name as the "
-                "inbox or `biorestore inspect` has it."
+                f"No capture and no base data is filed under {person!r}: give the name on their "
+                "folder or in your CSV, or the `person` in a manifest of data/prepared."
             )
         if key in ledger.forgotten:
             yield f"{person} was forgotten on {erasure.stone.day}."
@@ -60,7 +60,9 @@ def forget(person: str, yes: bool) -> Iterator[str]:
     yield from _next_steps(erasure.stone)
     yield _OUT_OF_REACH
     if erasure.unreached:
-        yield from _listed("NOT erased" if yes else "It can't erase", erasure.unreached)
+        yield from _listed(
+            "NOT erased" if yes else "It can't erase", dict.fromkeys(erasure.unreached)
+        )
     if not yes:
         yield "Nothing was removed: add --yes."
     elif erasure.unreached:
@@ -101,13 +103,21 @@ def _images(
     rest = [entry for entry in present if id(entry) not in listed]
     disputed = [entry.row for entry in rest if tombstone_key(entry.row.person) == erasure.key]
     alike = [row for row in lookalikes(theirs, rest) if row not in disputed]
-    others = [f"{name_of(row)}, as {row.person}" for row in alike]
-    others += [f"{row.source}, which is filed under another name too" for row in disputed]
-    others += [f"{one.name}, as {one.person}, set aside" for one in erasure.blamed()]
-    if others or any(entry.row.eye for entry in theirs):
-        yield from _listed("The same eyes under other names", others)
-    if others:
-        yield "Those stay: correct their labels, or forget those names too."
+    kept = [f"{name_of(row)}, as {row.person}" for row in alike]
+    kept += [f"{row.source}, which is filed under another name too" for row in disputed]
+    # These were withheld as a second name of theirs, which nothing will show once they are gone.
+    suspects = {one.person for one in erasure.blamed()}
+    withheld = (c for c in captures.values() if c.in_use and c.person in suspects and not c.split)
+    kept += [f"{one.name}, as {one.person}" for one in withheld]
+    erasure.unreached += [f"{one}: forget that name too, if it is theirs" for one in kept]
+    aside = [f"{one.name}, as {one.person}, set aside" for one in erasure.blamed()]
+    if kept or aside or any(entry.row.eye for entry in theirs):
+        yield from _listed("The same eyes under other names", kept + aside)
+    if zips := erasure.shared_zips.values():
+        yield from _listed(
+            "Zips that leave DVC whole. Only those now in data/ are packed again for the others",
+            (f"{file.name} ({file.md5[:8]}), with {file.others} other files" for file in zips),
+        )
 
 
 def _versions(stone: Tombstone, mark: bool) -> Iterator[str]:

@@ -2,19 +2,23 @@
 
 import zipfile
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from pipeline import atomic, paths, sharing
 from pipeline.data.images import UnusableImageError
-from pipeline.data.sources import SourceFile, unpacked
+from pipeline.data.manifest import Row
+from pipeline.data.people import person_key
+from pipeline.data.sources import SourceFile, images_and_documents, unpacked
 from pipeline.data.survey import Entry, survey
 from pipeline.datasets import BRANCHES
 from pipeline.errors import UserError
 from pipeline.iris import capture_crop
+from pipeline.iris.readers import owner_of_strip
 from pipeline.stage import Stage
 
 Step = Callable[[], None]
@@ -22,7 +26,7 @@ Step = Callable[[], None]
 
 def read_originals(params: Mapping[str, Any]) -> list[Entry]:
     """The captures, and the base data of both branches unless it is drawn."""
-    entries = list(capture_crop.read(Stage("capture_crop", params, "")).entries)
+    entries = _with_owners(capture_crop.read(Stage("capture_crop", params, "")).entries)
     for branch, (section, reader) in BRANCHES.items():
         chosen, own = section.parse(params), paths.RAW / branch
         if (pointer := own.with_suffix(".dvc")).exists() and not own.exists():
@@ -33,8 +37,25 @@ def read_originals(params: Mapping[str, Any]) -> list[Entry]:
         )
         for root in filter(Path.exists, [own, source] if elsewhere else [own]):
             found = survey(root, reader, chosen)
-            entries += [] if found.is_sample else found.entries
-    return [entry for entry in entries if entry.file and entry.row.sha256]
+            entries += [] if found.is_sample else _with_owners(found.entries)
+    return [entry for entry in entries if entry.row.sha256]
+
+
+def owners_of(files: Sequence[SourceFile], rows: Iterable[Row]) -> dict[str, str]:
+    """By name. A file that no reader labels is still theirs if it lies in a person's folder."""
+    owners = {row.source: row.person for row in rows if row.person not in ("", row.key)}
+    folders = {
+        folder: person
+        for name, person in owners.items()
+        for folder in PurePosixPath(name).parents
+        if person_key(folder.name.removesuffix(".zip")) == person_key(person)
+    }
+    documents = set(images_and_documents(list(files))[1])  # A list may name others.
+    for file in (file for file in files if file.name not in owners and file not in documents):
+        above = (folders[folder] for folder in file.path.parents if folder in folders)
+        if person := owner_of_strip(file) or next(above, ""):
+            owners[file.name] = person
+    return owners
 
 
 def is_a_copy(file: SourceFile, workspace: Path = Path()) -> bool:
@@ -55,6 +76,17 @@ def removals(files: Iterable[SourceFile], workspace: Path) -> Iterator[Step]:
         members[Path(file.location)].add(file.member)
     for path, names in members.items():
         yield partial(_unlink, path, workspace) if None in names else partial(_repack, path, names)
+
+
+def _with_owners(entries: Sequence[Entry]) -> list[Entry]:
+    files = {entry.file: entry.row for entry in entries if entry.file}
+    owners = owners_of(list(files), files.values())
+    return [
+        Entry(replace(row, person=owners[file.name], sha256=row.sha256 or file.sha256()), file)
+        if not row.person and file.name in owners
+        else Entry(row, file)
+        for file, row in files.items()
+    ]
 
 
 def _own_folders(workspace: Path) -> list[Path]:

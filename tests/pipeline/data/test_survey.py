@@ -72,6 +72,14 @@ def test_long_recipes_refuse_the_sample_data(profile):
     assert survey_source(read_irises, params(profile, allow_sample=True)).is_sample
 
 
+def test_real_people_beside_the_sample_data_make_it_real():
+    write_images("set/drawn", *PEOPLE)
+    Path("set/drawn", SAMPLE_MARKER).touch()
+    assert survey_source(read_irises, params()).is_sample
+    write_images("set/real", "ann/L/1.png")
+    assert not survey_source(read_irises, params()).is_sample
+
+
 def test_pictures_that_cannot_be_read_count_as_lost():
     write_images("set", *PEOPLE)
     for n in range(30):

@@ -180,7 +180,10 @@ def test_captures_filed_by_hand_go_too_but_not_one_that_has_been_moved(base):
     run_here("capture_crop", threading.Event())
     moved = (paths.CAPTURES / ANN / "L/odd.png").rename(paths.CAPTURES / BO / "R/odd.png")
     traces = list(uploads([ANN], [0]).values())
-    assert f"{BO}/R/twin.png, as {BO}" in said(ANN)
+    lines = []
+    with pytest.raises(UserError, match="not erased everywhere"):
+        lines.extend(forget(ANN, yes=True))
+    assert f"{BO}/R/twin.png, as {BO}: forget that name too" in lines[-1]
     erasure.drop_copies([Path()])
     assert not holding(traces, "data", ".dvc") and moved.exists()
     assert not (paths.CAPTURES / ANN / "R").exists()

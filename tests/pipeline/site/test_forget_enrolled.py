@@ -195,6 +195,91 @@ def test_data_outside_the_workspaces_copy_is_left_and_named(site):
     said(CY)
 
 
+def test_data_that_is_not_checked_out_stops_it_before_anyone_is_lost(site):
+    (paths.RAW / "iris/packed.zip").unlink()
+    with pytest.raises(UserError, match=r"packed\.zip is missing.*dvc pull"):
+        said(ANN)
+    assert holding(list(uploads([BO], [0]).values()), "remote")
+
+
+def test_each_remote_gets_the_others_back_even_after_a_kill(site, monkeypatch):
+    shutil.copytree("remote", "backup")
+    with open_repository() as repository, repository.config.edit() as config:
+        config["remote"]["backup"] = {"url": "backup"}
+    pointer = Path("data/raw/iris.dvc")
+
+    def killed(*_):
+        left.append(pointer.read_text())
+        raise KeyboardInterrupt
+
+    left = []
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(sharing, "push", killed)
+        said(ANN)
+    pointer.write_text(left[0])  # A kill tidies nothing.
+    assert "packed.zip" in said(ANN)
+    for remote in ("remote", "backup"):
+        assert holding([png_of(BO + "L")], remote) and not holding([png_of(ANN + "L")], remote)
+
+
+def test_another_projects_person_of_that_name_is_named_and_left(site):
+    remote, namesake = str(Path("remote").resolve()), png_of("a namesake")
+    workspace.create(Path("project"))
+    with chdir("project"):
+        sharing.set_remote(remote)
+        enrol("theirs.zip", {f"{CY}/L/1.png": namesake})
+    lines = []
+    with pytest.raises(UserError, match="not erased everywhere"):
+        lines.extend(forget(CY, yes=True))
+    assert "theirs.zip" in lines[-1] and "has no record" in lines[-1]
+    assert holding([namesake], "remote") and not holding([png_of(CY + "L")], "remote")
+
+
+def test_their_files_that_no_stage_reads_go_too_but_not_what_others_have_as_well(site):
+    theirs = {
+        f"loose/{CY}/L/2.heic": b"a format that isn't read",
+        f"loose/{CY}/retakes/1.png": png_of("a retake"),
+    }
+    common = {f"loose/{name}/L/a.ini": b"the camera's settings" for name in (CY, VAL)}
+    iitd = {
+        "iitd/001/01_L.bmp": png_of("iitd"),
+        "iitd/Normalized_Images/001_1.bmp": png_of("strip"),
+    }
+    empty = {f"loose/{CY}/L/failed.png": b"", "notes.txt": b""}
+    file_in(paths.RAW / "iris", theirs | common | iitd | empty)
+    datasets.add("iris", [paths.RAW / "iris/loose"])
+    sharing.push(["data/raw/iris.dvc"])
+    said(CY), said("IITD001")
+    assert not holding([*theirs.values(), *iitd.values()], *STORES)
+    assert not (paths.RAW / "iris/loose" / CY).exists()
+    for folder in (".dvc/cache", "data/raw/iris"):
+        shutil.rmtree(folder)
+    sharing.pull(["data/raw/iris.dvc"])
+    assert (paths.RAW / f"iris/loose/{VAL}/L/a.ini").exists()
+
+
+def test_an_old_zip_that_cant_be_read_is_named_and_stops_nothing_else(site):
+    file_in(Path("notes"), {"cut.zip": b"half a zip"})
+    sharing.track(Path("notes"))
+    lines = []
+    with pytest.raises(UserError, match="not erased everywhere"):
+        lines.extend(forget(CY, yes=True))
+    assert "cut.zip" in lines[-1] and not holding([png_of(CY + "L")], *STORES)
+
+
+def test_a_fresh_clone_knows_that_the_weights_it_pulls_are_marked(site):
+    said(CY)
+    shutil.rmtree(paths.STATE)
+    with pytest.raises(UserError, match="forgotten"), chosen_model("iris", None):
+        pass
+
+
+def test_a_sites_model_is_not_chosen_without_its_registry(site):
+    sharing.publish_recipe(snapshot())
+    with pytest.raises(UserError, match="MLFLOW_TRACKING_URI"), chosen_model("iris", None):
+        pass
+
+
 def test_a_clone_that_lacks_captures_filed_by_hand_does_not_train_without_them(site):
     files = uploads(people("train", 5)[3:], [0])
     file_in(paths.CAPTURES, files)
