@@ -181,7 +181,7 @@ def _hashes(entry: LockEntry, side: str) -> list[str]:
 def _owners(dvc: DvcStore, files: list[SourceFile]) -> dict[str, str]:
     """By name: as the readers see it, or else as a stage once did."""
     known = (row for manifest in dvc.manifests.values() for row in manifest.rows if row.person)
-    files, rows = sorted(files, key=lambda file: file.name), []
+    files, rows = sorted(files, key=lambda file: file.name), list[Row]()
     for reader in (read_irises, read_faces):
         with suppress(UserError):  # It is the other branch's data.
             rows = rows or [entry.row for entry in reader(*images_and_documents(files))]
