@@ -13,18 +13,19 @@ repro: install
 	@cat reports/iris/summary.txt reports/face/summary.txt
 	@echo "To browse the runs: . $(VENV)/bin/activate && biorestore ui"
 
+# Two files at a time, on a thread each.
 test: install
-	"$(BIN)/pytest"
+	OMP_NUM_THREADS=1 "$(BIN)/pytest" --numprocesses 2 --dist loadfile
 
 # A site's nights against real servers on loopback. Programs that aren't on PATH come from conda-forge.
 test-services: install
-	@for program in weed postgres initdb docker-compose; do \
+	@for program in weed socat postgres initdb docker-compose; do \
 		command -v $$program >/dev/null && continue; \
 		command -v micromamba >/dev/null || { \
-			echo "$$program is missing: install SeaweedFS, PostgreSQL and docker-compose, or micromamba, which gets them."; \
+			echo "$$program is missing: install SeaweedFS, socat, PostgreSQL and docker-compose, or micromamba, which gets them."; \
 			exit 1; }; \
 		micromamba create --yes --quiet --prefix "$(abspath $(SERVICES))" --channel conda-forge \
-			seaweedfs=4.18 postgresql=18 docker-compose || exit 1; \
+			seaweedfs=4.18 socat postgresql=18 docker-compose || exit 1; \
 	done
 	"$(BIN)/pytest" -m services --exitfirst tests/services
 
