@@ -39,6 +39,7 @@ def retrain(
     """`force` trains however few captures are new; `release` ends a person's hold on promotion."""
     with logged(), entered("retrain", remote, settings):
         sharing.require_supported_remote()
+        sharing.require_sites_registry()
         params = Retrain.parse(read_params())
         if release:
             promotion.release()

@@ -105,11 +105,7 @@ def _has_gate(standings: list[Standing]) -> bool:
     from pipeline.site.ledger import read_ledger
 
     with suppress(PassingError):
-        if sharing.published_recipe() and not os.environ.get("MLFLOW_TRACKING_URI"):
-            raise UserError(
-                "This site's champion is on its MLflow server: set MLFLOW_TRACKING_URI, or name a "
-                "model with --model."
-            )
+        sharing.require_sites_registry()
         ledger, _ = read_ledger(sharing.site_store())
         return bool(ledger and any(capture.decided for capture in ledger.captures.values()))
     return False

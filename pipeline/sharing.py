@@ -1,6 +1,7 @@
 """What workspaces share through the DVC remote: data, stages' results, and the recipe."""
 
 import json
+import os
 import re
 import shutil
 from collections.abc import Mapping, Sequence
@@ -146,6 +147,14 @@ def publish_recipe(files: Mapping[str, str]) -> None:
 def published_recipe() -> dict[str, str]:
     """Empty if there is none."""
     return dict(json.loads(site_store().read(_RECIPE)[0] or "{}"))
+
+
+def require_sites_registry() -> None:
+    """In a shell without a deployed site's settings, MLflow would be the workspace's own."""
+    if not os.environ.get("MLFLOW_TRACKING_URI") and published_recipe():
+        raise UserError(
+            "This site's runs and models are on its MLflow server: set MLFLOW_TRACKING_URI."
+        )
 
 
 def publish_result(stage: Stage) -> None:

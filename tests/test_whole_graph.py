@@ -310,4 +310,4 @@ def test_an_upgrade_makes_the_stages_that_it_touches_stale(workspace):
     matcher = workspace.source / "pipeline/iris/matcher.py"
     matcher.write_text(matcher.read_text().replace("_FRAGILE = ", "_FRAGILE = 0 * "))
     workspace.install()
-    assert workspace.stale() == {"iris_adapt", "iris_evaluate"}
+    assert workspace.stale() == {"iris_crop", "capture_crop", "iris_adapt", "iris_evaluate"}

@@ -18,7 +18,7 @@ from pipeline.site.lookalikes import lookalikes
 from pipeline.site.originals import is_a_capture, read_originals
 from pipeline.tracking import runs
 from pipeline.tracking.erasure import mark_versions, versions_made_from
-from pipeline.tracking.store import remote_uri, stores_in_use, tracking_uri
+from pipeline.tracking.store import stores_in_use, tracking_uri
 
 _OUT_OF_REACH = """Out of its reach, and yours to clear:
   The inbox, which it only reads. While a file is there, the ledger has its name.
@@ -80,10 +80,7 @@ def _require_the_sites_stores() -> None:
             f"The DVC remote {remote.address} isn't there: mount it, or make that folder if "
             "nothing was ever pushed."
         )
-    if sharing.published_recipe() and not remote_uri():
-        raise UserError(
-            "This site's runs and models are on its MLflow server: set MLFLOW_TRACKING_URI."
-        )
+    sharing.require_sites_registry()
 
 
 def _images(

@@ -50,6 +50,7 @@ def test_add_refuses_before_it_copies_what_inspect_leaves_out(
     biorestore, branch, name, make, words
 ):
     make(Path(".set/set/ann/L", name))
+    Path(".set/set/PERSON_PER_FOLDER.txt").touch()
     found = json.loads(biorestore("inspect", branch, ".set/set", "--json"))
     (left_out,) = found["left_out"]
     assert found["images"] == 1 and words in left_out["reason"]

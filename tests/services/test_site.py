@@ -308,6 +308,7 @@ def test_cancelling_leaves_no_process_behind(operator):
     with chdir(operator.folder):
         update_params({"iris_adapt": {"lr": 0.01, "steps": 150}})  # Worse, on purpose.
     assert f"scheduled at '{NEVER}'" in operator.deploy()
+    assert len(operator.post("/automations/filter")) == 3, "the webhook's stay"
     operator.upload(uploads(people("train", 6), [2]))
     wait_for(lambda: not operator.runs("retrain", "PENDING", "RUNNING"), 120, "pause")
     run, processes = operator.tick(), operator.training()
@@ -375,11 +376,11 @@ def enrolled_traces(person):
 def test_forgotten_people_are_in_no_store_and_the_champion_is_replaced(operator):
     gone, kept, _ = people("train", 3)  # Each is enrolled, and came in two nights' captures.
     (pictured,) = people("test", 1)  # Only enrolled.
-    operator.run("biorestore", "reproduce", "iris_evaluate")
+    operator.deploy()  # It checks out the captures.
+    assert "No stage had to run" in operator.run("biorestore", "reproduce", "iris_evaluate")
     with chdir(operator.folder):
         update_params({"iris_adapt": recipe(TINY, LEARNING)["iris_adapt"]})
         operator.deploy()
-        operator.run("dvc", "repro", "capture_crop")
         traces = traces_of(gone) + enrolled_traces(gone) + enrolled_traces(pictured)
         others, pictures = traces_of(kept), pictures_of_runs()
         sheets = [file.read_bytes() for file in paths.RUNS.glob("*/pictures/*")]
@@ -392,7 +393,7 @@ def test_forgotten_people_are_in_no_store_and_the_champion_is_replaced(operator)
     assert all(holding(sheets, place) for place in (*workers, *servers))
 
     printed = operator.run("biorestore", "forget", gone, "--yes")
-    assert "now marked:\n  gformer 1, the champion\n  gformer 2\n" in printed
+    assert "now marked:\n  gformer 1, the champion\n  gformer 2\nVersions" in printed
     assert "`biorestore reproduce iris_evaluate`" in printed
     assert "forgotten" in operator.champion().tags
     operator.run("biorestore", "forget", pictured, "--yes")

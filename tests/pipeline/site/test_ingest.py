@@ -25,6 +25,7 @@ from pipeline.site import inbox as inbox_module
 from pipeline.site import ingest as module
 from pipeline.site import trials
 from pipeline.site.drift import shifts
+from pipeline.site.gate import CHALLENGER
 from pipeline.site.ingest import ingest
 from pipeline.site.ledger import mark_decided, read_ledger, write_ledger
 from pipeline.site.params import Retrain
@@ -273,16 +274,17 @@ def test_the_gate_probes_real_base_data_and_poor_captures_and_counts_refusals(mo
     night(uploads([VAL], range(2)) | {f"{VAL}/L/poor.png": png_of(VAL + "L", 5, focus=7)})
     capture_crop.run(tiny_stage("capture_crop"))
     restorers = {
-        "idle": lambda picture: Outcome(Status.UNCHANGED, picture=picture),
+        CHALLENGER: lambda picture: Outcome(Status.UNCHANGED, picture=picture),
         "refusing": lambda _: Outcome.refusal("no"),
     }
+    restorers[CHALLENGER].restore_crops = list
     monkeypatch.setattr(trials, "IrisRestorer", lambda model: restorers[model.name])
+    models = {name: SimpleNamespace(name=name) for name in restorers}
     no_matcher = OwnMatcher.parse(recipe())
-    assert not trials.gather({}, "paper", no_matcher)[0].groups["base"].any()
+    assert not trials.gather(models, "paper", no_matcher).matchers[0].groups["base"].any()
     base = Manifest.read(paths.IRIS_CROPS)
     replace(base, is_sample=False).write(paths.IRIS_CROPS)
-    models = {name: SimpleNamespace(name=name) for name in restorers}
-    (evidence,) = trials.gather(models, "paper", no_matcher)
+    (evidence,) = trials.gather(models, "paper", no_matcher).matchers
     assert evidence.groups["site"].sum() == 5
     assert evidence.groups["base"].sum() >= len(base.kept("val")) - 2 > 0
     none, idle, refusing = evidence.arms.values()
