@@ -6,13 +6,13 @@ The workspace's own is never the default once the gate has a say, or `forget` ha
 import hashlib
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from pipeline import paths
-from pipeline.errors import PassingError, UserError
+from pipeline.errors import UserError
 from pipeline.progress import say
 from pipeline.restoring.model import Model
 from pipeline.standing import FORGOTTEN, Standing, noted, objection
@@ -51,11 +51,11 @@ def chosen_model(branch: str, named: str | None, scale: int | None = None) -> It
         if branch == "face":
             kind = kind_of(branch, model.about.config["sam3d"]["scale"])
         is_fallback = named is None and not model.name.startswith(_REGISTRY)
+        gated_elsewhere = is_fallback and _ask_the_remote(branch)
         standings = _standings(kind, named)
-        marked = _is_in_a_tombstone(model, ask_remote=is_fallback)
-        against = FORGOTTEN if marked else objection(model.sha256, standings)
+        against = FORGOTTEN if _is_in_a_tombstone(model) else objection(model.sha256, standings)
         if is_fallback:
-            _require_default(model, against, branch == "iris" and _has_gate(standings))
+            _require_default(model, against, gated_elsewhere or any(s.gate for s in standings))
         say(f"Model: {origin}")
         if against:
             say(f"Warning about {model.name}: {against}.")
@@ -86,29 +86,36 @@ def _standings(kind: Kind, named: str | None) -> list[Standing]:
         return standings
 
 
-def _is_in_a_tombstone(model: Model, ask_remote: bool) -> bool:
-    """A clone can pull weights that no registry of its own has seen."""
-    ask_remote = ask_remote and Path(".dvc").is_dir()
-    if not (ask_remote or paths.FORGOTTEN.exists()):
+def _ask_the_remote(branch: str) -> bool:
+    """Updates this workspace's tombstones, and says whether another has run the gate.
+
+    A clone can pull weights of which no registry of its own has heard.
+    """
+    if not Path(".dvc").is_dir():
         return False
-    from pipeline.site.barring import tombstones  # DVC takes a second to import.
-
-    md5 = hashlib.md5(model.file.read_bytes()).hexdigest()
-    return any(md5 in stone.trained_on for stone in tombstones(ask_remote).values())
-
-
-def _has_gate(standings: list[Standing]) -> bool:
-    """Also one that decides in another workspace, or in a registry that this shell doesn't know."""
-    if (judged := any(standing.gate for standing in standings)) or not Path(".dvc").is_dir():
-        return judged
-    from pipeline import sharing
+    from pipeline import sharing  # DVC takes a second to import.
+    from pipeline.site.barring import remember
     from pipeline.site.ledger import read_ledger
 
-    with suppress(PassingError):
-        sharing.require_sites_registry()
+    try:
         ledger, _ = read_ledger(sharing.site_store())
-        return bool(ledger and any(capture.decided for capture in ledger.captures.values()))
-    return False
+        if ledger:
+            remember(ledger)
+    except (UserError, OSError):  # Restoring needs neither the remote nor a DVC that works.
+        return False
+    if branch != "iris":
+        return False
+    sharing.require_sites_registry()
+    return bool(ledger and any(capture.decided for capture in ledger.captures.values()))
+
+
+def _is_in_a_tombstone(model: Model) -> bool:
+    if not paths.FORGOTTEN.exists():
+        return False
+    from pipeline.site.barring import remembered
+
+    md5 = hashlib.md5(model.file.read_bytes()).hexdigest()
+    return any(md5 in stone.trained_on for stone in remembered().values())
 
 
 def _require_default(own: Model, against: str, has_gate: bool) -> None:

@@ -20,19 +20,17 @@ def remember(ledger: Ledger) -> None:
         atomic.write(copy, _Tombstones.dump_json(ledger.forgotten))
 
 
-def tombstones(refresh: bool = True) -> dict[str, Tombstone]:
-    """From the ledger, or from this workspace's copy while that is out of reach."""
-    if refresh:
-        with suppress(PassingError):
-            if ledger := read_ledger(sharing.site_store())[0]:
-                remember(ledger)
+def remembered() -> dict[str, Tombstone]:
     copy = paths.lasting_state() / paths.FORGOTTEN.name
     return _Tombstones.validate_json(copy.read_bytes()) if copy.exists() else {}
 
 
 def barred() -> Callable[[Row], bool]:
     """Whether an image is a forgotten person's, by its content or by its label."""
-    stones = tombstones()
+    with suppress(PassingError):  # A stage must run while the remote is away.
+        if ledger := read_ledger(sharing.site_store())[0]:
+            remember(ledger)
+    stones = remembered()
     images = {digest for stone in stones.values() for digest in stone.images}
     return lambda row: row.sha256 in images or tombstone_key(row.person) in stones
 

@@ -108,6 +108,9 @@ def _unlink(path: Path, workspace: Path) -> None:
 def _repack(path: Path, without: Collection[str | None]) -> None:
     """Its litter goes too, such as Thumbs.db, which may hold a thumbnail of them."""
     kept = [one for one in unpacked(SourceFile(path.name, str(path))) if one.member not in without]
+    if not kept:
+        path.unlink()
+        return
     with (
         zipfile.ZipFile(path) as old,
         atomic.writing(path) as file,

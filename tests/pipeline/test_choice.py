@@ -2,17 +2,20 @@
 
 import shutil
 from contextlib import chdir
+from datetime import date
 from pathlib import Path
 
+import dvc  # noqa: F401 (it logs to the stream that it finds on import, which must outlive a test)
 import pytest
 from mlflow import MlflowClient
 
-from pipeline import paths
+from pipeline import paths, sharing, workspace
 from pipeline.choice import chosen_model
 from pipeline.errors import UserError
 from pipeline.journal import Journal, Provenance, Run
 from pipeline.site import contest
 from pipeline.site.gate import Decision
+from pipeline.site.ledger import Capture, Ledger, write_ledger
 from pipeline.tracking import promotion, runs
 from pipeline.tracking.store import tracking_uri
 from tests.stand_ins import iris_model
@@ -89,6 +92,22 @@ def test_a_refusal_outlives_its_version_and_an_outage(
         said()
     monkeypatch.setenv("MLFLOW_TRACKING_URI", dead_address)
     assert "the gate refused it" in said(str(OWN))
+
+
+def test_a_copy_of_a_workspace_in_which_dvc_cant_work_still_restores(client, said):
+    Path(".dvc").mkdir()  # With no git beside it.
+    assert "this workspace's own" in said()
+
+
+def test_a_gate_that_ran_in_another_workspace_counts(client, said):
+    workspace.create(Path())
+    sharing.set_remote("remote")
+    assert "this workspace's own" in said()
+    judged = Capture(name="a.png", received=date.today(), claims=[], decided=True)
+    ledger = Ledger(fractions=(0.1, 0.1), last_usable=date.today(), captures={"a": judged})
+    write_ledger(sharing.site_store(), ledger, "")
+    with pytest.raises(UserError, match="the gate chooses"):
+        said()
 
 
 def test_deleting_the_alias_brings_no_other_model_in(gate, client, said):
