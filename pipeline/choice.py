@@ -125,7 +125,8 @@ def _require_default(own: Model, against: str, has_gate: bool) -> None:
     if against:
         raise UserError(
             f"There is no champion, and {own.file} isn't used in its place, since {against}: "
-            "train again, give a version the alias `champion`, or name a model with --model."
+            f"{'run `biorestore retrain --force`' if has_gate else 'train it again'}, or name a "
+            "model with --model."
         )
 
 

@@ -26,7 +26,7 @@ from pipeline.iris.params import IrisCrop
 from pipeline.iris.readers import read_irises
 from pipeline.params import Preparation
 from pipeline.recipe import Change, read_params, update_params
-from pipeline.site.barring import barred
+from pipeline.site.barring import require_welcome
 
 BRANCHES: dict[str, tuple[type[Preparation], Reader]] = {
     "iris": (IrisCrop, read_irises),
@@ -74,9 +74,7 @@ def add(branch: str, sources: Sequence[Path]) -> list[Change]:
         # Labels only: opening every image would take minutes, and is `inspect`'s job.
         if not (entries := BRANCHES[branch][1](*images_and_documents(find_files(folder)))):
             raise UserError(f"{sources[0]} holds no images: name a folder or a zip that does.")
-        new = (e.row for e in entries if e.file and folder / e.file.path.parts[0] in targets)
-        if row := next(filter(barred(), new), None):
-            raise UserError(f"{row.source} is of {row.person}, who was forgotten: leave them out.")
+        require_welcome([e for e in entries if e.file and folder / e.file.path.parts[0] in targets])
         undo.pop_all()
     with open_repository() as repository:
         repository.add(str(folder))

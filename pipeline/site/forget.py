@@ -1,11 +1,11 @@
 """`biorestore forget`: what it finds of one person, and what it tells the operator."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import date
 from pathlib import Path
 
 from pipeline import sharing
-from pipeline.data.manifest import Row
 from pipeline.data.survey import Entry
 from pipeline.errors import UserError
 from pipeline.graph import plan
@@ -16,6 +16,7 @@ from pipeline.site.erasure import Erasure, holding_the_ledger
 from pipeline.site.ledger import Ledger, Tombstone, tombstone_key
 from pipeline.site.lookalikes import lookalikes
 from pipeline.site.originals import is_a_capture, read_originals
+from pipeline.site.traces import involves
 from pipeline.tracking import runs
 from pipeline.tracking.erasure import mark_versions, versions_made_from
 from pipeline.tracking.store import stores_in_use, tracking_uri
@@ -43,7 +44,7 @@ def forget(person: str, yes: bool) -> Iterator[str]:
         if not (erasure.stone.images or erasure.captures or theirs or key in ledger.forgotten):
             raise UserError(
                 f"No capture and no base data is filed under {person!r}: give the name on their "
-                "folder or in your CSV, or the `person` in a manifest of data/prepared."
+                "folder or in your CSV, or for a public set its own form, such as IITD020."
             )
         if key in ledger.forgotten:
             yield f"{person} was forgotten on {erasure.stone.day}."
@@ -88,9 +89,6 @@ def _images(
 ) -> Iterator[str]:
     captures, listed = erasure.ledger.captures, set(map(id, theirs))
 
-    def name_of(row: Row) -> str:
-        return captures[row.sha256].name if row.source in captures else row.source
-
     names = [capture.name for capture in erasure.captures.values()]
     names += [e.row.source for e in theirs if is_a_capture(e) and e.row.source not in captures]
     yield from _listed(f"Captures of {person}", names)
@@ -99,20 +97,24 @@ def _images(
         yield "None is in use, so no other image was compared with them."
     rest = [entry for entry in present if id(entry) not in listed]
     disputed = [entry.row for entry in rest if tombstone_key(entry.row.person) == erasure.key]
-    alike = [row for row in lookalikes(theirs, rest) if row not in disputed]
-    kept = [f"{name_of(row)}, as {row.person}" for row in alike]
-    kept += [f"{row.source}, which is filed under another name too" for row in disputed]
     # These were withheld as a second name of theirs, which nothing will show once they are gone.
     suspects = {one.person for one in erasure.blamed()}
-    withheld = (c for c in captures.values() if c.in_use and c.person in suspects and not c.split)
-    kept += [f"{one.name}, as {one.person}" for one in withheld]
+    withheld = {d for d, c in captures.items() if c.person in suspects and not c.split}
+    erasure.stone.lookalikes |= withheld | {row.sha256 for row in lookalikes(theirs, rest)}
+    alike = Counter(
+        entry.row.person
+        for entry in rest
+        if entry.row.sha256 in erasure.stone.lookalikes and entry.row not in disputed
+    )
+    kept = [f"the name {other}, by {count} of its images" for other, count in alike.items()]
+    kept += [f"{row.source}, which is filed under another name too" for row in disputed]
     erasure.unreached += [f"{one}: forget that name too, if it is theirs" for one in kept]
     aside = [f"{one.name}, as {one.person}, set aside" for one in erasure.blamed()]
     if kept or aside or any(entry.row.eye for entry in theirs):
         yield from _listed("The same eyes under other names", kept + aside)
     if zips := erasure.shared_zips.values():
         yield from _listed(
-            "Zips that leave DVC whole. Only those now in data/ are packed again for the others",
+            "Zips whose old version leaves DVC. Others keep their files if the zip is in data/ now",
             (f"{file.name} ({file.md5[:8]}), with {file.others} other files" for file in zips),
         )
 
@@ -129,19 +131,21 @@ def _versions(stone: Tombstone, mark: bool) -> Iterator[str]:
 
 
 def _next_steps(stone: Tombstone) -> Iterator[str]:
-    locked = {out["path"]: out.get("md5") for e in sharing.lock_entries() for out in e["outs"]}
-    again = [s for s, path in PREPARED.items() if locked.get(path.as_posix()) in stone.folders]
+    entries = sharing.lock_entries()
+    outdated = {out["path"] for e in entries if involves(stone, e) for out in e["outs"]}
+    again = [stage for stage, path in PREPARED.items() if path.as_posix() in outdated]
     for node in plan([]):
         if node.name not in again and set(again) & set(node.after):
             again.append(node.name)
     if again:
         last = " ".join(name for name in again if name.endswith("_evaluate"))
         yield f"To run again without them: {', '.join(again)}."
-        yield f"  `biorestore reproduce {last}` does that. Run it before any `dvc push`."
+        yield f"  `biorestore reproduce {last}` does that."
+        yield "  Then commit dvc.lock and the .dvc files in data/: the old ones no longer pull."
     if "iris_crop" in again:
-        yield "  Until it has, each retraining stops and says so."
-    if not stone.retrained:
-        yield "The next retraining runs however few captures are new, to replace a marked champion."
+        yield "  Until those stages have run, each retraining stops and says so."
+    if "iris_adapt" in again:
+        yield "The next `biorestore retrain` goes to the gate, however few captures are new."
     if sharing.published_recipe():
         yield "Each worker drops its copies at its next run."
 

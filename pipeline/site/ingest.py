@@ -27,6 +27,7 @@ from pipeline.iris.screen import objection
 from pipeline.iris.selection import few_per_eye
 from pipeline.iris.unwrap import unwrap
 from pipeline.parallel import parallel_map
+from pipeline.progress import say
 from pipeline.site.aliases import withhold_aliases
 from pipeline.site.inbox import Inbox, offers
 from pipeline.site.labels import blaming, due_offers, labelled, spellings_of
@@ -69,7 +70,10 @@ def _ingest(inbox: Inbox, crop: IrisCrop, params: Retrain, today: date) -> Night
     before = ledger.rows()
     set_restored_aside(ledger)
     uploads = inbox.survey(ledger.uploads)
-    welcome = {d: offer for d, offer in offers(uploads).items() if not ledger.bars(d, offer.claims)}
+    offered = offers(uploads)
+    welcome = {d: offer for d, offer in offered.items() if not ledger.bars(d, offer.claims)}
+    if ignored := len(offered) - len(welcome):
+        say(f"Ignored {ignored} images of forgotten people: delete them from the inbox.")
     due = due_offers(welcome, ledger) | misjudged(welcome, ledger, inbox)
     if found and not due and uploads == ledger.uploads and ledger.rows() == before:
         return Night(ledger, [])
@@ -83,6 +87,9 @@ def _ingest(inbox: Inbox, crop: IrisCrop, params: Retrain, today: date) -> Night
             earlier = ledger.captures.pop(digest, None)
             batch[digest] = labelled(offer, earlier, spellings, crop, today)
     _set_mislabelled_aside(batch, _examine(batch, crop), ledger, crop)
+    for digest in batch.keys() & {row.sha256 for row in base}:
+        if batch[digest].in_use:  # It would count twice, and as the site's in the gate.
+            batch[digest].fate = Fate.SURPLUS
     if any(capture.in_use for capture in batch.values()):
         ledger.last_usable = today
     _turn_surplus_away(batch, ledger, params, today)

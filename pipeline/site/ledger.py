@@ -63,13 +63,14 @@ class Capture(BaseModel):
 
 
 class Tombstone(BaseModel):
-    """Hashes alone: `images` by SHA-256, and the rest DVC's."""
+    """Hashes alone: images by SHA-256, and the rest DVC's."""
 
     day: date
     images: set[str] = Field(default_factory=set)
     files: set[str] = Field(default_factory=set)  # Their images, and zips and shards with one.
     folders: set[str] = Field(default_factory=set)  # That held any of those.
     trained_on: set[str] = Field(default_factory=set)  # Those, and weights, that trained on them.
+    lookalikes: set[str] = Field(default_factory=set)  # Their eyes under other names, by SHA-256.
     retrained: bool = False
 
 

@@ -123,7 +123,7 @@ def in_dvc_store(stone: Tombstone, dvc: DvcStore, results: Collection[LockEntry]
     """Keys, in an order in which deleting can be resumed. `results` are those of every store."""
     yield from map(object_key, sorted(stone.files & dvc.sizes.keys()))
     yield from map(object_key, _pictures(stone, dvc, results))
-    yield from (key for key, entry in dvc.results.items() if _involves(stone, entry))
+    yield from (key for key, entry in dvc.results.items() if involves(stone, entry))
     for item in dvc.store.list(_CHECKPOINTS) if stone.folders else ():
         if is_checkpoint_of(stone, dvc.store.read(item.key)[0]):
             yield item.key
@@ -154,7 +154,7 @@ def _pictures(stone: Tombstone, dvc: DvcStore, results: Collection[LockEntry]) -
             else:
                 clean |= pictures  # A run without them drew the very same picture.
     # A report doesn't say what it came from, so it goes unless a lock entry clears it.
-    cleared = {md5 for e in results if not _involves(stone, e) for md5 in _hashes(e, "outs")}
+    cleared = {md5 for e in results if not involves(stone, e) for md5 in _hashes(e, "outs")}
     pages = {
         files[PAGE]
         for name, files in dvc.folders.items()
@@ -170,7 +170,7 @@ def _is_trained(path: str) -> bool:
     return path.endswith(".safetensors") and path != _UNTRAINED
 
 
-def _involves(stone: Tombstone, entry: LockEntry) -> bool:
+def involves(stone: Tombstone, entry: LockEntry) -> bool:
     return not stone.folders.isdisjoint([*_hashes(entry, "deps"), *_hashes(entry, "outs")])
 
 

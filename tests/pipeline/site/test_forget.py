@@ -180,14 +180,17 @@ def test_captures_filed_by_hand_go_too_but_not_one_that_has_been_moved(base):
     run_here("capture_crop", threading.Event())
     moved = (paths.CAPTURES / ANN / "L/odd.png").rename(paths.CAPTURES / BO / "R/odd.png")
     traces = list(uploads([ANN], [0]).values())
-    lines = []
-    with pytest.raises(UserError, match="not erased everywhere"):
-        lines.extend(forget(ANN, yes=True))
-    assert f"{BO}/R/twin.png, as {BO}: forget that name too" in lines[-1]
+    for _ in ("while their images are there to compare", "and after"):
+        lines = []
+        with pytest.raises(UserError, match="not erased everywhere"):
+            lines.extend(forget(ANN, yes=True))
+        assert f"the name {BO}, by 1 of its images: forget that name too" in lines[-1]
     erasure.drop_copies([Path()])
     assert not holding(traces, "data", ".dvc") and moved.exists()
     assert not (paths.CAPTURES / ANN / "R").exists()
     assert len(list(paths.CAPTURE_CROPS.glob("*.tar"))) == 1
+    said(BO)
+    assert "NOT erased" not in said(ANN)
 
 
 def test_a_drawn_person_is_no_one(site):

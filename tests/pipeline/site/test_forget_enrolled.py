@@ -152,8 +152,9 @@ def test_a_test_person_leaves_every_picture_and_report_which_keeps_its_figures(s
 
 def test_they_are_not_learnt_from_again_however_they_come_back(site):
     said(CY)
-    with pytest.raises(UserError, match="who was forgotten"):
-        enrol("again", uploads([CY], [3]))
+    for name, files in {"new": uploads([CY], [3]), "same": {"x/L/1.png": png_of(CY + "L")}}.items():
+        with pytest.raises(UserError, match="who was forgotten"):
+            enrol(name, files)
     run_and_record("iris_crop")
     file_in(paths.CAPTURES, {f"{CY.upper()}/L/new.png": png_of("a new capture")})
     with pytest.raises(UserError, match="was forgotten"):

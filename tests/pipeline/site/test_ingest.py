@@ -130,6 +130,12 @@ def test_a_capture_of_another_eye_is_set_aside_until_its_label_is_mended():
     assert in_use().count((ANN, "L")) == 3
 
 
+def test_an_enrolment_image_that_is_sent_again_is_no_new_capture():
+    enrolled = Manifest.read(paths.IRIS_CROPS).kept("train")[0].source
+    result = night({enrolled: (paths.SAMPLE / "iris" / enrolled).read_bytes()})
+    assert fates(result) == {enrolled: "surplus"} and not result.ledger.new()
+
+
 def test_an_eye_keeps_a_few_captures_and_renews_them_slowly():
     def arrives(numbers, day):
         files = {f"{ANN}/L/{n}.png": png_of(ANN + "L", n) for n in numbers}
