@@ -74,7 +74,11 @@ def _end_when(is_asked: Callable[[], bool], dvc: psutil.Process, mark: str) -> N
         time.sleep(_SECONDS_BETWEEN_LOOKS)
     deadline, known = time.monotonic() + _SECONDS_TO_END, set[psutil.Process]()
     # They are looked for anew each time, as a stage that is stopping may still start others.
-    while alive := set(filter(_is_alive, {dvc} | known | _marked(mark))):
+    # One look can miss the child of a process that ends meanwhile, so two must find none.
+    empty_looks = 0
+    while empty_looks < 2:
+        alive = set(filter(_is_alive, {dvc} | known | _marked(mark)))
+        empty_looks = 0 if alive else empty_looks + 1
         overdue = time.monotonic() > deadline
         for process in alive if overdue else alive - known:
             with suppress(psutil.NoSuchProcess):

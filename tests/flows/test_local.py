@@ -23,7 +23,8 @@ cli.app = fail
 cli.main()
 """
 # Like a loader, it ignores SIGTERM. It ends by itself, so that a failed test leaves nothing.
-HELPER = 'trap "" TERM; {}; sleep 45; touch spared'
+# Its shell may see `sleep` killed before it is itself, so only a full sleep counts as spared.
+HELPER = 'trap "" TERM; {}; sleep 45 && touch spared'
 
 
 @pytest.mark.parametrize("kind", [PassingError, UserError])
@@ -60,4 +61,14 @@ def test_no_process_of_a_stage_outlives_the_call(graph, monkeypatch, stage, help
         run_here("long", stop)
     here = [found for found in psutil.process_iter(["cwd"]) if found.info["cwd"] == str(Path.cwd())]
     assert here == [psutil.Process()]
+    assert not Path("spared").exists()
+
+
+def test_a_process_that_one_look_misses_is_ended_too(graph, monkeypatch):
+    looks, marked = iter([set()]), local._marked
+    monkeypatch.setattr(local, "_marked", lambda mark: next(looks, marked(mark)))
+    monkeypatch.setattr(local, "_SECONDS_TO_END", 1)
+    Path("helper.sh").write_text(HELPER.format("true"))
+    graph(leaving=("(sh helper.sh &)", "cpu", "params.yaml"))
+    run_here("leaving", threading.Event())
     assert not Path("spared").exists()
