@@ -77,7 +77,7 @@ iris_evaluate:
   lpips_images: 32            # how many LPIPS sees; 0 skips it and its VGG-16 download
   resamples: 1000             # of people, for the intervals; 40 or more
 
-own_matcher:                  # for iris_evaluate and the gate: see docs/evaluation.md
+own_matcher:                  # for iris_evaluate and the gate: see docs/researcher/evaluation.md
   command: ''                 # it reads pairs of files, and prints a score for each
   minutes: 120                # one call may take so long
 

@@ -1,4 +1,4 @@
-# One host with every server and a worker for each pool. docs/site.md says how to start it.
+# One host with every server and a worker for each pool. docs/operator/site.md says how to start it.
 name: biorestore
 
 x-secrets:

@@ -1,4 +1,4 @@
-"""The table in docs/scale.md: `python -m tests.scale FOLDER SIZE...`, on a quiet machine."""
+"""The table in docs/researcher/scale.md: `python -m tests.scale FOLDER SIZE...`, on a quiet machine."""
 
 import shutil
 import sys

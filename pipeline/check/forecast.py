@@ -26,7 +26,7 @@ from pipeline.training.loop import validations_every
 READING = {"iris_crop": "iris_crop", "capture_crop": "iris_crop", "face_align": "face_align"}
 _IMAGES_PER_SPLIT, _IMAGES_PER_EYE = 20, 4  # So few that one process prepares them.
 _STEPS_ON_CPU, _STEPS_ON_GPU = 5, 80  # The later half is timed: loaders start with a lead.
-# A few images can't show these: they are from docs/scale.md.
+# A few images can't show these: they are from docs/researcher/scale.md.
 _BYTES_PER_IMAGE, _BYTES_PER_PAIR, _CORE_SECONDS_PER_PAIR = 5_000, 40, 2e-5
 _BYTES_PER_CODE, _CORE_SECONDS_PER_CODE = 8_500, 0.004  # To find people under two names.
 _DECODED = 256 * 256

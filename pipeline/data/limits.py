@@ -1,4 +1,4 @@
-"""How large a user's file or zip may be. docs/data.md states these."""
+"""How large a user's file or zip may be. docs/researcher/data.md states these."""
 
 from pathlib import PurePosixPath
 

@@ -24,7 +24,7 @@ _SCHEMA = pa.schema(
 
 @dataclass(frozen=True, slots=True)
 class Row:
-    """One source file. It is kept unless it has a `reason`; docs/formats.md has the columns."""
+    """One source file. It is kept unless it has a `reason`; docs/engineer/formats.md has the columns."""
 
     source: str
     layout: str = ""

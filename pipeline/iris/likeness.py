@@ -9,7 +9,7 @@ from pipeline.data.images import Pixels, UnusableImageError
 from pipeline.iris.geometry import Iris, crop, sample
 from pipeline.iris.locate import NO_IRIS, Fit, best_fit
 
-# Between the irises of training and validation people and other pictures: see docs/restoring.md.
+# Between the irises of training and validation people and other pictures: see docs/engineer/restoring.md.
 _MIN_RINGS, _MIN_LIMBUS = 0.31, 0.5
 _RAISED_BLACK = 20
 _RIGHT = np.radians(np.linspace(5, 50, 12))  # Below the horizontal, where lashes seldom reach.

@@ -1,4 +1,4 @@
-# Production: the authors' full-size networks with the changes that docs/papers.md lists.
+# Production: the authors' full-size networks with the changes that docs/researcher/papers.md lists.
 
 iris_crop:
   allow_sample: false
