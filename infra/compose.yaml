@@ -1,4 +1,5 @@
-# One host with every server and a worker for each pool. docs/operator/site.md says how to start it.
+# A whole site on one host: every server, and one worker for each pool.
+# docs/operator/site.md explains how to start it.
 name: biorestore
 
 x-secrets:
@@ -22,7 +23,7 @@ x-biorestore: &biorestore
 
 x-worker: &worker
   <<: *biorestore
-  shm_size: 8gb  # For the loaders' batches.
+  shm_size: 8gb  # The data loaders pass their batches through shared memory.
   depends_on:
     s3: {condition: service_started}
     mlflow: {condition: service_healthy}
@@ -45,7 +46,8 @@ services:
       interval: 5s
       retries: 30
 
-  # Most of its ports ask for no key, so it has no network. `s3` relays to its S3 socket alone.
+  # Most of SeaweedFS's ports need no key, so this container has no network. The service `s3`
+  # relays requests to its S3 socket, and to nothing else.
   seaweedfs:
     image: chrislusf/seaweedfs:4.18
     restart: unless-stopped
@@ -64,7 +66,7 @@ services:
     <<: *biorestore
     command: [serve.sh, s3]
     depends_on: [seaweedfs]
-    user: root  # The socket's owner. It has none of root's powers.
+    user: root  # Root owns the socket. The next line drops all of root's capabilities.
     cap_drop: [ALL]
     working_dir: /
     environment:
