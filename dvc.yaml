@@ -6,252 +6,277 @@
 stages:
   sample:
     foreach:
-      iris:
-        drawing: pipeline/iris/procedural.py
-        geometry: pipeline/iris/geometry.py
-      face:
-        drawing: pipeline/face/portraits.py
-        geometry: models/face/mesh
+      iris: {geometry: biorestore/iris/geometry.py}
+      face: {geometry: models/face/mesh}
     do:
-      cmd: python -m biorestore stage sample@${key}
+      cmd: python -m biorestore_cli stage sample@${key}
       params: ['sample_${key}']
       outs: ['data/sample/${key}']
       deps: [
-        'pipeline/${key}/sample.py', 'pipeline/${key}/params.py', '${item.drawing}',
-        '${item.geometry}',
-        pipeline/atomic.py, pipeline/data/images.py, pipeline/data/limits.py,
-        pipeline/data/sources.py, pipeline/data/zips.py, pipeline/folders.py, pipeline/journal.py,
-        pipeline/parallel.py, pipeline/params.py, pipeline/paths.py, pipeline/seeds.py,
-        pipeline/stage.py]
+        'pipeline/${key}/stages/sample.py', 'pipeline/${key}/params.py',
+        'pipeline/${key}/datasets/synthetic.py', '${item.geometry}',
+        biorestore/atomic.py, biorestore/images/bit_depth.py, biorestore/images/decoding.py,
+        biorestore/images/pixels.py, biorestore/images/record.py, pipeline/core/folders.py,
+        pipeline/core/journal.py, pipeline/core/parallel.py, pipeline/core/params.py,
+        pipeline/core/paths.py, pipeline/core/seeds.py, pipeline/core/stage.py,
+        pipeline/data/size_limits.py, pipeline/data/sources.py, pipeline/data/zips.py]
 
   iris_crop:
-    cmd: python -m biorestore stage iris_crop
+    cmd: python -m biorestore_cli stage iris_crop
     params: [iris_crop]
     outs: [data/prepared/iris]
     deps: [
       '${iris_crop.source}',
-      pipeline/atomic.py, pipeline/data/depth.py, pipeline/data/images.py, pipeline/data/limits.py,
-      pipeline/data/manifest.py, pipeline/data/people.py, pipeline/data/pictures.py,
-      pipeline/data/preparing.py, pipeline/data/shards.py, pipeline/data/sources.py,
-      pipeline/data/splits.py, pipeline/data/survey.py, pipeline/data/synthesis.py,
-      pipeline/data/tables.py, pipeline/data/zips.py, pipeline/folders.py, pipeline/iris/crop.py,
-      pipeline/iris/duplicates.py, pipeline/iris/geometry.py, pipeline/iris/leakage.py,
-      pipeline/iris/locate.py, pipeline/iris/matcher.py, pipeline/iris/pairwise.py,
-      pipeline/iris/params.py, pipeline/iris/quality.py, pipeline/iris/readers.py,
-      pipeline/iris/screen.py, pipeline/iris/unwrap.py, pipeline/journal.py, pipeline/parallel.py,
-      pipeline/params.py, pipeline/paths.py, pipeline/seeds.py, pipeline/stage.py]
+      biorestore/atomic.py, biorestore/images/bit_depth.py, biorestore/images/decoding.py,
+      biorestore/images/pixels.py, biorestore/images/record.py, biorestore/iris/geometry.py,
+      biorestore/iris/matchers/iris_code.py, biorestore/iris/matchers/pairwise.py,
+      biorestore/iris/normalization.py, biorestore/iris/quality.py, biorestore/iris/segmentation.py,
+      biorestore/iris/segmentation_validation.py, pipeline/core/folders.py,
+      pipeline/core/journal.py, pipeline/core/parallel.py, pipeline/core/params.py,
+      pipeline/core/paths.py, pipeline/core/seeds.py, pipeline/core/stage.py,
+      pipeline/data/manifest.py, pipeline/data/preparation.py, pipeline/data/scan.py,
+      pipeline/data/shards.py, pipeline/data/size_limits.py, pipeline/data/sources.py,
+      pipeline/data/splits.py, pipeline/data/text_files.py, pipeline/data/zips.py,
+      pipeline/iris/datasets/duplicates.py, pipeline/iris/datasets/leakage.py,
+      pipeline/iris/datasets/readers.py, pipeline/iris/datasets/screening.py,
+      pipeline/iris/params.py, pipeline/iris/stages/crop.py]
 
   capture_crop:
-    cmd: python -m biorestore stage capture_crop
+    cmd: python -m biorestore_cli stage capture_crop
     params: [iris_crop]
     outs: [data/prepared/captures]
     deps: [
       data/captures, data/prepared/iris,
-      pipeline/atomic.py, pipeline/data/depth.py, pipeline/data/images.py, pipeline/data/limits.py,
-      pipeline/data/manifest.py, pipeline/data/people.py, pipeline/data/pictures.py,
-      pipeline/data/preparing.py, pipeline/data/shards.py, pipeline/data/sources.py,
-      pipeline/data/splits.py, pipeline/data/survey.py, pipeline/data/synthesis.py,
-      pipeline/data/tables.py, pipeline/data/zips.py, pipeline/folders.py,
-      pipeline/iris/capture_crop.py, pipeline/iris/duplicates.py, pipeline/iris/geometry.py,
-      pipeline/iris/leakage.py, pipeline/iris/locate.py, pipeline/iris/matcher.py,
-      pipeline/iris/pairwise.py, pipeline/iris/params.py, pipeline/iris/quality.py,
-      pipeline/iris/readers.py, pipeline/iris/screen.py, pipeline/iris/unwrap.py,
-      pipeline/journal.py, pipeline/parallel.py, pipeline/params.py, pipeline/paths.py,
-      pipeline/seeds.py, pipeline/stage.py]
+      biorestore/atomic.py, biorestore/images/bit_depth.py, biorestore/images/decoding.py,
+      biorestore/images/pixels.py, biorestore/images/record.py, biorestore/iris/geometry.py,
+      biorestore/iris/matchers/iris_code.py, biorestore/iris/matchers/pairwise.py,
+      biorestore/iris/normalization.py, biorestore/iris/quality.py, biorestore/iris/segmentation.py,
+      biorestore/iris/segmentation_validation.py, pipeline/core/folders.py,
+      pipeline/core/journal.py, pipeline/core/parallel.py, pipeline/core/params.py,
+      pipeline/core/paths.py, pipeline/core/seeds.py, pipeline/core/stage.py,
+      pipeline/data/manifest.py, pipeline/data/preparation.py, pipeline/data/scan.py,
+      pipeline/data/shards.py, pipeline/data/size_limits.py, pipeline/data/sources.py,
+      pipeline/data/splits.py, pipeline/data/text_files.py, pipeline/data/zips.py,
+      pipeline/iris/datasets/duplicates.py, pipeline/iris/datasets/leakage.py,
+      pipeline/iris/datasets/readers.py, pipeline/iris/datasets/screening.py,
+      pipeline/iris/params.py, pipeline/iris/stages/capture_crop.py]
 
   face_align:
-    cmd: python -m biorestore stage face_align
+    cmd: python -m biorestore_cli stage face_align
     params: [face_align]
     outs: [data/prepared/face]
     deps: [
       '${face_align.source}',
-      pipeline/atomic.py, pipeline/data/depth.py, pipeline/data/images.py, pipeline/data/limits.py,
-      pipeline/data/manifest.py, pipeline/data/people.py, pipeline/data/pictures.py,
-      pipeline/data/preparing.py, pipeline/data/shards.py, pipeline/data/sources.py,
-      pipeline/data/splits.py, pipeline/data/survey.py, pipeline/data/synthesis.py,
-      pipeline/data/tables.py, pipeline/data/zips.py, pipeline/downloads.py, pipeline/face/align.py,
-      pipeline/face/celeba.py, pipeline/face/detect.py, pipeline/face/landmarks.py,
-      pipeline/face/params.py, pipeline/face/readers.py, pipeline/face/window.py,
-      pipeline/folders.py, pipeline/journal.py, pipeline/parallel.py, pipeline/params.py,
-      pipeline/paths.py, pipeline/seeds.py, pipeline/stage.py]
+      biorestore/atomic.py, biorestore/face/alignment.py, biorestore/face/detection.py,
+      biorestore/images/bit_depth.py, biorestore/images/decoding.py, biorestore/images/pixels.py,
+      biorestore/images/record.py, pipeline/core/downloads.py, pipeline/core/folders.py,
+      pipeline/core/journal.py, pipeline/core/parallel.py, pipeline/core/params.py,
+      pipeline/core/paths.py, pipeline/core/seeds.py, pipeline/core/stage.py,
+      pipeline/data/manifest.py, pipeline/data/preparation.py, pipeline/data/scan.py,
+      pipeline/data/shards.py, pipeline/data/size_limits.py, pipeline/data/sources.py,
+      pipeline/data/splits.py, pipeline/data/text_files.py, pipeline/data/zips.py,
+      pipeline/face/datasets/aligning.py, pipeline/face/datasets/celeba.py,
+      pipeline/face/datasets/landmarks.py, pipeline/face/datasets/readers.py,
+      pipeline/face/params.py, pipeline/face/stages/align.py]
 
   face_morphable:
-    cmd: python -m biorestore stage face_morphable
+    cmd: python -m biorestore_cli stage face_morphable
     params: [face_morphable]
     outs: [weights/face_morphable.safetensors]
     deps: [
       data/prepared/face, '${face_morphable.folder}',
+      biorestore/atomic.py, biorestore/face/alignment.py, biorestore/images/pixels.py,
       models/face/mesh/coefficients.py, models/face/mesh/head.py, models/face/mesh/morphable.py,
       models/face/mesh/rasteriser.py, models/face/mesh/renderer.py, models/face/texture.py,
-      pipeline/atomic.py, pipeline/data/images.py, pipeline/data/manifest.py,
-      pipeline/data/shards.py, pipeline/data/tensors.py, pipeline/downloads.py,
-      pipeline/face/basel.py, pipeline/face/ict.py, pipeline/face/ict.sha256,
-      pipeline/face/landmarks.py, pipeline/face/morphable.py, pipeline/face/params.py,
-      pipeline/journal.py, pipeline/params.py, pipeline/paths.py, pipeline/stage.py,
+      pipeline/core/downloads.py, pipeline/core/journal.py, pipeline/core/params.py,
+      pipeline/core/paths.py, pipeline/core/stage.py, pipeline/data/manifest.py,
+      pipeline/data/shards.py, pipeline/face/datasets/basel.py, pipeline/face/datasets/ict.py,
+      pipeline/face/datasets/ict.sha256, pipeline/face/datasets/landmarks.py,
+      pipeline/face/params.py, pipeline/face/stages/morphable.py, pipeline/training/tensors.py,
       pipeline/training/weights.py]
 
   iris_prior:
-    cmd: python -m biorestore stage iris_prior
+    cmd: python -m biorestore_cli stage iris_prior
     meta: {pool: gpu}
     params: [iris_prior]
     outs: [weights/iris_prior.safetensors, runs/iris_prior]
     deps: [
       data/prepared/iris,
-      models/iris/augment.py, models/iris/layers.py, models/iris/losses.py,
-      models/iris/stylegan2.py, pipeline/atomic.py, pipeline/backbones.py, pipeline/data/images.py,
-      pipeline/data/manifest.py, pipeline/data/shards.py, pipeline/data/tensors.py,
-      pipeline/downloads.py, pipeline/iris/examples.py, pipeline/iris/kid.py,
-      pipeline/iris/params.py, pipeline/iris/prior.py, pipeline/journal.py, pipeline/params.py,
-      pipeline/paths.py, pipeline/seeds.py, pipeline/stage.py, pipeline/stopping.py,
-      pipeline/training/batches.py, pipeline/training/checkpoint.py, pipeline/training/device.py,
-      pipeline/training/loop.py, pipeline/training/meter.py, pipeline/training/ranks.py,
-      pipeline/training/task.py, pipeline/training/weights.py]
+      biorestore/atomic.py, biorestore/images/pixels.py, models/iris/augment.py,
+      models/iris/layers.py, models/iris/losses.py, models/iris/stylegan2.py,
+      pipeline/core/downloads.py, pipeline/core/journal.py, pipeline/core/params.py,
+      pipeline/core/paths.py, pipeline/core/seeds.py, pipeline/core/signals.py,
+      pipeline/core/stage.py, pipeline/data/manifest.py, pipeline/data/shards.py,
+      pipeline/iris/params.py, pipeline/iris/stages/prior.py, pipeline/iris/training/stylegan2.py,
+      pipeline/metrics/kid.py, pipeline/training/backbones.py, pipeline/training/batches.py,
+      pipeline/training/checkpoint.py, pipeline/training/device.py,
+      pipeline/training/distributed.py, pipeline/training/loop.py, pipeline/training/meter.py,
+      pipeline/training/optimizers.py, pipeline/training/task.py, pipeline/training/tensors.py,
+      pipeline/training/weights.py]
 
   iris_train:
-    cmd: python -m biorestore stage iris_train
+    cmd: python -m biorestore_cli stage iris_train
     meta: {pool: gpu}
     params: [iris_train]
     outs: [weights/iris_train.safetensors, runs/iris_train]
     deps: [
       data/prepared/iris, weights/iris_prior.safetensors,
-      models/iris/baselines.py, models/iris/edsr.py, models/iris/gformer.py, models/iris/layers.py,
-      models/iris/losses.py, models/iris/packing.py, models/iris/stylegan2.py,
-      models/iris/transformer.py, models/library.py, pipeline/atomic.py, pipeline/backbones.py,
-      pipeline/data/images.py, pipeline/data/manifest.py, pipeline/data/shards.py,
-      pipeline/data/tensors.py, pipeline/downloads.py, pipeline/evaluation/psnr.py,
-      pipeline/iris/degrade.py, pipeline/iris/examples.py, pipeline/iris/geometry.py,
-      pipeline/iris/gformer_task.py, pipeline/iris/locate.py, pipeline/iris/networks.py,
-      pipeline/iris/pairs.py, pipeline/iris/params.py, pipeline/iris/train.py,
-      pipeline/iris/unwrap.py, pipeline/journal.py, pipeline/params.py, pipeline/paths.py,
-      pipeline/seeds.py, pipeline/stage.py, pipeline/stopping.py, pipeline/training/batches.py,
-      pipeline/training/checkpoint.py, pipeline/training/device.py, pipeline/training/loop.py,
-      pipeline/training/meter.py, pipeline/training/muon.py, pipeline/training/ranks.py,
-      pipeline/training/task.py, pipeline/training/weights.py]
+      biorestore/atomic.py, biorestore/images/pixels.py, biorestore/iris/geometry.py,
+      biorestore/iris/normalization.py, biorestore/iris/segmentation.py,
+      biorestore/iris/segmentation_validation.py, models/architectures.py, models/iris/baselines.py,
+      models/iris/gformer.py, models/iris/layers.py, models/iris/losses.py, models/iris/packing.py,
+      models/iris/stylegan2.py, models/iris/transformer.py, pipeline/core/downloads.py,
+      pipeline/core/journal.py, pipeline/core/params.py, pipeline/core/paths.py,
+      pipeline/core/seeds.py, pipeline/core/signals.py, pipeline/core/stage.py,
+      pipeline/data/manifest.py, pipeline/data/shards.py, pipeline/iris/degradation.py,
+      pipeline/iris/networks.py, pipeline/iris/params.py, pipeline/iris/stages/train.py,
+      pipeline/iris/training/gformer.py, pipeline/iris/training/pairs.py, pipeline/metrics/psnr.py,
+      pipeline/training/backbones.py, pipeline/training/batches.py, pipeline/training/checkpoint.py,
+      pipeline/training/device.py, pipeline/training/distributed.py, pipeline/training/loop.py,
+      pipeline/training/meter.py, pipeline/training/optimizers.py, pipeline/training/task.py,
+      pipeline/training/tensors.py, pipeline/training/weights.py]
 
   iris_adapt:
-    cmd: python -m biorestore stage iris_adapt
+    cmd: python -m biorestore_cli stage iris_adapt
     meta: {pool: gpu}
     params: [iris_adapt, iris_train, iris_crop]
     outs: [weights/iris_adapt.safetensors, runs/iris_adapt]
     deps: [
       data/prepared/iris, data/prepared/captures, weights/iris_train.safetensors,
-      models/iris/baselines.py, models/iris/edsr.py, models/iris/gformer.py, models/iris/layers.py,
+      biorestore/atomic.py, biorestore/images/bit_depth.py, biorestore/images/decoding.py,
+      biorestore/images/pixels.py, biorestore/images/record.py, biorestore/images/upscaling.py,
+      biorestore/iris/geometry.py, biorestore/iris/matchers/iris_code.py,
+      biorestore/iris/matchers/pairwise.py, biorestore/iris/normalization.py,
+      biorestore/iris/quality.py, biorestore/iris/restoration.py, biorestore/iris/segmentation.py,
+      biorestore/iris/segmentation_validation.py, biorestore/result.py, models/architectures.py,
+      models/iris/baselines.py, models/iris/gformer.py, models/iris/layers.py,
       models/iris/losses.py, models/iris/packing.py, models/iris/stylegan2.py,
-      models/iris/transformer.py, models/library.py, pipeline/atomic.py, pipeline/backbones.py,
-      pipeline/data/images.py, pipeline/data/manifest.py, pipeline/data/shards.py,
-      pipeline/data/tensors.py, pipeline/downloads.py, pipeline/evaluation/intervals.py,
-      pipeline/evaluation/psnr.py, pipeline/evaluation/verification.py, pipeline/iris/adapt.py,
-      pipeline/iris/calibrate.py, pipeline/iris/degrade.py, pipeline/iris/examples.py,
-      pipeline/iris/geometry.py, pipeline/iris/gformer_task.py, pipeline/iris/inference.py,
-      pipeline/iris/likeness.py, pipeline/iris/limits.py, pipeline/iris/locate.py,
-      pipeline/iris/matcher.py, pipeline/iris/networks.py, pipeline/iris/pairs.py,
-      pipeline/iris/pairwise.py, pipeline/iris/params.py, pipeline/iris/pattern.py,
-      pipeline/iris/selection.py, pipeline/iris/threshold.py, pipeline/iris/unwrap.py,
-      pipeline/journal.py, pipeline/parallel.py, pipeline/params.py, pipeline/paths.py,
-      pipeline/seeds.py, pipeline/stage.py, pipeline/stopping.py, pipeline/training/batches.py,
-      pipeline/training/checkpoint.py, pipeline/training/device.py, pipeline/training/loop.py,
-      pipeline/training/meter.py, pipeline/training/muon.py, pipeline/training/ranks.py,
-      pipeline/training/task.py, pipeline/training/weights.py]
+      models/iris/transformer.py, pipeline/core/downloads.py, pipeline/core/journal.py,
+      pipeline/core/parallel.py, pipeline/core/params.py, pipeline/core/paths.py,
+      pipeline/core/seeds.py, pipeline/core/signals.py, pipeline/core/stage.py,
+      pipeline/data/manifest.py, pipeline/data/shards.py, pipeline/iris/calibration/limits.py,
+      pipeline/iris/calibration/threshold.py, pipeline/iris/degradation.py,
+      pipeline/iris/inference.py, pipeline/iris/networks.py, pipeline/iris/params.py,
+      pipeline/iris/stages/adapt.py, pipeline/iris/training/gformer.py,
+      pipeline/iris/training/pairs.py, pipeline/metrics/bootstrap.py, pipeline/metrics/psnr.py,
+      pipeline/metrics/verification.py, pipeline/training/backbones.py,
+      pipeline/training/batches.py, pipeline/training/checkpoint.py, pipeline/training/device.py,
+      pipeline/training/distributed.py, pipeline/training/loop.py, pipeline/training/meter.py,
+      pipeline/training/model_file.py, pipeline/training/optimizers.py, pipeline/training/task.py,
+      pipeline/training/tensors.py, pipeline/training/weights.py]
 
   iris_evaluate:
-    cmd: python -m biorestore stage iris_evaluate
+    cmd: python -m biorestore_cli stage iris_evaluate
     meta: {pool: gpu}
     params: [iris_evaluate, own_matcher]
     outs: [reports/iris, runs/iris_evaluate]
     deps: [
       data/prepared/iris, 'weights/${iris_evaluate.model}.safetensors',
-      models/iris/baselines.py, models/iris/edsr.py, models/iris/gformer.py, models/iris/layers.py,
-      models/iris/packing.py, models/iris/stylegan2.py, models/iris/transformer.py,
-      models/library.py, pipeline/atomic.py, pipeline/backbones.py, pipeline/data/images.py,
+      biorestore/atomic.py, biorestore/images/bit_depth.py, biorestore/images/decoding.py,
+      biorestore/images/pixels.py, biorestore/images/record.py, biorestore/images/upscaling.py,
+      biorestore/iris/geometry.py, biorestore/iris/matchers/gradients.py,
+      biorestore/iris/matchers/iris_code.py, biorestore/iris/matchers/pairwise.py,
+      biorestore/iris/normalization.py, biorestore/iris/quality.py, biorestore/iris/restoration.py,
+      biorestore/iris/segmentation.py, biorestore/iris/segmentation_validation.py,
+      biorestore/result.py, models/architectures.py, models/iris/baselines.py,
+      models/iris/gformer.py, models/iris/layers.py, models/iris/packing.py,
+      models/iris/stylegan2.py, models/iris/transformer.py, pipeline/core/downloads.py,
+      pipeline/core/journal.py, pipeline/core/parallel.py, pipeline/core/params.py,
+      pipeline/core/paths.py, pipeline/core/seeds.py, pipeline/core/stage.py,
       pipeline/data/manifest.py, pipeline/data/shards.py, pipeline/data/splits.py,
-      pipeline/data/tensors.py, pipeline/downloads.py, pipeline/evaluation/fidelity.py,
-      pipeline/evaluation/intervals.py, pipeline/evaluation/psnr.py,
-      pipeline/evaluation/report.html, pipeline/evaluation/report.py,
-      pipeline/evaluation/verification.py, pipeline/iris/audit.py, pipeline/iris/charts.py,
-      pipeline/iris/degrade.py, pipeline/iris/evaluate.py, pipeline/iris/examples.py,
-      pipeline/iris/findings.py, pipeline/iris/geometry.py, pipeline/iris/gradients.py,
-      pipeline/iris/inference.py, pipeline/iris/locate.py, pipeline/iris/matcher.py,
-      pipeline/iris/networks.py, pipeline/iris/own_matcher.py, pipeline/iris/pairwise.py,
-      pipeline/iris/panel.py, pipeline/iris/params.py, pipeline/iris/report.py,
-      pipeline/iris/selection.py, pipeline/iris/threshold.py, pipeline/iris/trials.py,
-      pipeline/iris/unwrap.py, pipeline/journal.py, pipeline/parallel.py, pipeline/params.py,
-      pipeline/paths.py, pipeline/seeds.py, pipeline/stage.py, pipeline/training/device.py,
-      pipeline/training/weights.py]
+      pipeline/iris/calibration/threshold.py, pipeline/iris/degradation.py,
+      pipeline/iris/evaluation/audit.py, pipeline/iris/evaluation/charts.py,
+      pipeline/iris/evaluation/external_matcher.py, pipeline/iris/evaluation/matchers.py,
+      pipeline/iris/evaluation/recognition.py, pipeline/iris/evaluation/report.py,
+      pipeline/iris/evaluation/trials.py, pipeline/iris/inference.py, pipeline/iris/networks.py,
+      pipeline/iris/params.py, pipeline/iris/stages/evaluate.py, pipeline/metrics/bootstrap.py,
+      pipeline/metrics/full_reference.py, pipeline/metrics/psnr.py, pipeline/metrics/report.html,
+      pipeline/metrics/report.py, pipeline/metrics/results.py, pipeline/metrics/tables.py,
+      pipeline/metrics/verification.py, pipeline/training/backbones.py, pipeline/training/device.py,
+      pipeline/training/model_file.py, pipeline/training/tensors.py, pipeline/training/weights.py]
 
   face_regressor:
-    cmd: python -m biorestore stage face_regressor
+    cmd: python -m biorestore_cli stage face_regressor
     meta: {pool: gpu}
     params: [face_regressor]
     outs: [weights/face_regressor.safetensors, runs/face_regressor]
     deps: [
       data/prepared/face, weights/face_morphable.safetensors,
+      biorestore/atomic.py, biorestore/face/alignment.py, biorestore/images/pixels.py,
       models/face/mesh/coefficients.py, models/face/mesh/morphable.py,
       models/face/mesh/rasteriser.py, models/face/mesh/renderer.py, models/face/regressor.py,
-      models/face/texture.py, pipeline/atomic.py, pipeline/backbones.py, pipeline/data/images.py,
-      pipeline/data/manifest.py, pipeline/data/shards.py, pipeline/data/tensors.py,
-      pipeline/downloads.py, pipeline/face/landmarks.py, pipeline/face/params.py,
-      pipeline/face/regressor.py, pipeline/journal.py, pipeline/params.py, pipeline/paths.py,
-      pipeline/seeds.py, pipeline/stage.py, pipeline/stopping.py, pipeline/training/batches.py,
-      pipeline/training/checkpoint.py, pipeline/training/device.py, pipeline/training/loop.py,
-      pipeline/training/meter.py, pipeline/training/ranks.py, pipeline/training/task.py,
-      pipeline/training/weights.py]
+      models/face/texture.py, pipeline/core/downloads.py, pipeline/core/journal.py,
+      pipeline/core/params.py, pipeline/core/paths.py, pipeline/core/seeds.py,
+      pipeline/core/signals.py, pipeline/core/stage.py, pipeline/data/manifest.py,
+      pipeline/data/shards.py, pipeline/face/datasets/landmarks.py, pipeline/face/params.py,
+      pipeline/face/stages/regressor.py, pipeline/face/training/regressor.py,
+      pipeline/training/backbones.py, pipeline/training/batches.py, pipeline/training/checkpoint.py,
+      pipeline/training/device.py, pipeline/training/distributed.py, pipeline/training/loop.py,
+      pipeline/training/meter.py, pipeline/training/optimizers.py, pipeline/training/task.py,
+      pipeline/training/tensors.py, pipeline/training/weights.py]
 
   face_priors:
-    cmd: python -m biorestore stage face_priors
+    cmd: python -m biorestore_cli stage face_priors
     meta: {pool: gpu}
     params: [face_priors]
     outs: [data/prepared/priors]
     deps: [
       data/prepared/face, weights/face_morphable.safetensors, weights/face_regressor.safetensors,
-      models/face/baselines.py, models/face/enlarger.py, models/face/mesh/coefficients.py,
+      biorestore/atomic.py, biorestore/face/alignment.py, biorestore/images/pixels.py,
+      models/architectures.py, models/face/baselines.py, models/face/mesh/coefficients.py,
       models/face/mesh/morphable.py, models/face/mesh/rasteriser.py, models/face/mesh/renderer.py,
-      models/face/regressor.py, models/face/sam3d.py, models/library.py, pipeline/atomic.py,
-      pipeline/data/images.py, pipeline/data/manifest.py, pipeline/data/shards.py,
-      pipeline/data/splits.py, pipeline/data/tensors.py, pipeline/face/params.py,
-      pipeline/face/prior_shards.py, pipeline/face/priors.py, pipeline/journal.py,
-      pipeline/params.py, pipeline/paths.py, pipeline/seeds.py, pipeline/stage.py,
-      pipeline/training/device.py, pipeline/training/task.py, pipeline/training/weights.py]
+      models/face/regressor.py, models/face/sam3d.py, models/face/super_resolution.py,
+      pipeline/core/journal.py, pipeline/core/params.py, pipeline/core/paths.py,
+      pipeline/core/seeds.py, pipeline/core/stage.py, pipeline/data/manifest.py,
+      pipeline/data/shards.py, pipeline/data/splits.py, pipeline/face/datasets/prior_shards.py,
+      pipeline/face/params.py, pipeline/face/priors.py, pipeline/face/stages/priors.py,
+      pipeline/training/device.py, pipeline/training/task.py, pipeline/training/tensors.py,
+      pipeline/training/weights.py]
 
   face_train:
     foreach: [4, 8]
     do:
-      cmd: python -m biorestore stage face_train@${item}
+      cmd: python -m biorestore_cli stage face_train@${item}
       meta: {pool: gpu}
       params: [face_train, face_priors]
       outs: ['weights/face_train_x${item}.safetensors', 'runs/face_train_x${item}']
       deps: [
         data/prepared/priors, weights/face_morphable.safetensors,
         weights/face_regressor.safetensors,
-        models/face/baselines.py, models/face/enlarger.py, models/face/mesh/coefficients.py,
+        biorestore/atomic.py, biorestore/face/alignment.py, biorestore/images/pixels.py,
+        models/architectures.py, models/face/baselines.py, models/face/mesh/coefficients.py,
         models/face/mesh/morphable.py, models/face/mesh/rasteriser.py, models/face/mesh/renderer.py,
-        models/face/regressor.py, models/face/sam3d.py, models/library.py, pipeline/atomic.py,
-        pipeline/data/images.py, pipeline/data/manifest.py, pipeline/data/shards.py,
-        pipeline/data/splits.py, pipeline/data/tensors.py, pipeline/evaluation/psnr.py,
-        pipeline/face/params.py, pipeline/face/prior_shards.py, pipeline/face/priors.py,
-        pipeline/face/train.py, pipeline/journal.py, pipeline/params.py, pipeline/paths.py,
-        pipeline/seeds.py, pipeline/stage.py, pipeline/stopping.py, pipeline/training/batches.py,
-        pipeline/training/checkpoint.py, pipeline/training/device.py, pipeline/training/loop.py,
-        pipeline/training/meter.py, pipeline/training/muon.py, pipeline/training/ranks.py,
-        pipeline/training/task.py, pipeline/training/weights.py]
+        models/face/regressor.py, models/face/sam3d.py, models/face/super_resolution.py,
+        pipeline/core/journal.py, pipeline/core/params.py, pipeline/core/paths.py,
+        pipeline/core/seeds.py, pipeline/core/signals.py, pipeline/core/stage.py,
+        pipeline/data/manifest.py, pipeline/data/shards.py, pipeline/face/datasets/prior_shards.py,
+        pipeline/face/params.py, pipeline/face/priors.py, pipeline/face/stages/train.py,
+        pipeline/face/training/sam3d.py, pipeline/metrics/psnr.py, pipeline/training/batches.py,
+        pipeline/training/checkpoint.py, pipeline/training/device.py,
+        pipeline/training/distributed.py, pipeline/training/loop.py, pipeline/training/meter.py,
+        pipeline/training/optimizers.py, pipeline/training/task.py, pipeline/training/tensors.py,
+        pipeline/training/weights.py]
 
   face_evaluate:
-    cmd: python -m biorestore stage face_evaluate
+    cmd: python -m biorestore_cli stage face_evaluate
     meta: {pool: gpu}
     params: [face_evaluate]
     outs: [reports/face, runs/face_evaluate]
     deps: [
       data/prepared/priors, weights/face_train_x4.safetensors, weights/face_train_x8.safetensors,
-      models/face/baselines.py, models/face/enlarger.py, models/face/mesh/coefficients.py,
+      biorestore/atomic.py, biorestore/face/alignment.py, biorestore/images/pixels.py,
+      models/architectures.py, models/face/baselines.py, models/face/mesh/coefficients.py,
       models/face/mesh/morphable.py, models/face/mesh/rasteriser.py, models/face/mesh/renderer.py,
-      models/face/regressor.py, models/face/sam3d.py, models/library.py, pipeline/atomic.py,
-      pipeline/backbones.py, pipeline/data/images.py, pipeline/data/manifest.py,
-      pipeline/data/shards.py, pipeline/data/splits.py, pipeline/data/tensors.py,
-      pipeline/downloads.py, pipeline/evaluation/fidelity.py, pipeline/evaluation/intervals.py,
-      pipeline/evaluation/psnr.py, pipeline/evaluation/report.html, pipeline/evaluation/report.py,
-      pipeline/face/evaluate.py, pipeline/face/params.py, pipeline/face/prior_shards.py,
-      pipeline/face/report.py, pipeline/journal.py, pipeline/params.py, pipeline/paths.py,
-      pipeline/seeds.py, pipeline/stage.py, pipeline/training/device.py, pipeline/training/task.py,
-      pipeline/training/weights.py]
+      models/face/regressor.py, models/face/sam3d.py, models/face/super_resolution.py,
+      pipeline/core/downloads.py, pipeline/core/journal.py, pipeline/core/params.py,
+      pipeline/core/paths.py, pipeline/core/seeds.py, pipeline/core/stage.py,
+      pipeline/data/manifest.py, pipeline/data/shards.py, pipeline/data/splits.py,
+      pipeline/face/datasets/prior_shards.py, pipeline/face/params.py, pipeline/face/report.py,
+      pipeline/face/stages/evaluate.py, pipeline/metrics/bootstrap.py,
+      pipeline/metrics/full_reference.py, pipeline/metrics/psnr.py, pipeline/metrics/report.html,
+      pipeline/metrics/report.py, pipeline/metrics/results.py, pipeline/metrics/tables.py,
+      pipeline/training/backbones.py, pipeline/training/device.py, pipeline/training/task.py,
+      pipeline/training/tensors.py, pipeline/training/weights.py]
 
 metrics:
   - reports/iris/metrics.json

@@ -1,1 +1,1 @@
-"""The command line."""
+"""The library: images, irises and faces. It needs no PyTorch, and nothing else of this project."""

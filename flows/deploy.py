@@ -27,7 +27,7 @@ from pydantic import SecretStr
 from flows.reproduce import reproduce
 from flows.retrain import IDLE, PROMOTED, retrain
 from flows.worker import POOLS, require_servers, stage
-from pipeline.errors import UserError
+from pipeline.core.errors import UserError
 from pipeline.site.deployment import share_workspace
 
 _TAG, _WEBHOOK = "biorestore", "biorestore-webhook"

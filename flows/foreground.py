@@ -12,9 +12,9 @@ import psutil
 from prefect import settings
 
 from flows.worker import has_server
-from pipeline import paths
-from pipeline.recipe import read_params
-from pipeline.stopping import SIGNALS, stop
+from pipeline.core import paths
+from pipeline.core.signals import SIGNALS, stop
+from pipeline.workspace.params_file import read_params
 
 SECONDS_TO_EXIT = 30
 
@@ -61,7 +61,7 @@ def _exit_after_signal(pipe: int) -> None:
 @contextmanager
 def _private_server() -> Iterator[None]:
     """Logs name people, so Prefect's temporary server keeps them here, behind a password."""
-    login, store = f"run:{secrets.token_hex()}", paths.lasting_state() / "prefect.db"
+    login, store = f"run:{secrets.token_hex()}", paths.state_folder() / "prefect.db"
     with settings.temporary_settings(
         {
             settings.PREFECT_SERVER_DATABASE_CONNECTION_URL: f"sqlite+aiosqlite:///{store}",

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import psutil
 
-from pipeline.errors import PassingError, UserError, error_in
-from pipeline.progress import say
+from pipeline.core.errors import TransientError, UserError, parse_error
+from pipeline.core.progress import log
 
 _SECONDS_TO_END, _SECONDS_BETWEEN_LOOKS = 10, 0.1
 _DVCS_HINTS = ("To track the", "git add", "To enable auto", "dvc config", "Use `dvc push`")
@@ -22,7 +22,7 @@ _DVCS_HINTS = ("To track the", "git add", "To enable auto", "dvc config", "Use `
 _MARK = "BIORESTORE_ATTEMPT"
 
 
-def run_here(name: str, stop: threading.Event) -> None:
+def run_locally(name: str, stop: threading.Event) -> None:
     """Setting `stop` ends it. However it ends, none of its processes outlives this call."""
     mark = secrets.token_hex()
     environment = os.environ | {
@@ -55,7 +55,7 @@ def run_here(name: str, stop: threading.Event) -> None:
         return
     if stop.wait(1):  # One signal may have reached the stage first, and the flow next.
         raise UserError(f"{name} was cancelled.")
-    raise error or PassingError(f"{name} broke off: its log says how.")
+    raise error or TransientError(f"{name} broke off: its log says how.")
 
 
 def _relay(output: Iterable[str]) -> UserError | None:
@@ -63,8 +63,8 @@ def _relay(output: Iterable[str]) -> UserError | None:
     error = None
     for line in filter(None, map(str.rstrip, output)):
         if not line.lstrip().startswith(_DVCS_HINTS):
-            say(line)
-        error = error_in(line) or error
+            log(line)
+        error = parse_error(line) or error
     return error
 
 

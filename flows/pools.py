@@ -15,16 +15,16 @@ from prefect.exceptions import ObjectNotFound
 from prefect.states import Cancelling
 
 from flows.worker import REFUSED
-from pipeline.errors import PassingError, UserError
-from pipeline.remote import Remote
-from pipeline.stage import Stage
+from pipeline.core.errors import TransientError, UserError
+from pipeline.core.stage import Stage
+from pipeline.workspace.remote import Remote
 
 T = TypeVar("T")
 HOURS_TO_START = 12  # Else a pool with no worker would block every later night, in silence.
 _SECONDS_BETWEEN_LOOKS = 2
 
 
-def run_on(pool: str, stage: Stage, remote: Remote, stop: threading.Event) -> None:
+def run_on_pool(pool: str, stage: Stage, remote: Remote, stop: threading.Event) -> None:
     deadline = time.monotonic() + HOURS_TO_START * 3600
     # With one key, a request whose answer was lost can be sent again.
     submit = partial(_submit, pool, stage, remote, uuid4().hex)
@@ -40,7 +40,9 @@ def run_on(pool: str, stage: Stage, remote: Remote, stop: threading.Event) -> No
             raise UserError(f"{stage.name} was cancelled.")
     if not state.is_completed():
         final = state.name == REFUSED or state.is_cancelled()
-        raise (UserError if final else PassingError)(f"{stage.name}: {state.message or state.name}")
+        raise (UserError if final else TransientError)(
+            f"{stage.name}: {state.message or state.name}"
+        )
 
 
 def _unless_away(request: Callable[[], T]) -> T | None:

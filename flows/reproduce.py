@@ -11,21 +11,31 @@ from prefect import flow, task
 from prefect.artifacts import create_link_artifact
 from prefect.futures import PrefectFuture
 
-from flows.local import run_here
-from flows.outcomes import RETRYING, logged
-from flows.pools import run_on
+from flows.local import run_locally
+from flows.pools import run_on_pool
+from flows.retries import RETRY_POLICY, logging_to_prefect
 from flows.worker import has_server, workspace_for
-from pipeline import paths, sharing, workspace
-from pipeline.errors import PassingError, UserError
-from pipeline.graph import Node, describe, plan
-from pipeline.journal import Journal
-from pipeline.progress import say
-from pipeline.recipe import read_params
-from pipeline.remote import Remote, Settings
-from pipeline.site.erasure import drop_copies
-from pipeline.site.ingest import check_out
+from pipeline.core import paths
+from pipeline.core.errors import TransientError, UserError
+from pipeline.core.journal import Journal
+from pipeline.core.progress import log
+from pipeline.site.captures import check_out_captures
+from pipeline.site.erasure.erase import erase_local_copies
 from pipeline.site.ledger import read_ledger
 from pipeline.tracking.runs import page_of
+from pipeline.workspace.graph import StageNode, describe_stage, plan_stages
+from pipeline.workspace.initialization import check_installation, provide_untracked_folders
+from pipeline.workspace.params_file import read_params
+from pipeline.workspace.remote import (
+    Remote,
+    Settings,
+    default_remote,
+    dvc_pull,
+    dvc_push,
+    require_supported_remote,
+    site_store,
+)
+from pipeline.workspace.shared_results import apply_snapshot, fetch_result, published_recipe
 
 
 @flow(name="reproduce")
@@ -33,31 +43,31 @@ def reproduce(
     targets: Sequence[str] = (), remote: str = "", settings: dict[str, Any] | None = None
 ) -> list[str]:
     """Returns the stages that ran. With `remote` it works on the recipe that was deployed there."""
-    with logged(), entered("reproduce", remote, settings):
+    with logging_to_prefect(), flow_workspace("reproduce", remote, settings):
         if remote:
-            check_out(read_ledger(sharing.site_store())[0])
+            check_out_captures(read_ledger(site_store())[0])
         return Reproduction().run(targets)
 
 
 @contextmanager
-def entered(purpose: str, remote: str, settings: Settings | None = None) -> Iterator[None]:
+def flow_workspace(purpose: str, remote: str, settings: Settings | None = None) -> Iterator[None]:
     """The current workspace, or on a worker one with the deployed recipe and its data."""
     if not remote:
-        workspace.check_installation()
+        check_installation()
         read_params()
-        workspace.provide_untracked_folders()
-        if (ledger := drop_copies([Path()])) and ledger.pointer:
-            check_out(ledger)
+        provide_untracked_folders()
+        if (ledger := erase_local_copies([Path()])) and ledger.pointer:
+            check_out_captures(ledger)
         yield
         return
     with workspace_for(purpose, remote, settings or {}):
-        if not (recipe := sharing.published_recipe()):
+        if not (recipe := published_recipe()):
             raise UserError(f"{remote} holds no recipe: run `biorestore deploy`.")
         captures = paths.CAPTURES.with_suffix(".dvc")  # The ledger's to change, not the recipe's.
-        sharing.adopt(
+        apply_snapshot(
             ({captures.as_posix(): captures.read_text()} if captures.exists() else {}) | recipe
         )
-        sharing.pull([name for name in recipe if name.endswith(".dvc")])
+        dvc_pull([name for name in recipe if name.endswith(".dvc")])
         yield
 
 
@@ -73,9 +83,9 @@ class Reproduction:
     def run(self, targets: Sequence[str]) -> list[str]:
         futures: dict[str, PrefectFuture[bool]] = {}
         try:
-            for node in (node for node in plan(targets) if node.stale):
+            for node in (node for node in plan_stages(targets) if node.stale):
                 earlier = [futures[name] for name in node.after if name in futures]
-                update: Any = task(name=node.name, **RETRYING)(self._update)
+                update: Any = task(name=node.name, **RETRY_POLICY)(self._update)
                 futures[node.name] = update.submit(node, wait_for=earlier)
             for future in futures.values():
                 future.wait()  # A branch that fails lets the other finish.
@@ -83,45 +93,47 @@ class Reproduction:
         finally:
             self.stop.set()
 
-    def _update(self, node: Node) -> bool:
+    def _update(self, node: StageNode) -> bool:
         """Whether it had to run."""
-        with logged():
+        with logging_to_prefect():
             if self.stop.is_set():
                 raise UserError(f"{node.name} was cancelled.")
             with self.dvc:
                 # An earlier stage may have run and given the same result.
-                if not plan([node.name])[-1].stale:
+                if not plan_stages([node.name])[-1].stale:
                     return False
             if not node.pool:
-                run_here(node.name, self.stop)
+                run_locally(node.name, self.stop)
                 return False
             remote = self.pools_remote
             ran = self._run_on_pool(node, remote) if remote else self._run_here(node)
             _link(node.name)
             return ran
 
-    def _run_here(self, node: Node) -> bool:
+    def _run_here(self, node: StageNode) -> bool:
         self._require_allowed(node)
         with self.turns[node.pool]:  # One training at a time, beside one preparation.
-            run_here(node.name, self.stop)
+            run_locally(node.name, self.stop)
         return True
 
-    def _run_on_pool(self, node: Node, remote: Remote) -> bool:
+    def _run_on_pool(self, node: StageNode, remote: Remote) -> bool:
         with self.dvc:
-            stage = describe(node.name, read_params())
-            if sharing.fetch_result(stage):
-                say(f"{node.name}: fetched, as it has run before with these inputs.")
+            stage = describe_stage(node.name, read_params())
+            if fetch_result(stage):
+                log(f"{node.name}: fetched, as it has run before with these inputs.")
                 return False
             self._require_allowed(node)
-            sharing.push(node.after)
-        say(f"{node.name}: sent to the {node.pool} pool.")
-        run_on(node.pool, stage, remote, self.stop)
+            dvc_push(node.after)
+        log(f"{node.name}: sent to the {node.pool} pool.")
+        run_on_pool(node.pool, stage, remote, self.stop)
         with self.dvc:
-            if not sharing.fetch_result(stage):
-                raise PassingError(f"The worker left no result of {node.name} in {remote.address}.")
+            if not fetch_result(stage):
+                raise TransientError(
+                    f"The worker left no result of {node.name} in {remote.address}."
+                )
         return True
 
-    def _require_allowed(self, node: Node) -> None:
+    def _require_allowed(self, node: StageNode) -> None:
         if self.may_run is not None and node.name not in self.may_run:
             raise UserError(
                 f"{node.name} is stale, and retraining never runs it: run "
@@ -130,9 +142,9 @@ class Reproduction:
 
 
 def _workers_remote() -> Remote:
-    if not (remote := sharing.default_remote()):
+    if not (remote := default_remote()):
         raise UserError("Workers share results through a DVC remote: run `biorestore deploy`.")
-    sharing.require_supported_remote()
+    require_supported_remote()
     return remote
 
 
@@ -147,4 +159,4 @@ def _link(name: str) -> None:
     for title, address in links.items():
         if address:
             create_link_artifact(address, f"{name}: {title}")
-            say(f"{name}: {title} at {address}")
+            log(f"{name}: {title} at {address}")

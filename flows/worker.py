@@ -14,15 +14,17 @@ from prefect.client.schemas.objects import State
 from prefect.settings import get_current_settings
 from prefect.states import Completed, Failed
 
-from flows.local import run_here
-from flows.outcomes import logged
-from pipeline import paths, sharing, workspace
-from pipeline.custody import drop_recorded
-from pipeline.errors import PassingError, UserError
-from pipeline.graph import describe, plan
-from pipeline.recipe import read_params
-from pipeline.remote import Settings
-from pipeline.site.erasure import drop_copies
+from flows.local import run_locally
+from flows.retries import logging_to_prefect
+from pipeline.core import paths
+from pipeline.core.errors import TransientError, UserError
+from pipeline.site.erasure.erase import erase_local_copies
+from pipeline.workspace.checkpoint_sync import drop_finished_checkpoints
+from pipeline.workspace.graph import describe_stage, plan_stages
+from pipeline.workspace.initialization import create_workspace, is_workspace, upgrade_workspace
+from pipeline.workspace.params_file import read_params
+from pipeline.workspace.remote import Settings, dvc_pull, set_workers_remote
+from pipeline.workspace.shared_results import apply_snapshot, publish_result
 
 POOLS = ("cpu", "gpu")
 REFUSED = "Refused"  # The state of a stage that no retry would help.
@@ -62,10 +64,10 @@ def workspace_for(purpose: str, remote: str, settings: Settings) -> Iterator[Non
     home = Path(os.environ[_HOME])
     folder = home / paths.slug(purpose)
     with FileLock(home / f"{folder.name}.lock"):
-        (workspace.upgrade if workspace.is_workspace(folder) else workspace.create)(folder)
+        (upgrade_workspace if is_workspace(folder) else create_workspace)(folder)
         with chdir(folder):
-            sharing.set_workers_remote(remote, settings, home / "cache")
-            drop_copies([other for other in home.iterdir() if workspace.is_workspace(other)])
+            set_workers_remote(remote, settings, home / "cache")
+            erase_local_copies([other for other in home.iterdir() if is_workspace(other)])
             yield
 
 
@@ -80,21 +82,21 @@ def stage(
 ) -> State[Any]:
     """`files` are the parameters, lock and pointers of the flow that asks; `hashes` its inputs."""
     try:
-        with logged(), workspace_for(name, remote, settings):
-            sharing.adopt(files)
-            sharing.pull(plan([name])[-1].after)
-            here = describe(name, read_params())
+        with logging_to_prefect(), workspace_for(name, remote, settings):
+            apply_snapshot(files)
+            dvc_pull(plan_stages([name])[-1].after)
+            here = describe_stage(name, read_params())
             if here.fingerprint != fingerprint:
                 differing = {path for path, _ in here.hashes.items() ^ hashes.items()}
                 raise UserError(
                     f"This worker's {min(differing, default='dvc.yaml')} isn't the flow's: "
                     "install the same biorestore on both, and track all data with DVC."
                 )
-            run_here(name, threading.Event())
-            sharing.publish_result(here)
-            drop_recorded([name])
+            run_locally(name, threading.Event())
+            publish_result(here)
+            drop_finished_checkpoints([name])
     except UserError as error:
         return Failed(
-            message=str(error), name="Failed" if isinstance(error, PassingError) else REFUSED
+            message=str(error), name="Failed" if isinstance(error, TransientError) else REFUSED
         )
     return Completed()

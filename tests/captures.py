@@ -6,24 +6,24 @@ from itertools import count, islice
 
 from PIL import Image
 
-from pipeline import paths
+from pipeline.core import paths
 from pipeline.data.shards import Shards
 from pipeline.data.splits import split_of
-from pipeline.iris.params import IrisCrop
-from pipeline.storage import open_store
+from pipeline.iris.params import IrisCropParams
+from pipeline.workspace.storage import open_store
 from tests.recipes import TINY, recipe
-from tests.stand_ins import shot
+from tests.stand_ins import eye_frame
 
 
 def people(split, number):
-    params = IrisCrop.parse(recipe(TINY))
+    params = IrisCropParams.parse(recipe(TINY))
     names = (f"person{n}" for n in count())
     return list(islice((name for name in names if split_of(name, params) == split), number))
 
 
 def png_of(eye, number=0, **options):
     buffer = io.BytesIO()
-    Image.fromarray(shot(eye, number, **options)[0]).save(buffer, "PNG", compress_level=1)
+    Image.fromarray(eye_frame(eye, number, **options)[0]).save(buffer, "PNG", compress_level=1)
     return buffer.getvalue()
 
 

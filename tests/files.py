@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, PngImagePlugin
 
-from pipeline.data.pictures import Picture
-from pipeline.restoring.record import Record, write_output
-from pipeline.seeds import generator_of
+from biorestore.images import record
+from biorestore.images.pixels import ImageData
+from pipeline.core.seeds import rng_for
 
 
 def write_images(folder, *names, size=(16, 12)):
@@ -19,9 +19,7 @@ def write_images(folder, *names, size=(16, 12)):
     for name in names:
         path = Path(folder) / name
         path.parent.mkdir(parents=True, exist_ok=True)
-        Image.fromarray(generator_of(name).integers(256, size=size[::-1], dtype=np.uint8)).save(
-            path
-        )
+        Image.fromarray(rng_for(name).integers(256, size=size[::-1], dtype=np.uint8)).save(path)
 
 
 def raw_png(rows, width, bits, colour_type, **chunks):
@@ -54,4 +52,6 @@ def zipped(members, method=zipfile.ZIP_DEFLATED, **lies):
 def write_restored(path, pixels=None, synthesised=True):
     """As `biorestore restore` writes it."""
     pixels = np.eye(12, dtype=np.uint8) if pixels is None else pixels
-    write_output(Path(path), Picture(pixels), Record("model", "", "", synthesised, ""))
+    record.write_restored(
+        Path(path), ImageData(pixels), record.Record("model", "", "", synthesised, "")
+    )

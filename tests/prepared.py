@@ -4,8 +4,8 @@ import shutil
 from contextlib import chdir
 from importlib import import_module
 
-from pipeline import paths
-from pipeline.runner import MODULES
+from pipeline.core import paths
+from pipeline.workspace.stages import STAGE_MODULES
 from tests.recipes import tiny_stage
 
 TRAINERS = ("iris_prior", "iris_train", "iris_adapt", "face_regressor", "face_train@4")
@@ -16,7 +16,7 @@ _FACE = ("sample@face", "face_align", "face_morphable", "face_regressor", "face_
 
 def run(name, fingerprint, **sections):
     stage = tiny_stage(name, fingerprint, EVERY_LOSS, **sections)
-    import_module(MODULES[name]).run(stage)
+    import_module(STAGE_MODULES[name]).run(stage)
     return stage
 
 

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from ruamel.yaml import YAML
 
-from pipeline.recipe import read_profile
-from pipeline.stage import Stage
+from pipeline.core.stage import Stage
+from pipeline.workspace.params_file import read_profile
 
 ROOT = Path(__file__).parents[1]
 # In a checkout that has been used, params.yaml may name other data.

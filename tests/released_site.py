@@ -12,17 +12,17 @@ from datetime import date
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
-
 from biorestore.cli import app
+from PIL import Image
+from pipeline.recipe import read_params, update_params
+from pipeline.site.params import Retrain
+from pipeline.storage import open_store
+
 from pipeline import graph, paths, runner, sharing
 from pipeline.data.shards import Shards
 from pipeline.iris.params import IrisCrop
-from pipeline.recipe import read_params, update_params
 from pipeline.site.ingest import current_ledger, ingest
 from pipeline.site.ledger import mark_decided
-from pipeline.site.params import Retrain
-from pipeline.storage import open_store
 from pipeline.tracking import promotion
 from tests.captures import people, png_of, uploads
 from tests.recipes import TINY, recipe

@@ -1,4 +1,4 @@
-"""The table in docs/researcher/scale.md: `python -m tests.scale FOLDER SIZE...`, on a quiet machine."""
+"""Time and memory at scale: `python -m tests.scale FOLDER SIZE...`, on a quiet machine."""
 
 import shutil
 import sys
@@ -8,15 +8,15 @@ from pathlib import Path
 
 from PIL import Image
 
-from pipeline import paths
-from pipeline.check.rehearsal import rehearse
+from pipeline.core import paths
+from pipeline.core.parallel import parallel_map
+from pipeline.core.stage import Stage
 from pipeline.data.manifest import Manifest
-from pipeline.face.celeba import IDENTITIES, LANDMARKS, PARTITION
-from pipeline.parallel import parallel_map
-from pipeline.runner import TRAINING
-from pipeline.stage import Stage
+from pipeline.face.datasets.celeba import IDENTITIES, LANDMARKS, PARTITION
+from pipeline.tools.check.dry_run import dry_run
+from pipeline.workspace.stages import TRAINING
 from tests.recipes import recipe
-from tests.stand_ins import shot
+from tests.stand_ins import eye_frame
 
 DRAWN, MOST_IRISES = 2000, 20_000
 IRIS = "iris_crop iris_prior iris_train iris_adapt iris_evaluate capture_crop"
@@ -50,7 +50,7 @@ def write_person(folder, person):
     for side in "LR":
         (eye := folder / f"p{person}" / side).mkdir(parents=True)
         for n in range(10):
-            Image.fromarray(shot(f"{person}{side}", n)[0]).save(eye / f"{n}.jpg", quality=95)
+            Image.fromarray(eye_frame(f"{person}{side}", n)[0]).save(eye / f"{n}.jpg", quality=95)
 
 
 def measure(name, folder, size):
@@ -64,7 +64,7 @@ def measure(name, folder, size):
         },
     )
     folder.mkdir(parents=True, exist_ok=True)
-    done = rehearse(Stage(name, params, "scale"), folder)
+    done = dry_run(Stage(name, params, "scale"), folder)
     print(f"{name:16}{size:8}{done.seconds:7.0f} s{done.memory / 1e9:6.2f} GB", flush=True)
 
 

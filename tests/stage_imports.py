@@ -7,24 +7,25 @@ from pathlib import Path
 
 import grimp
 
-from pipeline.runner import MODULES
+from pipeline.workspace.graph import CODE_PREFIXES, STAGE_PACKAGES
+from pipeline.workspace.stages import STAGE_MODULES
 
 ROOT = Path(__file__).parents[1]
 # These can't change a result. Nor can the runner, which imports the stages and not the reverse.
-EXEMPT = {"pipeline.errors", "pipeline.progress"}
+EXEMPT = {"biorestore.errors", "pipeline.core.errors", "pipeline.core.progress"}
 RESOURCES = {
-    "pipeline.evaluation.report": "pipeline/evaluation/report.html",
-    "pipeline.face.ict": "pipeline/face/ict.sha256",
+    "pipeline.metrics.report": "pipeline/metrics/report.html",
+    "pipeline.face.datasets.ict": "pipeline/face/datasets/ict.sha256",
 }
 
 
 @cache
 def _graph():
-    return grimp.build_graph("models", "pipeline", cache_dir=None)
+    return grimp.build_graph(*STAGE_PACKAGES, cache_dir=None)
 
 
 def code_of(stage):
-    modules = _graph().find_upstream_modules(MODULES[stage]) | {MODULES[stage]}
+    modules = _graph().find_upstream_modules(STAGE_MODULES[stage]) | {STAGE_MODULES[stage]}
     files = {module.replace(".", "/") + ".py" for module in modules - EXEMPT}
     resources = {RESOURCES[module] for module in modules & RESOURCES.keys()}
     return {file for file in files if (ROOT / file).exists()} | resources
@@ -32,9 +33,9 @@ def code_of(stage):
 
 def _rewrite(match):
     head, name, indent, listed = match.groups()
-    code = set.intersection(*(code_of(s) for s in MODULES if s.partition("@")[0] == name))
+    code = set.intersection(*(code_of(s) for s in STAGE_MODULES if s.partition("@")[0] == name))
     entries = [entry.strip() for entry in listed.split(",")]
-    data = [entry for entry in entries if not entry.startswith(("models/", "pipeline/"))]
+    data = [entry for entry in entries if not entry.startswith(CODE_PREFIXES)]
     lines = [
         line
         for group in (data, sorted(code))

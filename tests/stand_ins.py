@@ -8,27 +8,27 @@ import cv2
 import numpy as np
 import torch
 
-from models.face.enlarger import Enlarger, PriorRenderer
+from biorestore.iris.quality import QualityLimits
 from models.face.mesh.head import built_in_head
 from models.face.regressor import Regressor, RegressorConfig
 from models.face.sam3d import SAM3D, SAM3DConfig
+from models.face.super_resolution import FaceSuperResolver, PriorRenderer
 from models.iris.gformer import Gformer, GformerConfig
 from models.iris.stylegan2 import StyleGAN2Config
-from pipeline.evaluation.intervals import Estimate
-from pipeline.iris.audit import Check
-from pipeline.iris.limits import Limits
-from pipeline.iris.procedural import Eye, capture
-from pipeline.restoring.model import Model
-from pipeline.seeds import generator_of
+from pipeline.core.seeds import rng_for
+from pipeline.iris.datasets.synthetic import Eye, capture
+from pipeline.iris.evaluation.audit import AuditCheck
+from pipeline.metrics.bootstrap import Estimate
+from pipeline.training.model_file import ModelFile
 from pipeline.training.weights import save_weights
 
-LIMITS = Limits(
+LIMITS = QualityLimits(
     2.3, min_visible=0.3, min_texture=0.05, min_fine_texture=0.15, good_focus=0.9, good_texture=0.5
 )
 
 
-def shot(eye, number=0, **options):
-    return capture(Eye.draw(generator_of("eye", eye)), generator_of(eye, number), **options)
+def eye_frame(eye, number=0, **options):
+    return capture(Eye.draw(rng_for("eye", eye)), rng_for(eye, number), **options)
 
 
 def resized(frame, scale):
@@ -41,7 +41,7 @@ def iris_model(path="iris.safetensors", sample_data=False, seed=0, channels=1):
     network = Gformer(GformerConfig(prior, [8, 8, 8], [1], residual=True))
     torch.nn.init.normal_(network.to_correction.weight, std=0.02)
     save_weights(Path(path), network, sample_data, asdict(LIMITS))
-    return Model(Path(path), Path(path).name)
+    return ModelFile(Path(path), Path(path).name)
 
 
 def face_model(path="face.safetensors", scale=4):
@@ -50,18 +50,18 @@ def face_model(path="face.safetensors", scale=4):
     sam3d = SAM3D(SAM3DConfig(scale, 16, 8, 1, 1, "shuffle", True, mirror_average=True))
     for layer in (regressor.head, sam3d.upsampler[0], sam3d.condition[0]):
         torch.nn.init.normal_(layer.weight, std=5 if layer is sam3d.condition[0] else 0.03)
-    enlarger = Enlarger.from_parts(PriorRenderer(regressor, built_in_head(), 64), sam3d)
+    enlarger = FaceSuperResolver.from_parts(PriorRenderer(regressor, built_in_head(), 64), sam3d)
     save_weights(Path(path), enlarger, sample_data=False)
-    return Model(Path(path), Path(path).name)
+    return ModelFile(Path(path), Path(path).name)
 
 
-def check(name, **rates):
+def audit_check(name, **rates):
     """One of the audit's, with each arm's rate known to within a fifth."""
     draws = np.r_[1, np.linspace(0.8, 1.2, 41)]
-    return Check("code", name, {arm: Estimate(rate * draws) for arm, rate in rates.items()})
+    return AuditCheck("code", name, {arm: Estimate(rate * draws) for arm, rate in rates.items()})
 
 
-def gap(one, other):
+def abs_difference(one, other):
     return np.abs(np.asarray(one, int) - other)
 
 

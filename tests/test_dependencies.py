@@ -2,8 +2,8 @@
 
 import pytest
 
-from pipeline.graph import open_repository
-from pipeline.runner import MODULES
+from pipeline.workspace.graph import CODE_PREFIXES, STAGE_PACKAGES, open_repository
+from pipeline.workspace.stages import STAGE_MODULES
 from tests.recipes import ROOT
 from tests.stage_imports import code_of
 
@@ -21,14 +21,14 @@ def declared():
 
 
 def test_the_runner_and_dvc_know_the_same_stages(declared):
-    assert declared.keys() == MODULES.keys()
+    assert declared.keys() == STAGE_MODULES.keys()
 
 
-@pytest.mark.parametrize("stage", MODULES)
+@pytest.mark.parametrize("stage", STAGE_MODULES)
 def test_deps_are_what_the_stage_imports(declared, stage):
     listed = set()
     for name in declared[stage]:
-        if name.startswith(("models/", "pipeline/")):
+        if name.startswith(CODE_PREFIXES):
             files = (ROOT / name).glob("[!_]*.py") if (ROOT / name).is_dir() else [ROOT / name]
             listed |= {file.relative_to(ROOT).as_posix() for file in files}
     assert listed == code_of(stage), "run `make deps`"
@@ -36,5 +36,6 @@ def test_deps_are_what_the_stage_imports(declared, stage):
 
 def test_no_package_hides_code_from_deps():
     """`deps` leave out `__init__.py`, so these may hold nothing that a result depends on."""
-    for file in [*ROOT.glob("models/**/__init__.py"), *ROOT.glob("pipeline/*/__init__.py")]:
+    files = {file for name in STAGE_PACKAGES for file in ROOT.glob(f"{name}/**/__init__.py")}
+    for file in files - {ROOT / "pipeline/__init__.py"}:  # That one only turns telemetry off.
         assert len(file.read_text().splitlines()) == 1, file

@@ -13,10 +13,11 @@ import psutil
 import pytest
 from mlflow import MlflowClient
 
-from pipeline import paths, workspace
-from pipeline.custody import drop_recorded
-from pipeline.recipe import update_params
+from pipeline.core import paths
 from pipeline.tracking.store import tracking_uri
+from pipeline.workspace.checkpoint_sync import drop_finished_checkpoints
+from pipeline.workspace.initialization import create_workspace
+from pipeline.workspace.params_file import update_params
 from tests.prepared import EVERY_LOSS, TRAINERS, run
 from tests.recipes import TINY, recipe
 from tests.waiting import is_at_work, wait_for
@@ -26,7 +27,7 @@ from tests.waiting import is_at_work, wait_for
 def repro(trainable, monkeypatch):
     """Starts one stage through DVC, in a process group of its own."""
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
-    workspace.create(Path())
+    create_workspace(Path())
     started = []
 
     def start(name):
@@ -91,7 +92,7 @@ def test_killed_while_it_saves_a_trainer_ends_as_an_unbroken_one(name, repro):
     assert sorted(point.step for point in history) == list(range(1, 21))
     assert copy.info.status == "FINISHED"
     assert [path.name for path in saved(name, "*.pt*")] == ["20.pt"]
-    drop_recorded([name])
+    drop_finished_checkpoints([name])
     assert not saved(name)
 
 

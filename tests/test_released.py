@@ -24,17 +24,16 @@ import pytest
 from mlflow import MlflowClient
 from PIL import Image
 
-from biorestore.cli import app
+from biorestore_cli.main import app
 from pipeline.data.shards import Shards
-from pipeline.iris.params import IrisCrop
-from pipeline.recipe import read_params
-from pipeline.sharing import published_recipe
-from pipeline.site.ingest import ingest
-from pipeline.site.params import Retrain
-from pipeline.storage import open_store
+from pipeline.iris.params import IrisCropParams
+from pipeline.site.ingest.run import ingest
+from pipeline.workspace.params_file import RetrainParams, read_params
+from pipeline.workspace.shared_results import published_recipe
+from pipeline.workspace.storage import open_store
 from tests.captures import holding, uploads
 from tests.recipes import ROOT
-from tests.stand_ins import gap, results
+from tests.stand_ins import abs_difference, results
 
 RELEASED = "b9923819a37b4d28f613cd51307f451b8fd51a04"
 
@@ -91,7 +90,7 @@ def mlflow(top):
 
 def night(top):
     params, inbox = read_params(), open_store(str(top / "inbox"))
-    return ingest(inbox, IrisCrop.parse(params), Retrain.parse(params), date.today())
+    return ingest(inbox, IrisCropParams.parse(params), RetrainParams.parse(params), date.today())
 
 
 def pixels(folder):
@@ -140,13 +139,13 @@ def test_the_champion_exports_as_the_function_that_was_registered(top, tmp_path,
     crop, champion = np.load(top / "crop.npy"), mlflow.get_model_version("gformer", "1")
     then = output_of(mlflow.download_artifacts(champion.run_id, "model/model.onnx", str(tmp_path)))
     biorestore("export", "iris", tmp_path / "today.onnx")
-    assert gap(output_of(tmp_path / "today.onnx"), then).max() <= 1
-    assert gap(crop, then).mean() > 2
+    assert abs_difference(output_of(tmp_path / "today.onnx"), then).max() <= 1
+    assert abs_difference(crop, then).mean() > 2
 
 
 def test_the_face_model_enlarges_as_it_did(top, tmp_path):
     biorestore("restore", "face", top / "face.png", tmp_path / "out", "--aligned")
-    assert gap(pixels(tmp_path / "out"), pixels(top / "enlarged")).max() <= 1
+    assert abs_difference(pixels(tmp_path / "out"), pixels(top / "enlarged")).max() <= 1
 
 
 def test_journals_reach_mlflow_whole_and_none_twice(mlflow):

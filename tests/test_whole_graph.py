@@ -24,21 +24,29 @@ from mlflow import MlflowClient
 from PIL import Image
 from safetensors.torch import load_file
 
-from pipeline.data.images import resize
+from biorestore.face.alignment import CELEBA_WINDOW
+from biorestore.images.pixels import ImageData, resize
 from pipeline.data.manifest import Manifest
-from pipeline.data.pictures import Picture
-from pipeline.face.portraits import draw_portrait
-from pipeline.face.restore import FaceRestorer
-from pipeline.face.window import CELEBA_WINDOW
-from pipeline.iris.procedural import Eye, capture
-from pipeline.recipe import update_params
-from pipeline.restoring.model import Model
-from pipeline.runner import MODULES, TRACKED
-from pipeline.study.face import ablation
+from pipeline.face.datasets.synthetic import draw_portrait
+from pipeline.face.inference import load_face_restorer
+from pipeline.iris.datasets.synthetic import Eye, capture
+from pipeline.tools.study.face import ablation
+from pipeline.training.model_file import ModelFile
+from pipeline.workspace.params_file import update_params
+from pipeline.workspace.stages import STAGE_MODULES, TRACKED
 from tests.recipes import ROOT, TINY, recipe
-from tests.stand_ins import gap, resized, results, shot
+from tests.stand_ins import abs_difference, eye_frame, resized, results
 
-SOURCE = ("biorestore", "flows", "models", "pipeline", "pyproject.toml", "README.md", "LICENSE")
+SOURCE = (
+    "biorestore",
+    "biorestore_cli",
+    "flows",
+    "models",
+    "pipeline",
+    "pyproject.toml",
+    "README.md",
+    "LICENSE",
+)
 COMMITTED = ("dvc.yaml", "params.yaml", ".gitignore", ".dvcignore")
 
 
@@ -141,7 +149,7 @@ def workspace(tmp_path_factory):
     workspace.run("git", "add", ".")
     workspace.run("git", "commit", "--no-gpg-sign", "--message", "Start")
     order = workspace.order_of("repro")
-    assert set(order) == set(MODULES)
+    assert set(order) == set(STAGE_MODULES)
     assert set(order[:6]).isdisjoint(TRACKED), "all data is read before any training"
     return workspace
 
@@ -215,8 +223,8 @@ def test_an_edit_makes_only_its_own_stages_stale(workspace, file, old, new, stal
 
 
 def test_the_workspaces_models_restore_and_own_up_to_sample_data(workspace, tmp_path):
-    Image.fromarray(resized(shot(1)[0], 0.3)).save(tmp_path / "iris.png")
-    Image.fromarray(resize(draw_portrait(0, 999, 0).picture, 16)).save(tmp_path / "face.png")
+    Image.fromarray(resized(eye_frame(1)[0], 0.3)).save(tmp_path / "iris.png")
+    Image.fromarray(resize(draw_portrait(0, 999, 0).image, 16)).save(tmp_path / "face.png")
     for branch, *options in (("iris",), ("face", "--aligned", "--scale", "8")):
         image = tmp_path / f"{branch}.png"
         workspace.run("biorestore", "restore", branch, image, tmp_path / "out", *options)
@@ -228,12 +236,12 @@ def test_the_workspaces_models_restore_and_own_up_to_sample_data(workspace, tmp_
 def test_a_registered_version_serves_where_biorestore_is_not_installed(workspace, tmp_path):
     python, version = borrowing_venv(tmp_path / "bare"), workspace.mlflow().get_model_version
     assert subprocess.run([python, "-c", "import biorestore"], capture_output=True).returncode
-    crops = np.array([CELEBA_WINDOW.cut(draw_portrait(0, 999, 0).picture, 32)])
+    crops = np.array([CELEBA_WINDOW.cut(draw_portrait(0, 999, 0).image, 32)])
     with served(python, version("sam3d-x4", 1).source) as address:
         reply = requests.post(f"{address}/invocations", json={"inputs": {"crops": crops.tolist()}})
     weights = workspace.folder / "weights/face_train_x4.safetensors"
-    expected = FaceRestorer(Model(weights, ""), None)(Picture(crops[0])).picture.pixels
-    assert gap(reply.json()["predictions"]["restored"][0], expected).max() <= 1
+    expected = load_face_restorer(ModelFile(weights, ""), None)(ImageData(crops[0])).image.pixels
+    assert abs_difference(reply.json()["predictions"]["restored"][0], expected).max() <= 1
 
     script = "import mlflow, numpy, sys; model = mlflow.pyfunc.load_model(sys.argv[1]); "
     script += "print(model.predict(numpy.full((3, 128, 128), 99, 'uint8'))['restored'].mean())"
@@ -307,7 +315,7 @@ def test_sync_rebuilds_a_lost_store_once(workspace):
 
 def test_an_upgrade_makes_the_stages_that_it_touches_stale(workspace):
     assert workspace.stale() == set()
-    matcher = workspace.source / "pipeline/iris/matcher.py"
+    matcher = workspace.source / "biorestore/iris/matchers/iris_code.py"
     matcher.write_text(matcher.read_text().replace("_FRAGILE = ", "_FRAGILE = 0 * "))
     workspace.install()
     assert workspace.stale() == {"iris_crop", "capture_crop", "iris_adapt", "iris_evaluate"}

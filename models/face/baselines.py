@@ -11,8 +11,8 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
+from models.architectures import architecture, zero_init_last_conv
 from models.face.sam3d import PRIOR_CHANNELS, Network, SAM3DConfig
-from models.library import architecture, start_at_zero
 
 _INPUTS = 3 + PRIOR_CHANNELS
 
@@ -62,7 +62,7 @@ class Baseline(Network):
         super().__init__(config, config.residual or config.network == "vdsr")
         self.body = BODIES[config.network](config)
         if self.residual:
-            start_at_zero(self.body)
+            zero_init_last_conv(self.body)
 
     def draw(self, small: Tensor, prior: Tensor) -> Tensor:
         seen = torch.cat([small, prior], dim=1).contiguous(memory_format=torch.channels_last)

@@ -10,8 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from models.architectures import zero_init_last_conv
 from models.face.mesh.coefficients import Coefficients
-from models.library import start_at_zero
 
 PRIOR_CHANNELS, CONDITION_CHANNELS, REDUCTION = 7, 32, 16
 _PLANES = 4  # Of coefficients, before the render's three.
@@ -142,7 +142,7 @@ class SAM3D(Network):
                 )
             self.upsampler += nn.Sequential(_conv(width, width), nn.ReLU(True), last)
         if config.residual:
-            start_at_zero(self.upsampler)
+            zero_init_last_conv(self.upsampler)
 
     def draw(self, small: Tensor, prior: Tensor) -> Tensor:
         condition = self.condition(prior.contiguous(memory_format=torch.channels_last))

@@ -11,11 +11,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from models.iris.edsr import edsr
+from models.architectures import architecture, zero_init_last_conv
 from models.iris.gformer import Restoration
-from models.iris.packing import corrected, pack
+from models.iris.packing import add_residual, pack
 from models.iris.stylegan2 import StyleGAN2Config
-from models.library import architecture, start_at_zero
 
 
 def _unet(inputs: int, outputs: int, small: bool) -> nn.Module:
@@ -24,8 +23,24 @@ def _unet(inputs: int, outputs: int, small: bool) -> nn.Module:
     return architecture("DRUNet")(in_nc=inputs, out_nc=outputs, nc=widths, nb=blocks)
 
 
+class _Residual(nn.Module):
+    def __init__(self, *layers: nn.Module) -> None:
+        super().__init__()
+        self.layers = nn.Sequential(*layers)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.layers(x)
+
+
 def _edsr(inputs: int, outputs: int, small: bool) -> nn.Module:
-    return edsr(inputs, outputs, *((48, 8) if small else (64, 16)))
+    """EDSR (Lim and others, 2017), without its upsampler. spandrel has none."""
+    width, blocks = (48, 8) if small else (64, 16)
+
+    def conv(before: int = width, after: int = width) -> nn.Module:
+        return nn.Conv2d(before, after, 3, padding=1)
+
+    body = (_Residual(conv(), nn.ReLU(True), conv()) for _ in range(blocks))
+    return nn.Sequential(conv(before=inputs), _Residual(*body, conv()), conv(after=outputs))
 
 
 def _rcan(inputs: int, _outputs: int, small: bool) -> nn.Module:
@@ -65,7 +80,7 @@ class Baseline(nn.Module):
         inputs = packed * (2 if config.residual else 1)
         self.body = BODIES[config.body](inputs, packed, config.prior.patch > 1)
         if config.residual:
-            start_at_zero(self.body)
+            zero_init_last_conv(self.body)
 
     def fold(self, _dtype: torch.dtype) -> Self:
         return self.requires_grad_(False).eval()
@@ -74,7 +89,7 @@ class Baseline(nn.Module):
         prior, residual = self.config.prior, self.config.residual
         packed = self.body(pack(degraded, prior.patch, residual))[:, : prior.packed_channels]
         if residual:
-            return corrected(degraded, packed, prior.patch)
+            return add_residual(degraded, packed, prior.patch)
         return F.pixel_shuffle(packed, prior.patch).float()
 
     def restore(self, degraded: Tensor, with_pyramid: bool = False) -> Restoration:

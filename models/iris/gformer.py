@@ -9,8 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from models.iris.layers import ModulatedConv, enlarge, rectify
-from models.iris.packing import corrected, pack
+from models.iris.layers import ModulatedConv, leaky_relu, upsample
+from models.iris.packing import add_residual, pack
 from models.iris.stylegan2 import Generator, Modulation, StyleGAN2Config
 from models.iris.transformer import TransformerBlock
 
@@ -57,12 +57,12 @@ class ResidualBlock(nn.Module):
         self.skip = nn.Conv2d(inputs, outputs, 1, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        main = rectify(self.first(x))
+        main = leaky_relu(self.first(x))
         if self.double_size:
-            main, skip = enlarge(main), enlarge(self.skip(x))
+            main, skip = upsample(main), upsample(self.skip(x))
         else:
             skip = self.skip(F.avg_pool2d(x, 2))
-        return rectify(self.second(main)) + skip
+        return leaky_relu(self.second(main)) + skip
 
 
 class ConvolutionBlock(nn.Module):
@@ -73,7 +73,7 @@ class ConvolutionBlock(nn.Module):
         self.first, self.second = _conv(width, width), _conv(width, width)
 
     def forward(self, x: Tensor) -> Tensor:
-        return x + self.second(rectify(self.first(x)))
+        return x + self.second(leaky_relu(self.first(x)))
 
 
 class Encoder(nn.Module):
@@ -192,4 +192,4 @@ class Gformer(nn.Module):
         # The prior's features have no fixed scale, and would drown the up path's.
         drawn = drawn * torch.rsqrt(drawn.square().mean((1, 2, 3), keepdim=True) + 1e-8).to(x.dtype)
         correction = self.to_correction(torch.cat([drawn, x], dim=1))
-        return Restoration(corrected(degraded, correction, patch), pyramid)
+        return Restoration(add_residual(degraded, correction, patch), pyramid)

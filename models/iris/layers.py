@@ -1,4 +1,4 @@
-"""StyleGAN2's building blocks, in PyTorch alone. models/published.py has the plain forms.
+"""StyleGAN2's building blocks, in PyTorch alone. models/reference.py has the plain forms.
 
 Weights are stored at unit variance and scaled as they are used (the equalised learning rate).
 Constant factors go on the smallest tensor that can carry them: most layers wait for memory, and
@@ -15,12 +15,12 @@ from torch import Tensor, nn
 SQRT2 = math.sqrt(2)
 
 
-def rectify(x: Tensor) -> Tensor:
+def leaky_relu(x: Tensor) -> Tensor:
     """In place. It commutes with positive factors, so its gain of √2 is applied before it."""
     return F.leaky_relu_(x, 0.2)
 
 
-def enlarge(x: Tensor) -> Tensor:
+def upsample(x: Tensor) -> Tensor:
     """Bilinear. On CUDA `interpolate` would work in fp32, and slowly when told to be repeatable."""
     with torch.autocast(x.device.type, enabled=False):
         return torch.ops.aten.upsample_bilinear2d.vec(x, None, False, [2.0, 2.0])

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
+from timm.data.constants import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
+from torchvision.transforms.v2.functional import normalize
 
 from models.iris.stylegan2 import Generator
 
-_IMAGENET_MEAN, _IMAGENET_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _BLOCK_WEIGHTS = (0.1, 0.1, 1.0, 1.0, 1.0)
 
 
@@ -52,7 +53,7 @@ def pyramid_loss(pyramid: Sequence[Tensor], clean: Tensor) -> Tensor:
     return torch.stack(losses).sum()
 
 
-def sheet_loss(restored: Tensor, clean: Tensor, sheet: Tensor, visible: Tensor) -> Tensor:
+def normalized_iris_loss(restored: Tensor, clean: Tensor, sheet: Tensor, visible: Tensor) -> Tensor:
     """L1 on the unwrapped iris, where it is visible, less the error's local mean round the iris.
 
     `sheet` is (batch, rings, angles, 2) in -1..1, and `visible` (batch, 1, rings, angles).
@@ -92,7 +93,7 @@ class PerceptualLoss(nn.Module):
 
     def features(self, images: Tensor) -> list[Tensor]:
         """Each is (batch, pixels, channels): as it lies in memory, and so will its gradient."""
-        x, taken = as_imagenet(images), []
+        x, taken = imagenet_normalize(images), []
         for index, layer in enumerate(self.layers):
             x = layer(x)
             if index in self.taps:
@@ -100,11 +101,10 @@ class PerceptualLoss(nn.Module):
         return taken
 
 
-def as_imagenet(images: Tensor) -> Tensor:
+def imagenet_normalize(images: Tensor) -> Tensor:
     """Grey or RGB in -1..1 to what a network trained on ImageNet takes."""
-    planes = ((images + 1) / 2).expand(-1, 3, -1, -1).unbind(dim=1)
-    parts = zip(planes, _IMAGENET_MEAN, _IMAGENET_DEVIATION, strict=True)
-    return torch.stack([(plane - mean) / deviation for plane, mean, deviation in parts], dim=1)
+    rgb = ((images + 1) / 2).expand(-1, 3, -1, -1)
+    return normalize(rgb, IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD)
 
 
 def _gram(features: Tensor) -> Tensor:

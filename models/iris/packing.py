@@ -16,7 +16,7 @@ def pack(degraded: Tensor, patch: int, with_detail: bool) -> Tensor:
     return F.pixel_unshuffle(seen, patch).contiguous(memory_format=torch.channels_last)
 
 
-def corrected(degraded: Tensor, packed_correction: Tensor, patch: int) -> Tensor:
+def add_residual(degraded: Tensor, packed_correction: Tensor, patch: int) -> Tensor:
     return degraded + _CORRECTION_GAIN * F.pixel_shuffle(packed_correction, patch).float()
 
 

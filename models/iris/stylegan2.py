@@ -9,7 +9,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from models.iris.layers import SQRT2, Conv, Linear, ModulatedConv, enlarge, mix_channels, rectify
+from models.iris.layers import (
+    SQRT2,
+    Conv,
+    Linear,
+    ModulatedConv,
+    leaky_relu,
+    mix_channels,
+    upsample,
+)
 
 _DETAIL_GAIN = 0.05
 
@@ -76,7 +84,7 @@ class StyledLayer(nn.Module):
         bias, demodulation, noise = (
             (SQRT2 * term).to(x.dtype) for term in (self.bias, demodulation, self.noise(x))
         )
-        return rectify(torch.addcmul(bias, x, demodulation).add_(noise))
+        return leaky_relu(torch.addcmul(bias, x, demodulation).add_(noise))
 
 
 class ToImage(nn.Module):
@@ -92,7 +100,7 @@ class ToImage(nn.Module):
     def forward(self, x: Tensor, latent: Tensor, below: Tensor | None = None) -> Tensor:
         weights = self.weight * self.gain * self.style(latent)[:, None]
         image = mix_channels(weights, x).float() + self.bias
-        return image if below is None else image + enlarge(below)
+        return image if below is None else image + upsample(below)
 
 
 class Generator(nn.Module):
@@ -120,7 +128,7 @@ class Generator(nn.Module):
         """Z (batch, latent_size) to W+, the same latent at every layer."""
         latent = noise * torch.rsqrt(noise.square().mean(dim=1, keepdim=True) + 1e-8)
         for layer in self.mapping:
-            latent = rectify(SQRT2 * layer(latent))
+            latent = leaky_relu(SQRT2 * layer(latent))
         return latent.float()[:, None].repeat(1, self.config.latent_count, 1)
 
     def features(self, latents: Tensor, modulations: Sequence[Modulation] = ()) -> list[Tensor]:
@@ -155,7 +163,7 @@ class DownBlock(nn.Module):
         self.skip = Conv(inputs, outputs, 1, 1 / SQRT2, halve=True)
 
     def forward(self, x: Tensor) -> Tensor:
-        joined: Tensor = rectify(self.second(rectify(self.first(x)))) + self.skip(x)
+        joined: Tensor = leaky_relu(self.second(leaky_relu(self.first(x)))) + self.skip(x)
         return joined
 
 
@@ -174,13 +182,13 @@ class Discriminator(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         x = F.pixel_unshuffle(images, self.patch).contiguous(memory_format=torch.channels_last)
-        x = self.blocks(rectify(self.from_image(x)))
-        x = rectify(self.final(torch.cat([x, minibatch_deviation(x)], dim=1)))
-        logits: Tensor = self.logit(rectify(SQRT2 * self.hidden(x.flatten(1))))
+        x = self.blocks(leaky_relu(self.from_image(x)))
+        x = leaky_relu(self.final(torch.cat([x, minibatch_stddev(x)], dim=1)))
+        logits: Tensor = self.logit(leaky_relu(SQRT2 * self.hidden(x.flatten(1))))
         return logits.float().squeeze(1)
 
 
-def minibatch_deviation(x: Tensor) -> Tensor:
+def minibatch_stddev(x: Tensor) -> Tensor:
     """One channel that tells how much groups of up to four samples differ."""
     group = next(size for size in (4, 3, 2, 1) if len(x) % size == 0)
     variance = x.float().unflatten(0, (group, -1)).var(dim=0, correction=0)

@@ -1,1 +1,1 @@
-"""Images, source files, manifests, shards and splits."""
+"""From a data set's files to a manifest, splits and shards, for either branch."""

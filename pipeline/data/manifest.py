@@ -1,7 +1,8 @@
 """The manifest: a Parquet row for every source file, kept or not."""
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
@@ -9,8 +10,8 @@ from typing import Self
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pipeline import atomic
-from pipeline.errors import UserError
+from biorestore import atomic
+from pipeline.core.errors import UserError
 
 FORMAT_VERSION = 1
 FILE_NAME = "manifest.parquet"
@@ -23,8 +24,8 @@ _SCHEMA = pa.schema(
 
 
 @dataclass(frozen=True, slots=True)
-class Row:
-    """One source file. It is kept unless it has a `reason`; docs/engineer/formats.md has the columns."""
+class ManifestRow:
+    """One source file. It is kept unless it has a `reason`. See docs/engineer/formats.md."""
 
     source: str
     layout: str = ""
@@ -50,14 +51,14 @@ class Row:
 class Manifest:
     """`shards` maps a file name to its SHA-256; `is_sample` marks the built-in data."""
 
-    rows: list[Row]
+    rows: list[ManifestRow]
     shards: dict[str, str] = field(default_factory=dict)
     is_sample: bool = False
 
-    def kept(self, split: str | None = None) -> list[Row]:
+    def kept(self, split: str | None = None) -> list[ManifestRow]:
         return [row for row in self.rows if not row.reason and split in (None, row.split)]
 
-    def left_out(self) -> list[Row]:
+    def left_out(self) -> list[ManifestRow]:
         return [row for row in self.rows if row.reason]
 
     def reasons(self) -> list[tuple[str, int]]:
@@ -95,4 +96,17 @@ class Manifest:
         if about["format"] > FORMAT_VERSION:
             raise UserError(f"{path} was written by a later biorestore: upgrade to read it.")
         records = table.drop_columns("status").to_pylist(maps_as_pydicts="strict")
-        return cls([Row(**record) for record in records], about["shards"], about["is_sample"])
+        return cls(
+            [ManifestRow(**record) for record in records], about["shards"], about["is_sample"]
+        )
+
+
+def sample_per_eye(
+    rows: Sequence[ManifestRow], per_eye: int, most_eyes: int | None = None
+) -> list[int]:
+    """Indices into `rows`. Eyes with two images come first, since only they can be matched."""
+    eyes = defaultdict(list)
+    for index, row in enumerate(rows):
+        eyes[row.person, row.eye].append(index)
+    paired_first = sorted(eyes.values(), key=lambda indices: len(indices) < 2)
+    return [index for indices in paired_first[:most_eyes] for index in indices[:per_eye]]

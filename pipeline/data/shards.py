@@ -13,20 +13,20 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.data.images import Pixels, from_png
-from pipeline.data.manifest import Manifest, Row
-from pipeline.errors import UserError
+from biorestore.images.pixels import Pixels, from_png
+from pipeline.core.errors import UserError
+from pipeline.data.manifest import Manifest, ManifestRow
 
 SAMPLES_PER_SHARD = 1000
-REMEMBERED_BYTES = 2**28  # Of one set, in each process that loads it.
+CACHE_BYTES = 2**28  # Of one set, in each process that loads it.
 Fields = dict[str, bytes]
 
 
 def write_shards(
     folder: Path,
-    samples: Iterable[tuple[Row, Fields]],
+    samples: Iterable[tuple[ManifestRow, Fields]],
     is_sample: bool,
-    group_of: Callable[[Row], str] = lambda row: row.split,
+    group_of: Callable[[ManifestRow], str] = lambda row: row.split,
 ) -> Manifest:
     """Streams the kept samples into shards, one group to a shard, and returns the manifest.
 
@@ -36,9 +36,9 @@ def write_shards(
     from webdataset import TarWriter  # It brings PyTorch, which no worker that crops needs.
 
     folder.mkdir(parents=True, exist_ok=True)
-    rows: list[Row] = []
+    rows: list[ManifestRow] = []
 
-    def placed() -> Iterator[tuple[Row, Fields]]:
+    def placed() -> Iterator[tuple[ManifestRow, Fields]]:
         counts: dict[str, int] = defaultdict(int)
         for row, fields in samples:
             if row.reason:
@@ -71,9 +71,7 @@ class Shards:
     Samples are read by index, not streamed, so that a step's batch follows from its number.
     """
 
-    def __init__(
-        self, folder: Path, split: str | None = None, memory: int = REMEMBERED_BYTES
-    ) -> None:
+    def __init__(self, folder: Path, split: str | None = None, memory: int = CACHE_BYTES) -> None:
         self.folder, self._memory = folder, memory
         self.manifest = Manifest.read(folder)
         # Keys are content hashes, so the first few samples are a fair draw.
@@ -110,7 +108,7 @@ class Shards:
             file.seek(offset)
             return file.read(size)
 
-    def remembering(self) -> Self:
+    def cached(self) -> Self:
         """For samples that are read again and again: as many as fit are decoded only once."""
         self._room = self._memory
         return self

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
-from pipeline.data.images import SUFFIXES, UnusableImageError
-from pipeline.data.limits import check_file_size
+from biorestore.errors import UnusableImageError
+from biorestore.images.decoding import IMAGE_SUFFIXES
+from pipeline.core.errors import UserError
+from pipeline.core.folders import open_file, walk
+from pipeline.data.size_limits import check_file_size
 from pipeline.data.zips import Members, is_zip, list_members, plain_name, read_member
-from pipeline.errors import UserError
-from pipeline.folders import open_file, walk
 
 SAMPLE_MARKER = "BIORESTORE_SAMPLE.txt"
 _DOCUMENTS = {".txt", ".csv", ".tsv", ".md", ".pdf", ".json", ".doc", ".docx", ".html", ".dvc"}
@@ -74,7 +75,7 @@ def find_files(root: Path) -> list[SourceFile]:
 
 
 def images_and_documents(files: list[SourceFile]) -> tuple[list[SourceFile], list[SourceFile]]:
-    images = [file for file in files if file.path.suffix.lower() in SUFFIXES]
+    images = [file for file in files if file.path.suffix.lower() in IMAGE_SUFFIXES]
     return images, [file for file in files if file.path.suffix.lower() in _DOCUMENTS]
 
 

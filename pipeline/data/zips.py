@@ -8,9 +8,9 @@ import zlib
 from copy import copy
 from typing import BinaryIO
 
-from pipeline.data.images import UnusableImageError
-from pipeline.data.limits import check_file_size, check_zip_size
-from pipeline.folders import is_litter
+from biorestore.errors import UnusableImageError
+from pipeline.core.folders import is_system_file
+from pipeline.data.size_limits import check_file_size, check_zip_size
 
 Members = dict[str, zipfile.ZipInfo]  # By `plain_name`.
 _METHODS = {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA}
@@ -35,7 +35,9 @@ def list_members(archive: BinaryIO) -> Members:
     except Exception:  # A damaged zip fails in many ways.
         raise UnusableImageError(_DAMAGED) from None
     named = ((plain_name(m.filename), m) for m in listed if not m.filename.endswith(("/", "\\")))
-    members = {name: m for name, m in named if name and not any(map(is_litter, name.split("/")))}
+    members = {
+        name: m for name, m in named if name and not any(map(is_system_file, name.split("/")))
+    }
     packed = archive.seek(0, io.SEEK_END)
     if sum(member.compress_size for member in members.values()) > packed:  # They overlap.
         raise UnusableImageError(_DAMAGED)

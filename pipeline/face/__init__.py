@@ -1,1 +1,1 @@
-"""The face branch: its stages, and the domain code that they need."""
+"""The face branch: SAM3D and its rendered 3D prior."""

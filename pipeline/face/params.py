@@ -4,39 +4,45 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from pipeline.params import Count, Preparation, Section, Size, Training, Weight
+from pipeline.core.params import (
+    Count,
+    ParamsSection,
+    PreparationParams,
+    Size,
+    TrainingParams,
+    Weight,
+)
 
-FACE_SIZE = 128
 SCALES = (4, 8)
 
 
-class SampleFace(Section):
+class SampleFaceParams(ParamsSection):
     section = "sample_face"
     seed: Count
     people: Annotated[int, Field(ge=10)]
     captures: Size
 
 
-class FaceAlign(Preparation):
+class FaceAlignParams(PreparationParams):
     section = "face_align"
     min_side: Count
 
 
-class FaceMorphable(Section):
+class FaceMorphableParams(ParamsSection):
     section = "face_morphable"
     model: Literal["builtin", "ict", "basel"]
     folder: Annotated[str, Field(min_length=1)]
     texture_faces: Annotated[int, Field(ge=2)]
 
 
-class FaceRegressor(Training):
+class FaceRegressorParams(TrainingParams):
     section = "face_regressor"
     batch_size: Annotated[int, Field(ge=2)]
     backbone: Literal[
         "small", "resnet18.a1_in1k", "resnet34.a1_in1k", "resnet50.a1_in1k", "resnet101.a1_in1k"
     ]
     input_size: Annotated[int, Field(ge=32)]
-    render_size: Annotated[int, Field(ge=16, le=FACE_SIZE)]
+    render_size: Annotated[int, Field(ge=16, le=128)]
     rendered_share: Annotated[float, Field(gt=0, le=1)]
     jitter: Annotated[float, Field(ge=0, le=0.25)]
     photometric: Weight
@@ -44,12 +50,12 @@ class FaceRegressor(Training):
     coefficients: Weight
 
 
-class FacePriors(Section):
+class FacePriorsParams(ParamsSection):
     section = "face_priors"
     render_size: Literal[32, 64, 128]
 
 
-class FaceTrain(Training):
+class FaceTrainParams(TrainingParams):
     section = "face_train"
     optimizer: Literal["adam", "muon"]
     schedule: Literal["halving", "cosine"]
@@ -66,7 +72,7 @@ class FaceTrain(Training):
     mirror_average: bool
 
 
-class FaceEvaluate(Section):
+class FaceEvaluateParams(ParamsSection):
     section = "face_evaluate"
     split: Literal["val", "test"]
     prior_shift: Count

@@ -5,30 +5,23 @@ from pathlib import Path
 
 import numpy as np
 
-from pipeline.data.images import Pixels
+from biorestore.images.pixels import Pixels
 from pipeline.data.shards import Shards
-from pipeline.evaluation.intervals import Estimate, Values
-from pipeline.evaluation.report import (
+from pipeline.face.params import FaceEvaluateParams
+from pipeline.metrics.bootstrap import Estimate, Values
+from pipeline.metrics.report import (
     AFTER,
     BEFORE,
     Chart,
-    Gallery,
+    ImageGrid,
     Report,
-    Section,
-    Table,
+    ReportSection,
     chart,
     data_section,
     new_axes,
     verdict_on,
 )
-from pipeline.face.params import FaceEvaluate
-
-_COLUMNS = {
-    "psnr": ("PSNR on RGB, dB", 2),
-    "psnr_y": ("PSNR on Y, dB", 2),
-    "ssim": ("SSIM", 4),
-    "lpips": ("LPIPS", 3),
-}
+from pipeline.metrics.tables import MetricRow, Table, metric_table
 
 
 @dataclass(frozen=True)
@@ -47,7 +40,7 @@ class ScaleResult:
         return {name: self.sam3d[name] - self.bicubic[name] for name in self.sam3d}
 
 
-def build_report(results: list[ScaleResult], faces: Shards, params: FaceEvaluate) -> Report:
+def build_report(results: list[ScaleResult], faces: Shards, params: FaceEvaluateParams) -> Report:
     verdicts = [
         f"At {result.scale}x, {result.network} is {verdict_on(gain)} bicubic: "
         f"{gain.text('+.2f', unit=' dB')}."
@@ -59,19 +52,20 @@ def build_report(results: list[ScaleResult], faces: Shards, params: FaceEvaluate
     )
     mirrored = " Each result is the mean for a face and its mirror image, unlike the paper's."
     method = (
-        "Means over 128 px faces, with no border cut. The paper's PSNR is on RGB; later papers use "
-        f"Y. Brackets hold 95% intervals from {params.resamples:,} resamples of people; the change "
-        "is paired. A photograph of no known person counts as a person of its own."
+        "Means over 128 px faces, with no border cut. PSNR is on RGB, as in the paper; later "
+        f"papers use Y. Brackets hold 95% intervals from {params.resamples:,} resamples of people; "
+        "the change is paired."
+        " A photograph of no known person counts as a person of its own."
         + (lpips if params.lpips_images else "")
         + (mirrored if any(result.mirror_average for result in results) else "")
     )
     galleries = [
-        Section(
+        ReportSection(
             f"Before and after, {result.scale}x",
             [
                 "The first faces by key, not chosen. The 3D face is read from the input alone; "
                 "the prior is that face at the input's size.",
-                Gallery(result.pictures),
+                ImageGrid(result.pictures),
             ],
         )
         for result in results
@@ -83,9 +77,11 @@ def build_report(results: list[ScaleResult], faces: Shards, params: FaceEvaluate
         verdict=" ".join(verdicts),
         summary=_table(results, ["psnr", "ssim"]),
         sections=[
-            Section("Fidelity", [_table(results, list(_COLUMNS)), method]),
+            ReportSection(
+                "Fidelity", [_table(results, ["psnr", "psnr_y", "ssim", "lpips"]), method]
+            ),
             *galleries,
-            Section("Face by face", [_gains_chart(results)]),
+            ReportSection("Face by face", [_gains_chart(results)]),
             data_section(faces.manifest),
         ],
         sample_data=faces.manifest.is_sample,
@@ -102,17 +98,14 @@ def write_plot_data(folder: Path, results: list[ScaleResult]) -> None:
 
 
 def _table(results: list[ScaleResult], wanted: list[str]) -> Table:
-    names = [name for name in wanted if name in results[0].sam3d]
-    rows = [
-        [f"{result.scale}x {label}", *(metrics[n].text(f"{sign}.{_COLUMNS[n][1]}f") for n in names)]
-        for result in results
-        for label, metrics, sign in (
-            ("bicubic", result.bicubic, ""),
-            (result.network, result.sam3d, ""),
-            ("change", result.gains, "+"),
-        )
-    ]
-    return Table(["Method", *(_COLUMNS[name][0] for name in names)], rows)
+    rows = []
+    for result in results:
+        rows += [
+            MetricRow(f"{result.scale}x bicubic", result.bicubic),
+            MetricRow(f"{result.scale}x {result.network}", result.sam3d),
+            MetricRow(f"{result.scale}x change", result.gains, signed=True),
+        ]
+    return metric_table("Method", rows, wanted)
 
 
 def _gains_chart(results: list[ScaleResult]) -> Chart:

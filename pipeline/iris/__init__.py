@@ -1,1 +1,1 @@
-"""The iris branch: its stages, and the domain code that they need."""
+"""The iris branch: Gformer and its StyleGAN2 prior."""

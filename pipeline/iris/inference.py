@@ -1,20 +1,34 @@
-"""Crops through a trained restorer."""
+"""A trained iris model in PyTorch, as the library's restorer and the evaluation call it."""
 
 import copy
 from collections.abc import Sequence
 
 import torch
 
+from biorestore.images.pixels import Pixels
+from biorestore.iris.quality import QualityLimits
+from biorestore.iris.restoration import IrisRestorer, OutputForm
 from models.iris.gformer import Gformer
-from pipeline.data.images import Pixels
-from pipeline.data.tensors import to_images
-from pipeline.iris.examples import as_input
-from pipeline.iris.networks import Network
+from pipeline.core.errors import UserError
+from pipeline.iris.networks import Network, load_network
 from pipeline.training.device import Device
+from pipeline.training.model_file import ModelFile
+from pipeline.training.tensors import grey_to_tensor, to_images
+
+
+def load_iris_restorer(model: ModelFile, form: OutputForm = "frame") -> IrisRestorer:
+    network = load_network(model.file)
+    if not model.metadata.limits:
+        raise UserError(
+            f"{model.name} has no limits for refusing an image: give iris_adapt.safetensors, "
+            "which `dvc repro iris_adapt` makes from it."
+        )
+    on_crops, limits = CropRestorer(network, Device.deterministic()), model.metadata.limits
+    return IrisRestorer(on_crops, network.config.prior.image_size, QualityLimits(**limits), form)
 
 
 class CropRestorer:
-    """Works on a folded copy of the network."""
+    """The library's `CropNetwork`. It runs a copy of the network with its constants folded."""
 
     def __init__(self, network: Network, device: Device) -> None:
         self.network, self.device = device.place(copy.deepcopy(network)).fold(device.dtype), device
@@ -23,7 +37,9 @@ class CropRestorer:
     @torch.inference_mode()
     def __call__(self, crops: Sequence[Pixels]) -> list[Pixels]:
         channels = self.network.config.prior.channels
-        batch = torch.stack([as_input(crop, channels) for crop in crops]).to(self.device.device)
+        batch = torch.stack([grey_to_tensor(crop, channels) for crop in crops]).to(
+            self.device.device
+        )
         with self.device.autocast():
             parts = [self.network(part) for part in batch.split(self.batch_size)]
         return to_images(torch.cat(parts).mean(dim=1, keepdim=True))

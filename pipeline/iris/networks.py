@@ -5,14 +5,14 @@ from pathlib import Path
 from models.iris.baselines import BODIES, Baseline, BaselineConfig
 from models.iris.gformer import Gformer, GformerConfig
 from models.iris.stylegan2 import StyleGAN2Config
-from pipeline.errors import UserError
-from pipeline.iris.params import IrisTrain
-from pipeline.training.weights import load_weights, read_about
+from pipeline.core.errors import UserError
+from pipeline.iris.params import IrisTrainParams
+from pipeline.training.weights import load_weights, read_metadata
 
 Network = Gformer | Baseline
 
 
-def untrained(params: IrisTrain, prior: StyleGAN2Config) -> Network:
+def build_network(params: IrisTrainParams, prior: StyleGAN2Config) -> Network:
     if params.network in BODIES:
         return Baseline(BaselineConfig(params.network, prior, params.residual))
     if params.network != "gformer":
@@ -23,6 +23,6 @@ def untrained(params: IrisTrain, prior: StyleGAN2Config) -> Network:
 
 
 def load_network(path: Path) -> Network:
-    if read_about(path).network == Baseline.__name__:
+    if read_metadata(path).network == Baseline.__name__:
         return load_weights(path, Baseline, BaselineConfig)
     return load_weights(path, Gformer, GformerConfig)

@@ -5,20 +5,29 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from pipeline.errors import UserError
-from pipeline.params import Count, Fraction, Positive, Preparation, Section, Size, Training, Weight
+from pipeline.core.errors import UserError
+from pipeline.core.params import (
+    Count,
+    Fraction,
+    ParamsSection,
+    Positive,
+    PreparationParams,
+    Size,
+    TrainingParams,
+    Weight,
+)
 
 Widths = Annotated[list[Annotated[int, Field(gt=0, multiple_of=4)]], Field(min_length=2)]
 
 
-class SampleIris(Section):
+class SampleIrisParams(ParamsSection):
     section = "sample_iris"
     seed: Count
     people: Annotated[int, Field(gt=0, le=999)]
     captures: Annotated[int, Field(ge=2, le=99)]
 
 
-class IrisCrop(Preparation):
+class IrisCropParams(PreparationParams):
     section = "iris_crop"
     size: Literal[64, 128, 256, 512]
     window_radii: Annotated[float, Field(ge=2, le=4)]
@@ -27,7 +36,7 @@ class IrisCrop(Preparation):
     min_sharpness: Weight
 
 
-class IrisPrior(Training):
+class IrisPriorParams(TrainingParams):
     section = "iris_prior"
     widths: Widths
     latent_size: Size
@@ -41,7 +50,7 @@ class IrisPrior(Training):
     kid_images: Count
 
 
-class IrisTrain(Training):
+class IrisTrainParams(TrainingParams):
     section = "iris_train"
     optimizer: Literal["adam", "muon"]
     network: str  # Checked where the baselines are listed, which imports PyTorch.
@@ -75,12 +84,12 @@ class IrisTrain(Training):
         return self
 
 
-class IrisAdapt(Training):
+class IrisAdaptParams(TrainingParams):
     section = "iris_adapt"
     capture_share: Fraction
 
 
-class IrisEvaluate(Section):
+class IrisEvaluateParams(ParamsSection):
     section = "iris_evaluate"
     model: Literal["iris_adapt", "iris_train"]
     split: Literal["val", "test"]
@@ -89,7 +98,7 @@ class IrisEvaluate(Section):
     resamples: Annotated[int, Field(ge=40)]
 
 
-class OwnMatcher(Section):
+class ExternalMatcherParams(ParamsSection):
     section = "own_matcher"
     command: str
     minutes: Positive
@@ -100,7 +109,7 @@ class OwnMatcher(Section):
         return self
 
 
-def check_together(crop: IrisCrop, prior: IrisPrior, train: IrisTrain) -> None:
+def check_compatible(crop: IrisCropParams, prior: IrisPriorParams, train: IrisTrainParams) -> None:
     if 2 << len(prior.widths) > crop.size:
         raise UserError(
             f"params.yaml: iris_prior.widths reaches {2 << len(prior.widths)} px, past "

@@ -1,1 +1,1 @@
-"""A capture site's nightly work: taking in new irises, and judging the model that learnt them."""
+"""A capture site: its ledger, ingesting captures, gating models and erasing people."""

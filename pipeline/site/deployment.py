@@ -2,54 +2,57 @@
 
 from typing import Any
 
-from pipeline import paths, sharing, workspace
-from pipeline.errors import UserError
-from pipeline.graph import describe, plan, snapshot
-from pipeline.iris.params import IrisCrop
-from pipeline.progress import say
-from pipeline.recipe import read_params
-from pipeline.site.ingest import POINTER, check_out, current_ledger, move_to_remote
+from pipeline.core import paths
+from pipeline.core.errors import UserError
+from pipeline.core.progress import log
+from pipeline.iris.params import IrisCropParams
+from pipeline.site.captures import POINTER, check_out_captures, current_ledger, move_to_remote
 from pipeline.site.ledger import read_ledger
-from pipeline.storage import S3Store
 from pipeline.tracking import runs
+from pipeline.workspace.graph import describe_stage, plan_stages, snapshot
+from pipeline.workspace.initialization import check_installation, provide_untracked_folders
+from pipeline.workspace.params_file import read_params
+from pipeline.workspace.remote import dvc_add, dvc_push, remote_at, set_remote, site_store
+from pipeline.workspace.shared_results import publish_recipe, publish_result
+from pipeline.workspace.storage import S3Store
 
 
 def share_workspace(remote: str, inbox: str) -> dict[str, Any]:
     """Returns the remote's settings, as the workers need them."""
-    workspace.check_installation()
+    check_installation()
     params = read_params()
-    workspace.provide_untracked_folders()
+    provide_untracked_folders()
     _check_addresses(remote, inbox)
-    shared = sharing.remote_at(remote)
+    shared = remote_at(remote)
     settings = shared.settings_for_workers()
     ledger, _ = current_ledger()
     if ledger:
-        ledger.require_splits(IrisCrop.parse(params))
-    check_out(ledger)
+        ledger.require_splits(IrisCropParams.parse(params))
+    check_out_captures(ledger)
     S3Store(remote, shared.settings).create_bucket()
     if inbox.startswith("s3://"):
         S3Store(inbox).create_bucket()
-    sharing.set_remote(remote)
+    set_remote(remote)
 
     if any(paths.MORPHABLE_FILES.iterdir()):
-        sharing.track(paths.MORPHABLE_FILES)
-    for node in plan([]):
+        dvc_add(paths.MORPHABLE_FILES)
+    for node in plan_stages([]):
         if not node.pool:
             if node.stale:
                 raise UserError(
                     f"The data differs from {node.name}: run `dvc commit {node.name}` to keep the "
                     "change, or `dvc pull --force` to drop it."
                 )
-            say(f"Pushing {node.name}")
-            sharing.push([node.name])
+            log(f"Pushing {node.name}")
+            dvc_push([node.name])
         elif not node.stale:
-            sharing.publish_result(describe(node.name, params))
+            publish_result(describe_stage(node.name, params))
     # What `biorestore retrain` took in before there was this remote.
-    if ledger and not read_ledger(sharing.site_store())[0]:
+    if ledger and not read_ledger(site_store())[0]:
         move_to_remote(ledger)
     # Each flow has a lock of its own, and the ledger has the captures.
     own = {paths.LOCK.as_posix(), POINTER.as_posix()}
-    sharing.publish_recipe({name: text for name, text in snapshot().items() if name not in own})
+    publish_recipe({name: text for name, text in snapshot().items() if name not in own})
     list(runs.sync())
     return settings
 

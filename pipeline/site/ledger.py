@@ -9,11 +9,11 @@ from enum import StrEnum
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from pipeline.data.manifest import Row
-from pipeline.data.people import person_key
-from pipeline.errors import UserError
-from pipeline.iris.params import IrisCrop
-from pipeline.storage import Store
+from pipeline.core.errors import UserError
+from pipeline.data.manifest import ManifestRow
+from pipeline.data.splits import person_key
+from pipeline.iris.params import IrisCropParams
+from pipeline.workspace.storage import Store
 
 FORMAT_VERSION = 1
 KEY = "ledger.json.gz"
@@ -21,7 +21,7 @@ LAYOUT = "captures"  # Of a manifest's rows that came through the inbox.
 Label = tuple[str, str]  # Person and eye.
 
 
-class Fate(StrEnum):
+class CaptureStatus(StrEnum):
     GOOD = "good"  # To learn from, or to match against.
     POOR = "poor"  # A validation person's, and so a probe for the gate.
     SURPLUS = "surplus"  # Its eye has enough, or it has made way for a newer one.
@@ -41,10 +41,14 @@ class Upload(BaseModel):
 class Capture(BaseModel):
     """`claims` are the labels that the inbox gave it when it was last judged."""
 
+    model_config = ConfigDict(populate_by_name=True)
+
     name: str
     received: date
     claims: list[Label]
-    fate: Fate = Fate.SET_ASIDE
+    status: CaptureStatus = Field(
+        default=CaptureStatus.SET_ASIDE, validation_alias="fate", serialization_alias="fate"
+    )
     reason: str = ""
     person: str = ""
     eye: str = ""
@@ -59,7 +63,7 @@ class Capture(BaseModel):
 
     @property
     def in_use(self) -> bool:
-        return self.fate in (Fate.GOOD, Fate.POOR)
+        return self.status in (CaptureStatus.GOOD, CaptureStatus.POOR)
 
 
 class Tombstone(BaseModel):
@@ -92,15 +96,15 @@ class Ledger(BaseModel):
 
     def bars(self, digest: str, claims: Iterable[Label]) -> bool:
         """Whether an image is a forgotten person's, by its content or by its label."""
-        if any(digest in stone.images for stone in self.forgotten.values()):
+        if any(digest in tombstone.images for tombstone in self.forgotten.values()):
             return True
         return any(tombstone_key(person) in self.forgotten for person, _ in claims)
 
     def unsettled(self) -> list[str]:
         """The tombstones that no retraining has followed yet."""
-        return [key for key, stone in self.forgotten.items() if not stone.retrained]
+        return [key for key, tombstone in self.forgotten.items() if not tombstone.retrained]
 
-    def require_splits(self, crop: IrisCrop) -> None:
+    def require_splits(self, crop: IrisCropParams) -> None:
         if self.fractions != (crop.val_fraction, crop.test_fraction):
             raise UserError(
                 "A person keeps their split for ever: set iris_crop.val_fraction and test_fraction "
@@ -115,10 +119,10 @@ class Ledger(BaseModel):
             if capture.in_use and capture.split in ("train", "val") and not capture.decided
         ]
 
-    def rows(self) -> list[Row]:
+    def rows(self) -> list[ManifestRow]:
         """For the manifest that lies beside the captures in use, which are named by content."""
         return [
-            Row(
+            ManifestRow(
                 digest,
                 LAYOUT,
                 digest[:20],
@@ -146,7 +150,7 @@ def read_ledger(store: Store) -> tuple[Ledger | None, str]:
 
 
 def write_ledger(store: Store, ledger: Ledger, replacing: str) -> None:
-    store.write(KEY, gzip.compress(ledger.model_dump_json().encode(), 3), replacing)
+    store.write(KEY, gzip.compress(ledger.model_dump_json(by_alias=True).encode(), 3), replacing)
 
 
 def mark_decided(store: Store, digests: Iterable[str], tombstones: Iterable[str] = ()) -> None:

@@ -1,6 +1,7 @@
 """What `forget` does in MLflow. A run's tags have DVC's hash of each of its inputs."""
 
-from collections.abc import Callable, Collection, Iterator
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -11,9 +12,9 @@ from mlflow.entities import Run, ViewType
 from mlflow.store.artifact.artifact_repo import ArtifactRepository
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
-from pipeline.pictured import PAGE, may_show, without_pictures
-from pipeline.standing import FORGOTTEN, note
-from pipeline.tracking.registry import standing_of, versions_of
+from pipeline.core import paths
+from pipeline.tracking.model_status import FORGOTTEN, record_status
+from pipeline.tracking.registry import status_of, versions_of
 from pipeline.tracking.runs import HASH_OF, own_experiments
 from pipeline.tracking.store import artifacts_of, connected, stores_in_use, tracking_uri
 
@@ -57,7 +58,7 @@ def mark_versions(trained_on: Collection[str], uri: str = "") -> list[Version]:
         with connected(uri) as client:
             found = client.get_model_version(version.model, str(version.number))
             client.set_model_version_tag(found.name, str(found.version), "forgotten", FORGOTTEN)
-            note(replace(standing_of(client, found), gate="", reason="", forgotten=True))
+            record_status(replace(status_of(client, found), gate="", reason="", forgotten=True))
     return versions
 
 
@@ -106,3 +107,17 @@ def _replace_page(uri: str, files: ArtifactRepository, page: bytes) -> None:
     with connected(uri), TemporaryDirectory() as folder:
         Path(folder, PAGE).write_bytes(page)
         files.log_artifact(str(Path(folder, PAGE)), _REPORT)
+
+
+PAGE = "index.html"
+_SOURCES = paths.IRIS_CROPS, paths.ALIGNED_FACES, paths.FACE_PRIORS  # Never a site's captures.
+_GALLERY = re.compile(rb'<table class="gallery">.*?</table>', re.DOTALL)
+
+
+def may_show(inputs: Mapping[str, str], folders: Collection[str]) -> bool:
+    """Whether a run with these inputs, which are DVC's hashes by path, drew on those folders."""
+    return any(inputs.get(source.as_posix()) in folders for source in _SOURCES)
+
+
+def without_pictures(page: bytes) -> bytes:
+    return _GALLERY.sub(b"<p>The pictures were removed when a person was forgotten.</p>", page)

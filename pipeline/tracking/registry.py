@@ -20,11 +20,11 @@ from mlflow.models import Model as Flavours
 from mlflow.models import ModelSignature
 from mlflow.types import Schema, TensorSpec
 
-from pipeline.errors import UserError
-from pipeline.journal import Run
-from pipeline.restoring.model import Model
-from pipeline.standing import Standing
+from pipeline.core.errors import UserError
+from pipeline.core.journal import Run
+from pipeline.tracking.model_status import ModelStatus
 from pipeline.tracking.store import artifacts_of, open_client, tracking_uri
+from pipeline.training.model_file import ModelFile
 
 _FOLDER, _WEIGHTS = "model", "weights.safetensors"
 _SERVING_NEEDS = ("mlflow", "numpy", "onnx", "onnxruntime")
@@ -35,7 +35,7 @@ def register(client: MlflowClient, copy: MlflowRun, run: Run, weights: Path, tit
     run_id = copy.info.run_id
     if client.search_model_versions(f"name = '{run.model}' and run_id = '{run_id}'"):
         return
-    model = Model(weights, run.model)
+    model = ModelFile(weights, run.model)
     with TemporaryDirectory() as temporary:
         folder = Path(temporary) / _FOLDER
         notice = _save_flavour(model, folder)
@@ -51,17 +51,22 @@ def register(client: MlflowClient, copy: MlflowRun, run: Run, weights: Path, tit
     tags = {
         "fingerprint": run.fingerprint,
         "sha256": model.sha256,
-        "sample_data": str(model.about.sample_data).lower(),
+        "sample_data": str(model.metadata.sample_data).lower(),
     }
     source = f"{copy.info.artifact_uri}/{_FOLDER}"
     client.create_model_version(run.model, source, run_id, tags, description=f"{title}\n\n{notice}")
 
 
-def _save_flavour(model: Model, folder: Path) -> str:
+def _save_flavour(model: ModelFile, folder: Path) -> str:
     """Returns what the model's users must know."""
-    from pipeline.export import INPUT, OUTPUT, describe, export  # Only now: it imports PyTorch.
+    from pipeline.tracking.onnx_export import (
+        INPUT,  # Only now: it imports PyTorch.
+        OUTPUT,
+        export_onnx,
+        onnx_metadata,
+    )
 
-    exported = export(model)
+    exported = export_onnx(model)
     inputs, outputs = (
         Schema([TensorSpec(np.dtype(np.uint8), (-1, *shape), name)])
         for name, shape in ((INPUT, exported.input_shape), (OUTPUT, exported.output_shape))
@@ -72,13 +77,13 @@ def _save_flavour(model: Model, folder: Path) -> str:
         signature=ModelSignature(inputs, outputs),
         pip_requirements=[f"{name}=={version(name)}" for name in _SERVING_NEEDS],
         onnx_execution_providers=["CPUExecutionProvider"],
-        metadata=describe(model) | {"notice": exported.graph.doc_string},
+        metadata=onnx_metadata(model) | {"notice": exported.graph.doc_string},
         save_as_external_data=False,
     )
     return str(exported.graph.doc_string)
 
 
-def fetch_model(reference: str, folder: Path) -> Model | None:
+def fetch_model(reference: str, folder: Path) -> ModelFile | None:
     """`gformer@champion`, `gformer/3` or `gformer/latest`; None if the registry has no such."""
     if not (parts := _REFERENCE.fullmatch(reference)):
         raise UserError(
@@ -91,18 +96,18 @@ def fetch_model(reference: str, folder: Path) -> Model | None:
         name = f"models:/{found.name}/{found.version}"
         if not found.run_id:
             raise UserError(f"{name} wasn't registered by biorestore: name another version.")
-        return Model(_download(client, found.run_id, _WEIGHTS, folder), name)
+        return ModelFile(_download(client, found.run_id, _WEIGHTS, folder), name)
     except MlflowException as error:
         # Never another model in its place: the champion may be there, and differ.
         raise _unanswered(f"models:/{reference}", error) from error
 
 
-def read_standings(name: str) -> list[Standing]:
+def read_statuses(name: str) -> list[ModelStatus]:
     """Of the versions that the gate has judged or `forget` has marked."""
     try:
         client = _existing_registry()
         return [
-            standing_of(client, found)
+            status_of(client, found)
             for found in versions_of(client, name)
             if found.tags.keys() & {"gate", "forgotten"}
         ]
@@ -110,10 +115,10 @@ def read_standings(name: str) -> list[Standing]:
         raise _unanswered(f"the versions of {name}", error) from error
 
 
-def standing_of(client: MlflowClient, found: ModelVersion) -> Standing:
+def status_of(client: MlflowClient, found: ModelVersion) -> ModelStatus:
     tag = found.tags.get
     digest = tag("sha256") or _recorded_sha256(client, found)
-    return Standing(
+    return ModelStatus(
         found.name, digest, tag("gate", ""), tag("gate.reason", ""), "forgotten" in found.tags
     )
 

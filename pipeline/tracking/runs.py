@@ -12,9 +12,9 @@ from mlflow.entities import Metric, Param, ViewType
 from mlflow.entities import Run as MlflowRun
 from mlflow.exceptions import MlflowException
 
-from pipeline import paths
-from pipeline.errors import PassingError
-from pipeline.journal import Journal, Run
+from pipeline.core import paths
+from pipeline.core.errors import TransientError
+from pipeline.core.journal import Journal, Run
 from pipeline.tracking.registry import register
 from pipeline.tracking.store import connected, open_client, remote_uri, tracking_uri
 
@@ -37,7 +37,7 @@ def _sync(root: Path) -> Iterator[str]:
             if (run := journal.run()) and publish(journal, stopped=True, root=root):
                 yield _name(run)
         except MlflowException as error:
-            raise PassingError(
+            raise TransientError(
                 f"MLflow didn't take {folder} ({error.error_code}): check that the server in "
                 "MLFLOW_TRACKING_URI is up, or unset it to use the workspace's own store."
             ) from error
@@ -47,7 +47,7 @@ def publish(journal: Journal, stopped: bool, root: Path = Path()) -> bool:
     """Adds what MLflow lacks of a run, found by its fingerprint. False if it had it all."""
     run = journal.run()
     assert run is not None
-    with FileLock(paths.lasting_state() / "mlflow.lock"):
+    with FileLock(paths.state_folder() / "mlflow.lock"):
         client = open_client(tracking_uri())
         copy = _find_or_create(client, run)
         run_id = copy.info.run_id
@@ -80,7 +80,7 @@ def publish(journal: Journal, stopped: bool, root: Path = Path()) -> bool:
 
 def register_again(run: Run) -> None:
     """A model whose version someone has deleted. `sync` leaves those alone."""
-    with FileLock(paths.lasting_state() / "mlflow.lock"), connected() as client:
+    with FileLock(paths.state_folder() / "mlflow.lock"), connected() as client:
         register(client, _find_or_create(client, run), run, Path(run.weights), _name(run))
 
 
@@ -111,7 +111,7 @@ def experiment_of(client: MlflowClient, run: Run) -> str:
         client.rename_experiment(found.experiment_id, f"{name} (deleted, {found.experiment_id})")
         client.delete_experiment(found.experiment_id)
     location = (
-        None if remote_uri().startswith("http") else (paths.lasting_state() / "artifacts").as_uri()
+        None if remote_uri().startswith("http") else (paths.state_folder() / "artifacts").as_uri()
     )
     # Without this tag the UI opens on its pages for language models.
     return client.create_experiment(

@@ -16,9 +16,9 @@ from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 
-from pipeline import paths
-from pipeline.errors import PassingError, UserError
-from pipeline.progress import say
+from pipeline.core import paths
+from pipeline.core.errors import TransientError, UserError
+from pipeline.core.progress import log
 
 # By default, one call to a server that is down blocks for four minutes.
 os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
@@ -50,7 +50,7 @@ def artifacts_of(run_id: str) -> Path:
 
 
 def _own_store() -> Path:
-    return paths.lasting_state() / paths.MLFLOW_STORE.name
+    return paths.state_folder() / paths.MLFLOW_STORE.name
 
 
 def serve(port: int) -> int:
@@ -61,11 +61,11 @@ def serve(port: int) -> int:
         cause = os.strerror(error.errno or 0)
         raise UserError(f"Can't serve on port {port} ({cause}): choose one with --port.") from None
     address = f"http://127.0.0.1:{port}/#/experiments?workflowType=machine_learning"
-    say(f"MLflow is starting at {address} and Ctrl-C stops it.")
+    log(f"MLflow is starting at {address} and Ctrl-C stops it.")
     options = ["--backend-store-uri", tracking_uri(), "--host", "127.0.0.1", "--port", str(port)]
     options += [
         "--artifacts-destination",
-        str(paths.lasting_state() / "artifacts"),
+        str(paths.state_folder() / "artifacts"),
         "--workers",
         "1",
     ]
@@ -81,7 +81,7 @@ def connected(uri: str = "") -> Iterator[MlflowClient]:
     try:
         yield open_client(uri or tracking_uri())
     except MlflowException as error:
-        raise PassingError(
+        raise TransientError(
             f"MLflow didn't answer ({error.error_code}): check MLFLOW_TRACKING_URI."
         ) from error
 

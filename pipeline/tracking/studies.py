@@ -6,8 +6,8 @@ from pathlib import Path
 
 from mlflow.exceptions import MlflowException
 
-from pipeline.errors import PassingError
-from pipeline.journal import Run
+from pipeline.core.errors import TransientError
+from pipeline.core.journal import Run
 from pipeline.tracking.runs import FINGERPRINT, experiment_of, sync
 from pipeline.tracking.store import open_client, tracking_uri
 
@@ -37,4 +37,4 @@ def publish_study(name: str, members: Sequence[tuple[Run, str]], folder: Path) -
                     client.set_tag(copy.info.run_id, _PARENT, parent.info.run_id)
         client.set_terminated(parent.info.run_id)
     except MlflowException as error:
-        raise PassingError(f"MLflow didn't answer ({error.error_code}).") from error
+        raise TransientError(f"MLflow didn't answer ({error.error_code}).") from error

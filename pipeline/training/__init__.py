@@ -1,1 +1,1 @@
-"""The training loop, its checkpoints, and weights files."""
+"""The one training loop, with devices, optimisers, checkpoints and weights files."""

@@ -11,8 +11,8 @@ import torch
 from numpy.typing import NDArray
 from torch.utils.data import DataLoader, Dataset
 
-from pipeline.seeds import generator_of
-from pipeline.stopping import ignore_signals
+from pipeline.core.seeds import rng_for
+from pipeline.core.signals import ignore_signals
 from pipeline.training.device import Device
 from pipeline.training.task import Batch
 
@@ -27,7 +27,7 @@ class Examples:
     def first(self, count: int, device: torch.device) -> Batch:
         """The same batch each time, for validation."""
         indices = range(min(count, self.count))
-        batch = _stack([self.load(index, generator_of("validation", index)) for index in indices])
+        batch = _stack([self.load(index, rng_for("validation", index)) for index in indices])
         return {name: values.to(device) for name, values in batch.items()}
 
 
@@ -48,7 +48,7 @@ class StepBatches(Dataset[Batch]):
         for position in range(step * self.batch_size, (step + 1) * self.batch_size)[self.share]:
             epoch, offset = divmod(position, self.examples.count)
             index = int(_permutation(self.seed, epoch, self.examples.count)[offset])
-            samples.append(self.examples.load(index, generator_of(self.seed, "sample", position)))
+            samples.append(self.examples.load(index, rng_for(self.seed, "sample", position)))
         return _stack(samples)
 
 
@@ -72,7 +72,7 @@ def loading(batches: StepBatches, steps: range, device: Device) -> Iterator[Iter
 
 @lru_cache(maxsize=2)
 def _permutation(seed: int, epoch: int, count: int) -> NDArray[np.int64]:
-    return generator_of(seed, "epoch", epoch).permutation(count)
+    return rng_for(seed, "epoch", epoch).permutation(count)
 
 
 def _stack(samples: list[Batch]) -> Batch:

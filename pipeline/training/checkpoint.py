@@ -4,9 +4,9 @@ import pickle
 
 import torch
 
-from pipeline import atomic
-from pipeline.errors import UserError
-from pipeline.stage import Stage
+from biorestore import atomic
+from pipeline.core.errors import UserError
+from pipeline.core.stage import Stage
 from pipeline.training.task import Task
 
 

@@ -11,13 +11,13 @@ import torch
 from joblib import cpu_count
 from torch import nn
 
-from pipeline.errors import UserError
+from pipeline.core.errors import UserError
 
 M = TypeVar("M", bound=nn.Module)
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
-def setting(name: str, default: int) -> int:
+def env_int(name: str, default: int) -> int:
     """A whole number from the environment."""
     text = os.environ.get(f"BIORESTORE_{name}") or str(default)
     if not text.isdecimal():
@@ -59,7 +59,7 @@ class Device:
         return cls(torch.device(device), native and precision == "auto")
 
     @classmethod
-    def repeatable(cls) -> Self:
+    def deterministic(cls) -> Self:
         """For restoring, where one image must always give the same result: with no tuning."""
         best = cls.best()
         if best.device.type == "cuda":
@@ -72,13 +72,13 @@ class Device:
     def loader_workers(self) -> int:
         """On a CPU the cores are better spent on the network."""
         cores = cpu_count() // self.processes
-        return setting("WORKERS", 0 if self.device.type == "cpu" else min(14, max(1, cores - 2)))
+        return env_int("WORKERS", 0 if self.device.type == "cpu" else min(14, max(1, cores - 2)))
 
     @property
     def processes(self) -> int:
         """That train together: one for each visible GPU."""
         gpus = torch.cuda.device_count() if self.device.type == "cuda" else 0
-        count = setting("PROCESSES", gpus) or 1
+        count = env_int("PROCESSES", gpus) or 1
         return min(count, gpus or count)
 
     @property

@@ -8,31 +8,31 @@ from functools import partial
 
 import torch
 
-from pipeline.data.images import to_png
-from pipeline.errors import UserError
-from pipeline.journal import Journal
-from pipeline.params import Training
-from pipeline.progress import say, track
-from pipeline.seeds import seed_of
-from pipeline.stage import Stage
+from biorestore.images.pixels import to_png
+from pipeline.core.errors import UserError
+from pipeline.core.journal import Journal
+from pipeline.core.params import TrainingParams
+from pipeline.core.progress import log, track
+from pipeline.core.seeds import seed_for
+from pipeline.core.stage import Stage
 from pipeline.training.batches import Examples, StepBatches, loading
 from pipeline.training.checkpoint import restore_checkpoint, save_checkpoint
-from pipeline.training.device import Device, is_out_of_memory, setting
+from pipeline.training.device import Device, env_int, is_out_of_memory
+from pipeline.training.distributed import Rank, launch
 from pipeline.training.meter import Meter
-from pipeline.training.ranks import Rank, launch
 from pipeline.training.task import Batch, Losses, Task
 
 
-def points_every(steps: int) -> int:
+def log_interval(steps: int) -> int:
     return min(math.ceil(steps / 100), 500)
 
 
-def validations_every(steps: int) -> int:
+def validation_interval(steps: int) -> int:
     return min(max(math.ceil(steps / 5), 20), 5000)
 
 
 def train(
-    stage: Stage, task: Task, examples: Examples, params: Training, data: str, model: str = ""
+    stage: Stage, task: Task, examples: Examples, params: TrainingParams, data: str, model: str = ""
 ) -> None:
     """Takes `params.steps` steps, resuming if it can, and leaves the result in `task`.
 
@@ -42,53 +42,53 @@ def train(
     count = min(device.processes, params.batch_size // task.smallest_batch)
     hardware = f"{count} processes on {device}" if count > 1 else str(device)
     if done:
-        say(f"{stage.name}: resuming after step {done}")
+        log(f"{stage.name}: resuming after step {done}")
     else:
         stage.begin_run(f"{data} · {params.steps} steps, lr {params.lr:g}", hardware, model=model)
-    say(f"{stage.name}: {params.steps} steps on {examples.count} images ({hardware})")
+    log(f"{stage.name}: {params.steps} steps on {examples.count} images ({hardware})")
     launch(partial(_take_steps, stage, task, examples, params, done), count)
     if count > 1:
         restore_checkpoint(stage, task, params.steps, journal_too=False)
 
 
 def _take_steps(
-    stage: Stage, task: Task, examples: Examples, params: Training, done: int, rank: Rank
+    stage: Stage, task: Task, examples: Examples, params: TrainingParams, done: int, rank: Rank
 ) -> None:
     device, meter = Device.best(), Meter(params.section, rank)
     device.place(task).train()
-    task.share_among(rank.count)
+    task.set_world_size(rank.count)
     if done:
-        restore_checkpoint(stage, task, done, journal_too=rank.leads)
+        restore_checkpoint(stage, task, done, journal_too=rank.is_main)
     batches = StepBatches(examples, params.batch_size, params.seed, rank.index, rank.count)
     steps: Iterable[int] = (remaining := range(done, params.steps))
-    if rank.leads:
+    if rank.is_main:
         steps = track(remaining, stage.name, len(remaining), meter.status)
-    save_seconds, saved_at = setting("CHECKPOINT_SECONDS", 60), time.monotonic()
+    save_seconds, saved_at = env_int("CHECKPOINT_SECONDS", 60), time.monotonic()
     with loading(batches, remaining, device) as loader:
         for step in steps:
             with meter.timing("data"):
                 batch = next(loader)
-            torch.manual_seed((seed_of(params.seed, "step", step) + rank.index) % 2**64)
+            torch.manual_seed((seed_for(params.seed, "step", step) + rank.index) % 2**64)
             with meter.timing("step"):
                 meter.add(take_step(task, batch, step, device, rank, params.batch_size))
             done, last = step + 1, step + 1 == params.steps
-            if last or done % points_every(params.steps) == 0:
+            if last or done % log_interval(params.steps) == 0:
                 point = meter.drain(done)
-                if rank.leads:
+                if rank.is_main:
                     stage.journal.log(done, point)
-            if rank.leads and (last or done % validations_every(params.steps) == 0):
+            if rank.is_main and (last or done % validation_interval(params.steps) == 0):
                 _validate(task, device, stage.journal, done)
             due = last or time.monotonic() - saved_at >= save_seconds
             stopping, due = rank.any(bool(rank.signal.value), due)
             if stopping or due:
                 if not all(values.isfinite().all() for values in task.state_dict().values()):
                     raise meter.diverged("The weights stopped being numbers", done)
-                if rank.leads:
+                if rank.is_main:
                     save_checkpoint(stage, task, done)
                 saved_at = time.monotonic()
             if stopping:
-                if rank.leads:
-                    say(f"{stage.name}: saved after step {done}; run it again to go on from there.")
+                if rank.is_main:
+                    log(f"{stage.name}: saved after step {done}; run it again to go on from there.")
                 return
 
 
@@ -110,7 +110,7 @@ def take_step(
                 torch.autograd.backward(shares.sum(), inputs=trained)
                 for name, share in zip(losses, shares.detach(), strict=True):
                     record[name] += share
-            rank.add_up([p.grad for p in trained if p.grad is not None])
+            rank.all_reduce([p.grad for p in trained if p.grad is not None])
             if phase.clip:
                 torch.nn.utils.clip_grad_norm_(trained, phase.clip)
             phase.optimizer.step()
@@ -123,13 +123,13 @@ def take_step(
             f"{size} images at once don't fit in memory: set BIORESTORE_MICRO_BATCH={size // 2}, "
             f"which keeps the batch of {batch_size} and the checkpoint."
         ) from None
-    rank.add_up(task.statistics(), 1 / rank.count)
+    rank.all_reduce(task.statistics(), 1 / rank.count)
     return record
 
 
 def _micro_batches(batch: Batch, device: Device, smallest: int) -> list[Batch]:
     size = _size(batch)
-    count = min(math.ceil(size / (setting("MICRO_BATCH", 0) or size)), size // smallest)
+    count = min(math.ceil(size / (env_int("MICRO_BATCH", 0) or size)), size // smallest)
     columns = [v.to(device.device, non_blocking=True).tensor_split(count) for v in batch.values()]
     return [dict(zip(batch, part, strict=True)) for part in zip(*columns, strict=True)]
 

@@ -9,8 +9,8 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
-from pipeline.errors import UserError
-from pipeline.training.ranks import Rank
+from pipeline.core.errors import UserError
+from pipeline.training.distributed import Rank
 from pipeline.training.task import Losses
 
 
@@ -35,7 +35,7 @@ class Meter:
     def drain(self, done: int) -> dict[str, float]:
         with self.timing("step"):  # Here the host waits for a GPU to catch up.
             shares = torch.stack([torch.stack(values).mean() for values in self._losses.values()])
-            self._rank.add_up([shares])
+            self._rank.all_reduce([shares])
             means = dict(zip(self._losses, shares.tolist(), strict=True))
         for name, mean in means.items():
             if not math.isfinite(mean):

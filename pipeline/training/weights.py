@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from pydantic import TypeAdapter, ValidationError
 from safetensors import SafetensorError, safe_open
 
-from pipeline import atomic
-from pipeline.errors import UserError
+from biorestore import atomic
+from pipeline.core.errors import UserError
 
 if TYPE_CHECKING:
     from torch import nn
@@ -24,7 +24,7 @@ M = TypeVar("M", bound="nn.Module")
 
 
 @dataclass(frozen=True)
-class Calibration:
+class ThresholdCalibration:
     """The iris code's threshold, and the number of validation eyes that it was set on."""
 
     threshold: float
@@ -32,7 +32,7 @@ class Calibration:
 
 
 @dataclass(frozen=True)
-class About:
+class WeightsMetadata:
     """What a weights file says of itself. The last two are a finished iris model's."""
 
     format: int
@@ -41,7 +41,12 @@ class About:
     sample_data: bool  # It learnt from the built-in data alone.
     partly_sample_data: bool = False  # It learnt from that, and from real images too.
     limits: dict[str, float] = field(default_factory=dict)
-    calibration: Calibration | None = None  # Only ever from real eyes.
+    calibration: ThresholdCalibration | None = None  # Only ever from real eyes.
+
+
+def stored_name(network_class: Callable[..., Any]) -> str:
+    """What a file calls its network: the class's name, unless that has a `stored_name`."""
+    return getattr(network_class, "stored_name", network_class.__name__)
 
 
 def save_weights(
@@ -49,7 +54,7 @@ def save_weights(
     network: "nn.Module",
     sample_data: bool,
     limits: Mapping[str, float] | None = None,
-    calibration: Calibration | None = None,
+    calibration: ThresholdCalibration | None = None,
     partly_sample_data: bool = False,
 ) -> None:
     """The network keeps its configuration, a dataclass, as `config`."""
@@ -57,9 +62,9 @@ def save_weights(
 
     config: Any = network.config
     as_json = TypeAdapter(type(config)).dump_python(config, mode="json")
-    about = About(
+    about = WeightsMetadata(
         format=FORMAT_VERSION,
-        network=type(network).__name__,
+        network=stored_name(type(network)),
         config=as_json,
         sample_data=sample_data,
         partly_sample_data=partly_sample_data,
@@ -71,13 +76,13 @@ def save_weights(
     atomic.write(path, save(tensors, {"biorestore": json.dumps(asdict(about))}))
 
 
-def read_about(path: Path) -> About:
+def read_metadata(path: Path) -> WeightsMetadata:
     try:
         with safe_open(path, "numpy") as file:
             about = json.loads((file.metadata() or {})["biorestore"])
         if about["format"] > FORMAT_VERSION:
             raise UserError(f"{path} was written by a later biorestore: upgrade to read it.")
-        return TypeAdapter(About).validate_python(about)
+        return TypeAdapter(WeightsMetadata).validate_python(about)
     except (OSError, SafetensorError, KeyError, ValidationError):
         raise UserError(
             f"{path} is missing or holds no biorestore weights: run `dvc repro`."
@@ -88,9 +93,9 @@ def load_weights(path: Path, build: Callable[[C], M], config_type: type[C]) -> M
     """The network in the file, in evaluation mode on the CPU."""
     from safetensors.torch import load_file
 
-    about = read_about(path)
-    if about.network != build.__name__:
-        raise UserError(f"{path} holds a {about.network}: give the weights of a {build.__name__}.")
+    about = read_metadata(path)
+    if about.network != (name := stored_name(build)):
+        raise UserError(f"{path} holds a {about.network}: give the weights of a {name}.")
     try:
         network = build(TypeAdapter(config_type).validate_python(about.config))
         network.load_state_dict(load_file(path))

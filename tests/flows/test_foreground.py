@@ -7,14 +7,15 @@ from pathlib import Path
 import httpx
 import psutil
 
-from pipeline import paths, workspace
+from pipeline.core import paths
+from pipeline.workspace.initialization import create_workspace
 from tests.recipes import ROOT
 from tests.waiting import is_at_work, wait_for
 
 
 def test_the_temporary_server_is_private_and_ends_with_a_terminated_command():
-    workspace.create(Path())
-    command = sys.executable, "-m", "biorestore", "reproduce", "iris_crop"
+    create_workspace(Path())
+    command = sys.executable, "-m", "biorestore_cli", "reproduce", "iris_crop"
     printed = ""
     with psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as run:
         while "Running stage" not in printed:

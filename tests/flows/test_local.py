@@ -8,13 +8,13 @@ import psutil
 import pytest
 
 from flows import local
-from flows.local import run_here
-from pipeline import progress
-from pipeline.errors import PassingError, UserError
+from flows.local import run_locally
+from pipeline.core import progress
+from pipeline.core.errors import TransientError, UserError
 
 FAILING = """
-from biorestore import cli
-from pipeline import errors
+from biorestore_cli import main as cli
+from pipeline.core import errors
 
 def fail(**_):
     raise errors.{}("a rank was killed.")
@@ -27,18 +27,18 @@ cli.main()
 HELPER = 'trap "" TERM; {}; sleep 45 && touch spared'
 
 
-@pytest.mark.parametrize("kind", [PassingError, UserError])
+@pytest.mark.parametrize("kind", [TransientError, UserError])
 def test_a_stages_error_keeps_its_kind_and_its_sentence(graph, kind):
     Path("failing.py").write_text(FAILING.format(kind.__name__))
     graph(failing=(f"'{sys.executable}' failing.py", "cpu", "params.yaml"))
     with pytest.raises(UserError, match=r"^a rank was killed\.$") as raised:
-        run_here("failing", threading.Event())
+        run_locally("failing", threading.Event())
     assert raised.type is kind
 
 
 def test_output_that_is_no_text_doesnt_end_a_stage(graph):
     graph(noisy=(r"printf 'caf\351\n'", "cpu", "params.yaml"))
-    run_here("noisy", threading.Event())
+    run_locally("noisy", threading.Event())
     assert Path("noisy").exists()
 
 
@@ -57,8 +57,8 @@ def test_no_process_of_a_stage_outlives_the_call(graph, monkeypatch, stage, help
     Path("stage.sh").write_text(stage)
     graph(long=("sh stage.sh", "cpu", "params.yaml"))
     stop = threading.Event()
-    with progress.told_to(lambda line: line == "stop" and stop.set()), pytest.raises(UserError):
-        run_here("long", stop)
+    with progress.logging_to(lambda line: line == "stop" and stop.set()), pytest.raises(UserError):
+        run_locally("long", stop)
     here = [found for found in psutil.process_iter(["cwd"]) if found.info["cwd"] == str(Path.cwd())]
     assert here == [psutil.Process()]
     assert not Path("spared").exists()
@@ -70,5 +70,5 @@ def test_a_process_that_one_look_misses_is_ended_too(graph, monkeypatch):
     monkeypatch.setattr(local, "_SECONDS_TO_END", 1)
     Path("helper.sh").write_text(HELPER.format("true"))
     graph(leaving=("(sh helper.sh &)", "cpu", "params.yaml"))
-    run_here("leaving", threading.Event())
+    run_locally("leaving", threading.Event())
     assert not Path("spared").exists()

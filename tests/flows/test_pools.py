@@ -6,8 +6,8 @@ import pytest
 from prefect.states import Completed
 
 from flows import pools
-from pipeline.errors import PassingError, UserError
-from pipeline.remote import Remote
+from pipeline.core.errors import TransientError, UserError
+from pipeline.workspace.remote import Remote
 from tests.recipes import tiny_stage
 
 
@@ -35,7 +35,9 @@ def run(monkeypatch, submissions, looks):
     monkeypatch.setattr(pools, "_SECONDS_BETWEEN_LOOKS", 0)
     monkeypatch.setattr(pools, "run_deployment", submit)
     monkeypatch.setattr(pools, "get_client", lambda **_: Client())
-    pools.run_on("gpu", tiny_stage("iris_train"), Remote("site", "s3://site"), threading.Event())
+    pools.run_on_pool(
+        "gpu", tiny_stage("iris_train"), Remote("site", "s3://site"), threading.Event()
+    )
     return keys
 
 
@@ -49,4 +51,4 @@ def test_a_server_that_fails_for_a_while_gets_the_stage_once(monkeypatch):
 def test_a_refusal_while_the_stage_runs_is_not_tried_again(monkeypatch):
     with pytest.raises(UserError, match="401") as raised:
         run(monkeypatch, [SimpleNamespace(id=1)], [answered(401)])
-    assert not isinstance(raised.value, PassingError)
+    assert not isinstance(raised.value, TransientError)

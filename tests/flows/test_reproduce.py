@@ -6,15 +6,15 @@ import dvc  # noqa: F401 (it logs to the stream that it finds on import, which m
 import pytest
 from prefect.server.api.server import SubprocessASGIServer
 
-from flows import outcomes
+from flows import retries
 from flows.reproduce import reproduce
-from pipeline.errors import UserError
+from pipeline.core.errors import UserError
 
 
 @pytest.fixture(scope="module", autouse=True)
 def _temporary_server():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(outcomes.RETRYING, "retry_delay_seconds", 0)
+        patch.setitem(retries.RETRY_POLICY, "retry_delay_seconds", 0)
         yield
     SubprocessASGIServer().stop()  # At exit, it would log to a stream that pytest has closed.
 

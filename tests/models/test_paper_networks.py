@@ -6,10 +6,10 @@ import torch
 from models.face.regressor import Regressor, RegressorConfig
 from models.face.sam3d import SAM3D
 from models.iris.gformer import Gformer, GformerConfig
-from pipeline.face.params import FaceRegressor, FaceTrain
-from pipeline.face.train import sam3d_config
-from pipeline.iris.params import IrisPrior, IrisTrain
-from pipeline.iris.prior import prior_config
+from pipeline.face.params import FaceRegressorParams, FaceTrainParams
+from pipeline.face.training.sam3d import sam3d_config
+from pipeline.iris.params import IrisPriorParams, IrisTrainParams
+from pipeline.iris.training.stylegan2 import prior_config
 from tests.recipes import recipe
 
 PAPER = recipe("paper")
@@ -20,7 +20,7 @@ def millions(network):
 
 
 def test_gformer():
-    prior, train = prior_config(IrisPrior.parse(PAPER), 256), IrisTrain.parse(PAPER)
+    prior, train = prior_config(IrisPriorParams.parse(PAPER), 256), IrisTrainParams.parse(PAPER)
     with torch.device("meta"):
         network = Gformer(GformerConfig(prior, train.widths, train.heads, train.residual))
     assert (prior.patch, prior.latent_count) == (1, 14)
@@ -29,11 +29,13 @@ def test_gformer():
 
 
 def test_sam3d():
-    assert millions(SAM3D(sam3d_config(FaceTrain.parse(PAPER), 4))) == pytest.approx(3.27, rel=0.03)
+    assert millions(SAM3D(sam3d_config(FaceTrainParams.parse(PAPER), 4))) == pytest.approx(
+        3.27, rel=0.03
+    )
 
 
 def test_the_regressor_is_a_resnet_50_with_239_outputs():
-    params = FaceRegressor.parse(PAPER)
+    params = FaceRegressorParams.parse(PAPER)
     network = Regressor(RegressorConfig(params.backbone, params.input_size))
     assert millions(network.backbone) == pytest.approx(23.5, rel=0.01)
     assert network(torch.zeros(2, 3, 16, 16)).as_vector().shape == (2, 239)

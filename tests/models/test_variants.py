@@ -5,13 +5,13 @@ import torch
 import torch.nn.functional as F
 
 from models.face import baselines as face
-from models.face.enlarger import untrained
 from models.face.sam3d import SAM3DConfig
+from models.face.super_resolution import build_network
 from models.iris import baselines as iris
 from models.iris.gformer import Gformer, GformerConfig
 from models.iris.stylegan2 import StyleGAN2Config
 from models.iris.transformer import TransformerBlock
-from pipeline.training.muon import Muon
+from pipeline.training.optimizers import Muon
 
 PRIOR = StyleGAN2Config([16, 16], latent_size=8, mapping_layers=1, channels=1, patch=2)
 RESTORERS = {
@@ -57,7 +57,7 @@ def test_each_ablation_takes_its_part_away():
 @pytest.mark.parametrize("name", ["sam3d", *face.BODIES])
 def test_an_enlarger_learns_from_the_prior_only_if_it_is_given_it(name, with_prior):
     torch.manual_seed(0)
-    network = untrained(SAM3DConfig(4, 16, 16, 1, 1, "shuffle", True, name, with_prior))
+    network = build_network(SAM3DConfig(4, 16, 16, 1, 1, "shuffle", True, name, with_prior))
     small, prior = torch.zeros(2, 3, 4, 4), torch.arange(2.0).view(2, 1, 1, 1).expand(2, 7, 4, 4)
     faces = F.interpolate(prior[:, :3], scale_factor=4) - 0.5
     error = error_after_training(network, [small, prior], faces)
@@ -67,7 +67,7 @@ def test_an_enlarger_learns_from_the_prior_only_if_it_is_given_it(name, with_pri
 @pytest.mark.parametrize(("name", "millions"), [("srcnn", 0.1), ("vdsr", 0.67), ("rcan", 15.6)])
 def test_under_the_papers_recipe_a_baseline_has_its_published_size(name, millions):
     with torch.device("meta"):
-        network = untrained(SAM3DConfig(4, 64, 128, 8, 32, "nearest", False, name))
+        network = build_network(SAM3DConfig(4, 64, 128, 8, 32, "nearest", False, name))
         large = network(torch.zeros(1, 3, 32, 32), torch.zeros(1, 7, 32, 32))
     assert sum(p.numel() for p in network.parameters()) / 1e6 == pytest.approx(millions, rel=0.07)
     assert large.shape == (1, 3, 128, 128)

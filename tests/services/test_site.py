@@ -19,14 +19,14 @@ import psutil
 import pytest
 from mlflow import MlflowClient
 
-from pipeline import paths
+from pipeline.core import paths
+from pipeline.core.errors import TransientError
 from pipeline.data.shards import Shards
-from pipeline.errors import PassingError
-from pipeline.recipe import update_params
-from pipeline.sharing import site_store
-from pipeline.site.inbox import Inbox
+from pipeline.site.ingest.inbox import Inbox
 from pipeline.site.ledger import read_ledger, write_ledger
-from pipeline.storage import ABSENT, open_store
+from pipeline.workspace.params_file import update_params
+from pipeline.workspace.remote import site_store
+from pipeline.workspace.storage import ABSENT, open_store
 from tests.captures import holding, people, pictures_of_runs, png_of, traces_of, uploads
 from tests.recipes import ROOT, TINY, recipe
 from tests.services.servers import Site
@@ -216,7 +216,7 @@ def test_s3_is_listed_past_one_page_and_written_on_condition(operator):
     _, tag = store.read("1")
     store.write("1", b"mine", replacing=tag)
     for outdated in (tag, ABSENT):
-        with pytest.raises(PassingError, match="Another run"):
+        with pytest.raises(TransientError, match="Another run"):
             store.write("1", b"theirs", replacing=outdated)
 
 

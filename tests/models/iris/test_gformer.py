@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 
 from models.iris.gformer import Gformer, GformerConfig
-from models.iris.losses import PerceptualLoss, as_imagenet, pyramid_loss
+from models.iris.losses import PerceptualLoss, imagenet_normalize, pyramid_loss
 from models.iris.stylegan2 import Generator, Modulation, StyleGAN2Config
 from models.iris.transformer import ChannelAttention
 
@@ -63,5 +63,7 @@ def test_perceptual_features_are_vgg_19s_named_layers_before_relu():
     for layer in vgg.to_empty(device="cpu"):
         getattr(layer, "reset_parameters", lambda: None)()
     loss, images = PerceptualLoss(vgg), torch.rand(2, 1, 32, 32)
-    torch.testing.assert_close(loss.features(images)[0], vgg[:3](as_imagenet(images)).flatten(2).mT)
+    torch.testing.assert_close(
+        loss.features(images)[0], vgg[:3](imagenet_normalize(images)).flatten(2).mT
+    )
     assert sum(loss(images, images)) == 0 < min(loss(images, images.flip(0)))

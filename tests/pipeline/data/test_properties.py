@@ -8,17 +8,17 @@ from pathlib import Path
 
 import pytest
 
+from pipeline.data.scan import scan_dataset
 from pipeline.data.splits import split_of
-from pipeline.data.survey import survey
-from pipeline.face.landmarks import LANDMARK_COLUMNS
-from pipeline.face.params import FaceAlign
-from pipeline.face.readers import read_faces
-from pipeline.iris.params import IrisCrop
-from pipeline.iris.readers import read_irises
+from pipeline.face.datasets.landmarks import LANDMARK_COLUMNS
+from pipeline.face.datasets.readers import read_faces
+from pipeline.face.params import FaceAlignParams
+from pipeline.iris.datasets.readers import read_irises
+from pipeline.iris.params import IrisCropParams
 from tests.files import write_images
 from tests.recipes import recipe
 
-IRIS, FACE = IrisCrop.parse(recipe()), FaceAlign.parse(recipe())
+IRIS, FACE = IrisCropParams.parse(recipe()), FaceAlignParams.parse(recipe())
 NAMES = ["Ann", "O'Neil, Bo", "007", "Zoë", "李", "=1+1", "<b>", 'a "b"; c', "1e3", "NA"]
 LITTER = ["Thumbs.db", ".DS_Store", "__MACOSX/._1.png", "desktop.ini", "notes.txt", "film.avi"]
 seeded = pytest.mark.parametrize("dice", range(25), indirect=True)
@@ -54,7 +54,7 @@ def as_unpacked(dice):
 
 
 def kept(root, reader, params):
-    rows = survey(Path(root), reader, params).manifest.kept()
+    rows = scan_dataset(Path(root), reader, params).manifest.kept()
     return sorted((r.key, r.person, r.eye, r.split, sorted(r.geometry.items())) for r in rows)
 
 

@@ -4,22 +4,24 @@ import numpy as np
 import pytest
 import webdataset
 
+from biorestore.images.pixels import from_png, to_png
+from pipeline.core.errors import UserError
 from pipeline.data import manifest, shards
-from pipeline.data.images import from_png, to_png
-from pipeline.data.manifest import Manifest, Row
+from pipeline.data.manifest import Manifest, ManifestRow
 from pipeline.data.shards import Shards, write_shards
-from pipeline.errors import UserError
 
 
 def write(folder):
     samples = [
         (
-            Row(f"{n}.png", key=f"k{n}", split="train" if n < 5 else "val", quality={"radius": n}),
+            ManifestRow(
+                f"{n}.png", key=f"k{n}", split="train" if n < 5 else "val", quality={"radius": n}
+            ),
             {"png": to_png(np.full((4, 4), n, np.uint8))},
         )
         for n in range(7)
     ]
-    samples.insert(2, (Row("bad.png", reason="blurred"), {}))
+    samples.insert(2, (ManifestRow("bad.png", reason="blurred"), {}))
     written = write_shards(Path(folder), samples, is_sample=False)
     written.write(Path(folder))
     return written

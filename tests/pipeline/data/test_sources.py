@@ -8,14 +8,14 @@ from pathlib import Path
 
 import pytest
 
-from pipeline.data.images import UnusableImageError
+from biorestore.errors import UnusableImageError
+from pipeline.core.errors import UserError
+from pipeline.core.progress import logging_to
 from pipeline.data.sources import SourceFile, find_files
-from pipeline.data.tables import read_lines
-from pipeline.errors import UserError
-from pipeline.progress import told_to
-from pipeline.site.inbox import Inbox, offers
+from pipeline.data.text_files import read_lines
+from pipeline.site.ingest.inbox import Inbox, inbox_images
 from pipeline.site.ledger import Upload
-from pipeline.storage import FolderStore
+from pipeline.workspace.storage import FolderStore
 from tests.files import write_images, zipped
 
 MIB = 2**20
@@ -33,7 +33,7 @@ def inbox():
 
 def offered(reader, known=()):
     """Each image's name and contents."""
-    found = offers(reader.survey(dict(known)))
+    found = inbox_images(reader.survey(dict(known)))
     return {offer.name: reader.read(offer, digest) for digest, offer in found.items()}
 
 
@@ -47,7 +47,7 @@ def test_the_inbox_and_a_data_set_read_a_zip_alike(method):
     members = {"ann\\": "", "ann\\L\\1.png": large, "./bo//R/1.png": "b", "ann\\L\\._1.png": "c"}
     Path("set/a.zip").write_bytes(zipped(members | {"../up.png": "d"}, method))
     assert found() == offered(inbox()) == {"a.zip/ann/L/1.png": large, "a.zip/bo/R/1.png": b"b"}
-    claims = [offer.claims for offer in offers(inbox().survey({})).values()]
+    claims = [offer.claims for offer in inbox_images(inbox().survey({})).values()]
     assert claims == [[("ann", "L")], [("bo", "R")]]
 
 
@@ -107,7 +107,7 @@ def test_a_member_that_understates_its_size_is_not_unpacked_and_spoils_no_other(
     tracemalloc.stop()
     assert peak < MIB
     said = []
-    with told_to(said.append):
+    with logging_to(said.append):
         assert offered(inbox()) == {"a.zip/true.png": b"a"}
     assert "a.zip/lie.png" in said[0]
 
@@ -139,7 +139,7 @@ def test_a_pipe_or_a_dead_link_is_named_and_never_waited_for():
     with pytest.raises(UserError, match=r"pipe\.zip.*Not a regular"):
         find_files(Path("set"))
     said = []
-    with told_to(said.append):
+    with logging_to(said.append):
         assert not inbox().survey({})
     assert len(said) == 3
 
@@ -161,6 +161,6 @@ def test_zips_that_the_first_release_read_are_read_again_once():
             return super().read(key)
 
     uploads = Inbox(Counting(Path("set"))).survey(released)
-    assert offers(uploads)[a].claims == [("ann", "L")]
+    assert inbox_images(uploads)[a].claims == [("ann", "L")]
     assert Inbox(Counting(Path("set"))).survey(uploads) == uploads
     assert downloads == ["a.zip"]

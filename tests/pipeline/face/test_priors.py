@@ -7,13 +7,14 @@ import numpy as np
 import pytest
 import torch
 
+from biorestore.face.alignment import CELEBA_WINDOW
+from biorestore.images.pixels import resize
 from models.face.mesh.coefficients import Coefficients
-from pipeline.data.images import resize
-from pipeline.face import align, morphable, priors, regressor, sample
-from pipeline.face.params import FacePriors
-from pipeline.face.portraits import draw_portrait
-from pipeline.face.prior_shards import prior_fields
-from pipeline.face.window import CELEBA_WINDOW
+from pipeline.face import priors
+from pipeline.face.datasets.prior_shards import prior_fields
+from pipeline.face.datasets.synthetic import draw_portrait
+from pipeline.face.params import FacePriorsParams
+from pipeline.face.stages import align, morphable, regressor, sample
 from tests.recipes import tiny_stage
 
 TRAINING = {
@@ -28,7 +29,7 @@ def maker(tmp_path_factory):
     with chdir(tmp_path_factory.mktemp("faces")):
         for name, module in (stages | {"face_regressor": regressor}).items():
             module.run(tiny_stage(name, **TRAINING))
-        return priors.PriorMaker(priors.load_prior_renderer(FacePriors(render_size=64)))
+        return priors.PriorEstimator(priors.load_prior_renderer(FacePriorsParams(render_size=64)))
 
 
 @pytest.fixture(scope="module")
@@ -36,7 +37,7 @@ def strangers():
     """Faces of people whom the regressor never saw, and their true coefficients."""
     portraits = [draw_portrait(0, person, 0) for person in range(1001, 1061)]
     truth = torch.cat([portrait.truth.as_vector() for portrait in portraits])
-    return [CELEBA_WINDOW.cut(p.picture) for p in portraits], Coefficients.from_vector(truth)
+    return [CELEBA_WINDOW.cut(p.image) for p in portraits], Coefficients.from_vector(truth)
 
 
 @pytest.mark.parametrize("size", [32, 16])
@@ -66,13 +67,13 @@ def test_priors_cannot_depend_on_the_full_size_image(maker, strangers):
         if all(np.array_equal(resize(changed, size), resize(face, size)) for size in (32, 16)):
             other = changed
     assert (other != face).sum() > 300
-    (one,), (two,) = (priors.fields_for([image], maker) for image in (face, other))
+    (one,), (two,) = (priors.prior_samples([image], maker) for image in (face, other))
     assert {name for name in one if one[name] != two[name]} == {"png"}
 
 
 def test_a_mirrored_face_has_coefficients_of_its_own(maker, strangers):
     faces, truth = strangers
-    (fields,) = priors.fields_for([faces[truth.pose[:, 1].argmax()]], maker)
+    (fields,) = priors.prior_samples([faces[truth.pose[:, 1].argmax()]], maker)
     plain, mirrored = (np.load(io.BytesIO(fields[prior_fields(4, m)[0]])) for m in (False, True))
     yaw = -5
     assert mirrored[yaw] < -0.2 < 0.2 < plain[yaw]

@@ -6,10 +6,10 @@ import pytest
 import torch
 from safetensors.torch import load_file, save
 
-from pipeline import paths
+from pipeline.core import paths
+from pipeline.core.errors import UserError, reporting_full_disk
 from pipeline.data.manifest import Manifest
-from pipeline.errors import UserError, naming_a_full_disk
-from pipeline.face.train import SAM3DTask
+from pipeline.face.training.sam3d import SAM3DTask
 from pipeline.training.batches import Examples, StepBatches
 from pipeline.training.device import Device
 from tests.prepared import TRAINERS, logged_steps, run, take_captures
@@ -90,7 +90,7 @@ def test_weights_that_are_not_finite_never_replace_a_checkpoint(capsys):
 def test_a_full_disk_leaves_the_last_checkpoint_and_nothing_else(capsys):
     stage, patch = tiny_stage(SAM3D, "broken"), pytest.MonkeyPatch()
     at_step(1, patch, lambda _: (stage.folder / "2.pt.partial").symlink_to("/dev/full"))
-    with pytest.raises(UserError, match="The disk is full"), naming_a_full_disk():
+    with pytest.raises(UserError, match="The disk is full"), reporting_full_disk():
         run(SAM3D, "broken")
     assert {path.name for path in stage.folder.iterdir()} == {"1.pt", "journal"}
     assert resumes_after(1, patch, capsys)

@@ -9,7 +9,7 @@ from safetensors.torch import save_file
 
 from models.face.regressor import Regressor, RegressorConfig
 from models.face.sam3d import SAM3D, SAM3DConfig
-from pipeline.errors import UserError
+from pipeline.core.errors import UserError
 from pipeline.training import weights
 from pipeline.training.weights import load_weights, save_weights
 
@@ -48,14 +48,15 @@ def test_damaged_weights_end_in_a_sentence(damage):
 def test_a_file_from_before_thresholds_were_stored_still_opens():
     about = {"format": 1, "network": "Gformer", "config": {}, "sample_data": True, "limits": {}}
     save_file({}, FILE, {"biorestore": json.dumps(about)})
-    found = weights.read_about(FILE)
+    found = weights.read_metadata(FILE)
     assert (found.sample_data, found.partly_sample_data, found.calibration) == (True, False, None)
 
 
 def test_match_reads_a_files_header_without_importing_pytorch():
     save_weights(FILE, NETWORK, sample_data=False)
     script = (
-        f"import sys, pipeline.iris.match as m; m.read_about({FILE.name!r}); print(*sys.modules)"
+        f"import sys, pipeline.tools.match as m; m.read_metadata({FILE.name!r}); "
+        "print(*sys.modules)"
     )
     modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert "safetensors" in modules and "torch" not in modules

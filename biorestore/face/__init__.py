@@ -1,0 +1,1 @@
+"""One photograph: face detection, alignment and restoration."""

@@ -1,0 +1,1 @@
+"""Decoding users' image files, resizing, and writing restored images with their record."""

@@ -1,0 +1,102 @@
+"""Users' image files, however they were saved, as upright 8-bit pixels."""
+
+import io
+import struct
+from contextlib import suppress
+from dataclasses import replace
+from typing import BinaryIO, Literal
+
+import numpy as np
+from PIL import ExifTags, Image, PngImagePlugin
+
+from biorestore.errors import TooLargeError, UnusableImageError
+from biorestore.images.bit_depth import full_scale, to_eight_bits
+from biorestore.images.pixels import ImageData, Pixels, is_grey
+from biorestore.images.record import NOT_AN_ORIGINAL, is_synthesised
+
+MAX_PIXELS = 100_000_000
+FORMATS = ("PNG", "JPEG", "BMP", "TIFF", "WEBP", "JPEG2000", "PPM")
+Image.MAX_IMAGE_PIXELS = None  # Pillow's own limit warns of sizes that ours allows.
+PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY  # Editors write megabytes of XMP.
+_UNREADABLE = OSError, ValueError, IndexError, SyntaxError, struct.error
+_COLOUR_CHUNKS = {b"cHRM", b"cICP", b"gAMA", b"sRGB"}
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+
+def decode_original(data: bytes, mode: Literal["L", "RGB"]) -> Pixels:
+    """An original, to learn from or to match against: an image that `restore` made is refused."""
+    picture = read_image(io.BytesIO(data))
+    if is_synthesised(picture.notes):
+        raise UnusableImageError(NOT_AN_ORIGINAL)
+    return picture.as_mode(mode)
+
+
+def read_image(file: BinaryIO) -> ImageData:
+    file = file if file.seekable() else io.BytesIO(file.read())
+    try:
+        with Image.open(file, formats=FORMATS) as opened:
+            if opened.width * opened.height > MAX_PIXELS:
+                raise TooLargeError(f"larger than {MAX_PIXELS // 10**6} megapixels")
+            if opened.mode == "F":
+                raise UnusableImageError("floating-point pixels, whose range is unknown")
+            scale = full_scale(opened, file)
+            opened.load()  # A TIFF is turned upright here, and loses its tag.
+            image = _upright(to_eight_bits(opened, file, scale))
+            picture = _as_image_data(image, dict(getattr(opened, "text", {})))
+            chunks = _colour_chunks(file) if opened.format == "PNG" else {}
+            return replace(picture, colour_chunks=chunks)
+    except _UNREADABLE:
+        raise UnusableImageError("not a readable image") from None
+
+
+def has_high_bit_depth(data: bytes) -> bool:
+    """Whether an image has more than 8 bits a sample."""
+    file = io.BytesIO(data)
+    with suppress(*_UNREADABLE), Image.open(file, formats=FORMATS) as image:
+        return image.mode.startswith("I") or full_scale(image, file) > 255
+    return False
+
+
+def _colour_chunks(png: BinaryIO) -> dict[bytes, bytes]:
+    png.seek(8)
+    stream, found = PngImagePlugin.ChunkStream(png), {}
+    while (chunk := stream.read())[0] != b"IDAT":
+        name, start, length = chunk
+        if name in _COLOUR_CHUNKS:
+            found[name] = png.read(length)
+        png.seek(start + length + 4)
+    return found
+
+
+def _upright(image: Image.Image) -> Image.Image:
+    """Pillow's `exif_transpose` rewrites every tag, and fails if any one is malformed."""
+    with suppress(KeyError, SyntaxError, struct.error):
+        return image.transpose(_TURNS[image.getexif()[ExifTags.Base.Orientation]])
+    return image
+
+
+def _as_image_data(image: Image.Image, notes: dict[str, str]) -> ImageData:
+    profile = None if image.mode in ("CMYK", "LAB") else image.info.get("icc_profile")
+    mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
+    alpha = None
+    if image.has_transparency_data:
+        alpha = np.array(image.convert(f"{mode}A").getchannel("A"))
+        image.info.pop("transparency", None)
+    pixels = np.array(image.convert(mode))
+    if image.mode in ("P", "PA") and is_grey(pixels):
+        return ImageData(pixels[..., 0].copy(), alpha, None, notes)
+    return ImageData(pixels, alpha, profile, notes)
+
+
+IMAGE_SUFFIXES = frozenset(
+    {".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".tif", ".tiff", ".webp", ".pgm", ".ppm"}
+    | {".jp2", ".j2k", ".jpf", ".jpx"}
+)

@@ -1,0 +1,64 @@
+"""Restored files: lossless PNGs with a record that tells them from originals."""
+
+import io
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+from PIL.PngImagePlugin import PngInfo
+
+from biorestore import atomic
+from biorestore.images.pixels import ImageData
+
+FORMAT_VERSION = 1
+RECORD_KEY = "biorestore"
+SYNTHESISED_NOTICE = "Restored by biorestore. It holds synthesised detail: never enrol it."
+NOT_AN_ORIGINAL = "restored by biorestore, and so not an original"  # As a reason to leave it out.
+HEADER_BYTES = 2**16  # The marks come before the pixels.
+_UNCHANGED_NOTICE = "Passed by biorestore, which added no detail."
+
+
+@dataclass(frozen=True)
+class Record:
+    """No time, host or folder, so that one input and one model always give the same bytes."""
+
+    model: str
+    model_sha256: str
+    input_sha256: str
+    synthesised: bool
+    warning: str
+    format: int = FORMAT_VERSION
+
+
+def write_restored(path: Path, image: ImageData, record: Record) -> None:
+    notes = PngInfo()
+    notes.add_text(RECORD_KEY, json.dumps(asdict(record)))
+    # Image viewers show this one.
+    sentence = SYNTHESISED_NOTICE if record.synthesised else _UNCHANGED_NOTICE
+    notes.add_text("Description", f"{sentence} {record.warning}".strip())
+    for name, data in image.colour_chunks.items():
+        notes.add(name, data)
+    png = Image.fromarray(image.pixels)
+    if image.alpha is not None:
+        png.putalpha(Image.fromarray(image.alpha))
+    with atomic.writing(path, fsync=False) as file:
+        png.save(file, "PNG", compress_level=3, pnginfo=notes, icc_profile=image.colour_profile)
+
+
+def is_synthesised(notes: Mapping[Any, Any]) -> bool:
+    """`notes` are a PNG's text entries. Either mark is enough, since an editor may drop one."""
+    with suppress(KeyError, TypeError, ValueError, RecursionError):
+        if json.loads(notes[RECORD_KEY])["synthesised"]:
+            return True
+    return str(notes.get("Description", "")).startswith(SYNTHESISED_NOTICE)
+
+
+def header_is_synthesised(header: bytes) -> bool:
+    """From a file's first `HEADER_BYTES`, with no pixel decoded."""
+    with suppress(OSError, ValueError, Image.DecompressionBombError):
+        return is_synthesised(Image.open(io.BytesIO(header), formats=["PNG"]).info)
+    return False

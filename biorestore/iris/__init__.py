@@ -1,0 +1,1 @@
+"""One iris frame: segmentation, normalization, quality, matching and restoration."""

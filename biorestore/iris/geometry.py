@@ -1,0 +1,107 @@
+"""The two circles of an iris, and the windows cut by them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from biorestore.images.pixels import Box, Pixels, resize
+
+Floats = NDArray[np.float32]
+
+
+@dataclass(frozen=True)
+class Circle:
+    """In pixels, with the origin at the centre of the top left pixel."""
+
+    x: float
+    y: float
+    radius: float
+
+    def scaled(self, factor: float) -> Self:
+        """The same circle in the image resized by `factor`."""
+        return type(self)(
+            (self.x + 0.5) * factor - 0.5, (self.y + 0.5) * factor - 0.5, self.radius * factor
+        )
+
+    def moved(self, dx: float, dy: float) -> Self:
+        return type(self)(self.x + dx, self.y + dy, self.radius)
+
+    def points(self, angles: NDArray[np.floating]) -> NDArray[np.float64]:
+        """(2, angles): x and y. Angles run clockwise on the screen, from three o'clock."""
+        directions = np.stack([np.cos(angles), np.sin(angles)]).astype(np.float64)
+        return np.array([[self.x], [self.y]]) + self.radius * directions
+
+
+@dataclass(frozen=True)
+class Iris:
+    pupil: Circle
+    limbus: Circle
+
+    def scaled(self, factor: float) -> Self:
+        return type(self)(self.pupil.scaled(factor), self.limbus.scaled(factor))
+
+    def moved(self, dx: float, dy: float) -> Self:
+        return type(self)(self.pupil.moved(dx, dy), self.limbus.moved(dx, dy))
+
+    @classmethod
+    def from_numbers(cls, numbers: Mapping[str, float]) -> Self:
+        parts = ("x", "y", "radius")
+        return cls(
+            *(Circle(*(numbers[f"{name}_{p}"] for p in parts)) for name in ("pupil", "iris"))
+        )
+
+    def as_numbers(self) -> dict[str, float]:
+        circles = {"pupil": self.pupil, "iris": self.limbus}
+        return {
+            f"{name}_{part}": float(value)
+            for name, circle in circles.items()
+            for part, value in vars(circle).items()
+        }
+
+
+def bilinear_sample(
+    image: NDArray[np.generic],
+    x: NDArray[np.floating],
+    y: NDArray[np.floating],
+    border: int = cv2.BORDER_REPLICATE,
+) -> Floats:
+    """Bilinear values at the points, in the points' shape."""
+    x, y = np.broadcast_arrays(x, y)
+    maps = [np.ascontiguousarray(axis, np.float32).reshape(-1, axis.shape[-1]) for axis in (x, y)]
+    values = cv2.remap(
+        np.asarray(image, np.float32), maps[0], maps[1], cv2.INTER_LINEAR, borderMode=border
+    )
+    return np.asarray(values, np.float32).reshape(x.shape)
+
+
+def crop_box(iris: Iris, radii: float) -> Box:
+    """Its side is `radii` iris radii. It may reach past the frame's edges."""
+    side = round(radii * iris.limbus.radius)
+    left, top = (round(centre - (side - 1) / 2) for centre in (iris.limbus.x, iris.limbus.y))
+    return Box(left, top, side, side)
+
+
+def iris_in_crop(iris: Iris, radii: float, size: int) -> Iris:
+    left, top, side, _ = crop_box(iris, radii)
+    return iris.moved(-left, -top).scaled(size / side)
+
+
+def crop_iris(frame: Pixels, iris: Iris, radii: float, size: int) -> tuple[Pixels, Iris]:
+    """The square around the iris at `size` pixels, and the iris within it."""
+    left, top, side, _ = crop_box(iris, radii)
+    rows, columns = np.arange(top, top + side), np.arange(left, left + side)
+    inner_rows, inner_columns = (
+        rows.clip(0, frame.shape[0] - 1),
+        columns.clip(0, frame.shape[1] - 1),
+    )
+    window = frame.take(inner_rows, axis=0).take(inner_columns, axis=1)
+    outside = (rows != inner_rows)[:, None] | (columns != inner_columns)
+    if outside.any():
+        # Past the frame's edge lies a haze. A mirror would copy iris texture, and repeated pixels
+        # would make stripes for the networks to learn.
+        window = np.where(outside, cv2.blur(window, (side // 4 + 1,) * 2), window).astype(np.uint8)
+    return resize(window, size), iris_in_crop(iris, radii, size)

@@ -1,0 +1,1 @@
+"""The two built-in matchers, which turn normalized irises into distances."""

@@ -1,0 +1,103 @@
+"""Iris image quality: how much of the iris shows, and how much texture it holds apart from noise.
+
+The pixels are split like a chessboard into two images of the same iris. What the two share is
+texture, and what differs is noise, which a plain measure of sharpness would count as detail.
+"""
+
+import math
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from biorestore.images.pixels import Pixels
+from biorestore.iris.geometry import Floats, Iris, bilinear_sample, crop_box
+from biorestore.iris.normalization import local_mean, normalize, rubber_sheet_points
+
+# Each band lies between two Gaussian blurs, whose sigmas are in columns of the normalized iris.
+_FINE, _MIDDLE, _COARSE = (1.5, 3), (3, 6), (6, 12)
+# Manifests, ledgers and `iris_crop.min_sharpness` hold `focus` on this scale.
+_SHARPNESS_PER_FOCUS = 0.8
+
+
+@dataclass(frozen=True)
+class Quality:
+    """All but `radius` are measured on the normalized iris, and so compare across cameras."""
+
+    radius: float  # Of the iris, in pixels of the frame.
+    dilation: float  # Pupil radius over iris radius.
+    visible: float = 0  # The share of the iris that nothing hides.
+    brightness: float = 0  # The iris's median grey level.
+    texture: float = 0  # Contrast at the scale that matchers read, in %, less twice the noise.
+    focus: float = 0  # Fine texture over coarse: about 1 in focus, and 0.2 badly blurred.
+
+    @property
+    def is_in_focus(self) -> bool:
+        """True of 99% of clean captures."""
+        return self.focus >= 0.5
+
+    def as_numbers(self) -> dict[str, float]:
+        """The `quality` of a manifest's row and of a capture in the ledger."""
+        return {
+            "radius": self.radius,
+            "visible": self.visible,
+            "sharpness": _SHARPNESS_PER_FOCUS * self.focus,
+            "dilation": self.dilation,
+            "brightness": self.brightness,
+        }
+
+
+@dataclass(frozen=True)
+class QualityLimits:
+    """Which frames a model refuses or leaves alone. They are set on validation people."""
+
+    window_radii: float  # The side of the crops that the model trained on, in iris radii.
+    min_visible: float  # Below this or `min_texture`, a restored iris mostly fails to match.
+    min_texture: float
+    min_fine_texture: float  # For an iris that looks in focus, as compressed noise does too.
+    good_focus: float  # With this and `good_texture`, a capture is as good as the clean ones.
+    good_texture: float
+
+
+def measure_quality(frame: Pixels, iris: Iris) -> Quality:
+    radius, normalized = iris.limbus.radius, normalize(frame, iris)
+    dilation, visible = iris.pupil.radius / radius, normalized.visible
+    if not visible.any():
+        return Quality(radius, dilation)
+    halves = _chessboard_halves(frame, iris)
+    smoothed = {
+        sigma: np.array([local_mean(half, visible, sigma)[visible] for half in halves])
+        for sigma in {*_FINE, *_MIDDLE, *_COARSE}
+    }
+
+    def band(narrow: float, wide: float) -> tuple[float, float]:
+        """The contrast in one band, and the contrast of its noise, both in per cent."""
+        black, white = smoothed[narrow] - smoothed[wide]
+        return 50 * float(np.median(abs(black + white))), 50 * float(np.median(abs(black - white)))
+
+    contrast, noise = band(*_MIDDLE)
+    fine, coarse = (
+        math.sqrt(max(total**2 - noise**2, 0)) for total, noise in (band(*_FINE), band(*_COARSE))
+    )
+    return Quality(
+        radius,
+        dilation,
+        visible=float(visible.mean()),
+        brightness=float(np.median(normalized.texture[visible])),
+        texture=contrast - 2 * noise,
+        focus=fine / max(coarse, 0.1),
+    )
+
+
+def _chessboard_halves(frame: Pixels, iris: Iris) -> list[Floats]:
+    """Two normalized irises of log brightness, with no pixel of the frame in common."""
+    box = crop_box(iris, 2.3).inside(frame)
+    window = frame[box.slices].astype(np.float32)
+    points = rubber_sheet_points(iris.moved(-box.left, -box.top))
+    black = (np.indices(window.shape).sum(axis=0) % 2).astype(np.float32)
+    sigma = max(0.6, iris.limbus.radius / 110)
+    halves = []
+    for squares in (black, 1 - black):
+        total, count = (cv2.GaussianBlur(a, (0, 0), sigma) for a in (window * squares, squares))
+        halves.append(np.log(bilinear_sample(total / count, *points) + 10))
+    return halves

@@ -1,0 +1,25 @@
+"""The `biorestore` command. Each subcommand imports its code when it runs, so help is instant."""
+
+import sys
+
+import typer
+
+from biorestore_cli import measure, restore, site, workspace
+from pipeline.core.errors import UserError, reporting_full_disk
+
+app = typer.Typer(
+    help="Restores irises and faces. In a workspace, `dvc repro` trains and evaluates the models.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for commands in (workspace, measure, restore, site):
+    app.add_typer(commands.app)
+
+
+def main() -> None:
+    try:
+        with reporting_full_disk():
+            app(prog_name="biorestore")
+    except UserError as error:
+        sys.exit(f"{error.prefix}{error}")

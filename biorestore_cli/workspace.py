@@ -1,0 +1,162 @@
+"""A researcher's commands for making a workspace, bringing data, and browsing runs."""
+
+import json
+import shlex
+from collections import defaultdict
+from contextlib import chdir
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from pipeline.workspace.params_file import ParamChange
+
+FILES_PER_REASON = 20
+app = typer.Typer()
+
+
+class Branch(StrEnum):
+    iris = "iris"
+    face = "face"
+
+
+class Profile(StrEnum):
+    demo = "demo"
+    cpu = "cpu"
+    gpu = "gpu"
+    paper = "paper"
+
+
+@app.command()
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="DIR")],
+    profile: Annotated[
+        Profile | None, typer.Option(help="The recipe.", show_default="demo, in a new workspace")
+    ] = None,
+) -> None:
+    """Make a workspace in which `dvc repro` works, or bring one up to date after an upgrade."""
+    from pipeline.workspace.initialization import (
+        complete_params,
+        create_workspace,
+        is_workspace,
+        upgrade_workspace,
+    )
+    from pipeline.workspace.params_file import read_params
+
+    existed = is_workspace(folder)
+    (upgrade_workspace if existed else create_workspace)(folder)
+    with chdir(folder):
+        if profile:
+            use(profile)
+        _print_changes(complete_params())
+        read_params()
+    if existed:
+        print(f"{folder} is up to date with the installed biorestore.")
+    else:
+        print(f"Made a workspace. Next: cd {shlex.quote(str(folder))} && dvc repro")
+
+
+@app.command()
+def use(profile: Profile) -> None:
+    """Write a recipe into params.yaml. The choice of data stays."""
+    from pipeline.workspace.params_file import read_profile, update_params
+
+    changes = update_params(read_profile(profile))
+    _print_changes(changes)
+    print(f"params.yaml {'now' if changes else 'already'} holds the {profile} recipe.")
+
+
+@app.command()
+def add(
+    branch: Branch,
+    paths: Annotated[list[Path], typer.Argument(help="Folders, zips, or lists that go with them.")],
+) -> None:
+    """Copy data sets under data/raw/, track them with DVC, and point the branch at them."""
+    from pipeline.tools import datasets
+
+    _print_changes(datasets.add(branch, paths))
+    print(f"Added. `biorestore inspect {branch} data/raw/{branch}` says how the data is read.")
+
+
+@app.command()
+def inspect(
+    branch: Branch,
+    path: Annotated[Path, typer.Argument(help="A folder or a zip.")],
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print JSON, with every file left out.")
+    ] = False,
+) -> None:
+    """Say how a data set is read, before hours are spent on it."""
+    from pipeline.tools import datasets
+
+    found = datasets.inspect(branch, path)
+    if as_json:
+        print(json.dumps(found, indent=2))
+        return
+    for name in ("layout", "images", "people", *(["eyes"] if branch == Branch.iris else [])):
+        print(f"{name + ':':8}{found[name]}")
+    print("splits: " + ", ".join(f"{split} {count}" for split, count in found["splits"].items()))
+    by_reason = defaultdict(list)
+    for item in found["left_out"]:
+        by_reason[item["reason"]].append(item["file"])
+    for reason, files in by_reason.items():
+        print(f"{len(files)} left out: {reason}", *files[:FILES_PER_REASON], sep="\n  ")
+        if len(files) > FILES_PER_REASON:
+            print(f"  and {len(files) - FILES_PER_REASON} more, which --json lists")
+
+
+@app.command()
+def check(
+    targets: Annotated[list[str] | None, typer.Argument(help="Stages.", show_default="all")] = None,
+    downloads: Annotated[
+        bool, typer.Option("--downloads", help="Only fill the cache, as on a login node.")
+    ] = False,
+) -> None:
+    """Find what would end a long run, and say what each stale stage will need."""
+    from pipeline.tools.check import run
+
+    for line in run.check(targets or [], downloads):
+        print(line, flush=True)
+
+
+@app.command()
+def stage(name: Annotated[str, typer.Argument(help="Such as iris_crop or face_train@4.")]) -> None:
+    """Run one stage, as `dvc repro` does."""
+    from pipeline.core.signals import stop_with_dvc
+
+    stop_with_dvc()  # Before the slow imports, while `dvc` is surely still there to be found.
+    from pipeline.tools.runner import run_stage
+
+    run_stage(name)
+
+
+@app.command()
+def sync() -> None:
+    """Publish to MLflow the finished runs that it lacks."""
+    from pipeline.tracking import runs
+    from pipeline.workspace.params_file import read_params
+
+    read_params()
+    for name in runs.sync():
+        print(f"Published {name}")
+    print("MLflow has every finished run.")
+
+
+@app.command()
+def ui(port: Annotated[int, typer.Option(min=1, max=65535)] = 5000) -> None:
+    """Publish what MLflow lacks, then serve it on this machine only."""
+    from pipeline.tracking import store
+
+    sync()
+    if store.remote_uri().startswith("http"):
+        print("The runs are on the server in MLFLOW_TRACKING_URI: open that address.")
+        return
+    raise typer.Exit(store.serve(port))
+
+
+def _print_changes(changes: "list[ParamChange]") -> None:
+    for change in changes:
+        old, new = (json.dumps(value).strip('"') for value in (change.old, change.new))
+        print(f"{change.key}: {old} -> {new}")

@@ -1,0 +1,67 @@
+"""The whole way from a small face to a large one: regressor, renderer and SAM3D."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from models.face.baselines import BODIES, Baseline
+from models.face.mesh.coefficients import Coefficients
+from models.face.mesh.morphable import MorphableConfig, MorphableModel
+from models.face.mesh.renderer import render
+from models.face.regressor import Regressor, RegressorConfig
+from models.face.sam3d import SAM3D, Network, SAM3DConfig, assemble_prior
+
+
+def build_network(config: SAM3DConfig) -> Network:
+    return Baseline(config) if config.network in BODIES else SAM3D(config)
+
+
+class PriorRenderer(nn.Module):
+    """Aligned faces (batch, 3, n, n) in -1..1 to their coefficients, and renders of that size."""
+
+    def __init__(self, regressor: Regressor, morphable: MorphableModel, render_size: int) -> None:
+        super().__init__()
+        self.regressor, self.morphable, self.render_size = regressor, morphable, render_size
+
+    def forward(self, small: Tensor) -> tuple[Coefficients, Tensor]:
+        face = self.regressor(small)
+        return face, self.draw(face, small.shape[-1])
+
+    def draw(self, face: Coefficients, size: int) -> Tensor:
+        drawn = render(self.morphable, face, max(self.render_size, size)).image.clamp(-1, 1)
+        return F.adaptive_avg_pool2d(drawn, size)
+
+
+@dataclass(frozen=True)
+class FaceSuperResolverConfig:
+    regressor: RegressorConfig
+    morphable: MorphableConfig
+    render_size: int
+    sam3d: SAM3DConfig
+
+
+class FaceSuperResolver(nn.Module):
+    """Aligned faces (batch, 3, n, n) in -1..1 to faces `config.sam3d.scale` times as large."""
+
+    stored_name = "Enlarger"  # As weights files name this network.
+
+    def __init__(self, config: FaceSuperResolverConfig) -> None:
+        super().__init__()
+        self.config = config
+        self.prior = PriorRenderer(
+            Regressor(config.regressor), MorphableModel(config.morphable), config.render_size
+        )
+        self.sam3d = build_network(config.sam3d)
+
+    @classmethod
+    def from_parts(cls, prior: PriorRenderer, sam3d: Network) -> Self:
+        parts = prior.regressor.config, prior.morphable.config, prior.render_size, sam3d.config
+        enlarger = cls(FaceSuperResolverConfig(*parts))
+        enlarger.prior, enlarger.sam3d = prior, sam3d
+        return enlarger
+
+    def forward(self, small: Tensor) -> Tensor:
+        large: Tensor = self.sam3d(small, assemble_prior(*self.prior(small)))
+        return large

@@ -1,0 +1,1 @@
+"""What every stage needs: paths, parameters, its journal, progress, seeds and downloads."""

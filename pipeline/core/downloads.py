@@ -1,0 +1,24 @@
+"""Pinned downloads, kept in one cache."""
+
+import os
+from pathlib import Path
+
+import pooch
+
+from pipeline.core.errors import UserError
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("BIORESTORE_CACHE") or pooch.os_cache("biorestore"))
+
+
+def download(url: str, sha256: str, name: str, way_out: str = "") -> Path:
+    """The cached file `name`, fetched first if it is absent or its hash differs."""
+    path = cache_folder() / name
+    try:
+        pooch.retrieve(url, f"sha256:{sha256}", fname=path.name, path=path.parent)
+    except (OSError, ValueError) as error:
+        cause = "its hash differs" if isinstance(error, ValueError) else type(error).__name__
+        way_out = way_out or f"get it another way and save it as {path}"
+        raise UserError(f"Couldn't download {url} ({cause}): {way_out}.") from error
+    return path

@@ -1,0 +1,47 @@
+"""The error that the command line prints as a sentence, with no traceback."""
+
+import errno
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class UserError(Exception):
+    """Something the user can put right. The message names the file or key, and the way out."""
+
+    prefix = "Error: "
+
+
+class TransientError(UserError):
+    """An outage or a collision, which may be over at the next try."""
+
+    prefix = "Error (may be temporary): "
+
+
+def parse_error(line: str) -> UserError | None:
+    """The one that a command printed as this line. DVC passes on nothing else of a stage's."""
+    kinds = (kind for kind in (UserError, TransientError) if line.startswith(kind.prefix))
+    return next((kind(line.removeprefix(kind.prefix)) for kind in kinds), None)
+
+
+@contextmanager
+def reporting_full_disk() -> Iterator[None]:
+    """Libraries wrap it in errors of their own: PyTorch's speaks of an unexpected position."""
+    try:
+        yield
+    except Exception as error:
+        cause: BaseException | None = error
+        while cause and not _is_full(cause):
+            cause = cause.__context__
+        if cause:
+            raise UserError(
+                "The disk is full: free some space and run this again; a training resumes from "
+                "its last checkpoint."
+            ) from None
+        raise
+
+
+def _is_full(error: BaseException) -> bool:
+    if isinstance(error, sqlite3.Error):
+        return error.sqlite_errorcode == sqlite3.SQLITE_FULL
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)

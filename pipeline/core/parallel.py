@@ -1,0 +1,23 @@
+"""Work on every core, with results in order."""
+
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
+
+from joblib import Parallel, delayed
+
+from pipeline.core.progress import track
+
+T = TypeVar("T")
+R = TypeVar("R")
+# Starting worker processes costs more than this many items do.
+FEW = 64
+
+
+def parallel_map(function: Callable[[T], R], items: Sequence[T], label: str = "") -> Iterator[R]:
+    """With a label, it shows progress."""
+    run = Parallel(n_jobs=-1 if len(items) > FEW else 1, return_as="generator")
+    # A caller that stops early has said why.
+    warnings.filterwarnings("ignore", r"\d+ tasks", UserWarning, "joblib")
+    results: Iterator[R] = run(delayed(function)(item) for item in items)
+    return track(results, label, len(items)) if label else results

@@ -1,1 +1,0 @@
-"""Image metrics, verification metrics and the report page."""

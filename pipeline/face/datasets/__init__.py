@@ -1,0 +1,1 @@
+"""Reading face data sets and morphable models, and drawing synthetic faces."""

@@ -1,0 +1,52 @@
+"""One source file to an aligned face, or to the reason why it gives none."""
+
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from biorestore.errors import UnusableImageError
+from biorestore.face.alignment import CELEBA_WINDOW, window_for
+from biorestore.face.detection import detect_largest_face
+from biorestore.images.decoding import decode_original
+from biorestore.images.pixels import to_png
+from pipeline.core.downloads import download
+from pipeline.data.manifest import ManifestRow
+from pipeline.data.scan import Entry
+from pipeline.face.datasets import celeba
+from pipeline.face.datasets.landmarks import LANDMARK_COLUMNS, landmarks_of
+from pipeline.face.params import FaceAlignParams
+
+
+def align_entry(
+    params: FaceAlignParams, detector: Path | None, entry: Entry
+) -> tuple[ManifestRow, dict[str, bytes]]:
+    """One source file to an aligned face, or to the reason why it gives none."""
+    row = entry.row
+    if row.reason:
+        return row, {}
+    try:
+        picture = decode_original(entry.read(), "RGB")
+        if row.layout == celeba.LAYOUT:
+            if picture.shape[1::-1] != celeba.IMAGE_SIZE:
+                raise UnusableImageError("not 178x218, as CelebA's aligned pictures are")
+            # The lists count whole pixels, whose centres lie half a pixel further on.
+            landmarks, window = landmarks_of(row) + 0.5, CELEBA_WINDOW
+        else:
+            assert detector is not None
+            landmarks = detect_largest_face(picture, detector)
+            window = window_for(landmarks, *picture.shape[:2])
+        if window.side < params.min_side:
+            raise UnusableImageError("face too small (face_align.min_side)")
+    except UnusableImageError as error:
+        return row.rejected(str(error)), {}
+    geometry = dict(zip(LANDMARK_COLUMNS, window.within(landmarks).ravel().tolist(), strict=True))
+    geometry |= {f"window_{name}": value for name, value in asdict(window).items()}
+    return replace(row, geometry=geometry), {"png": to_png(window.cut(picture))}
+
+
+_DETECTOR_FILE = "face_detection_yunet_2023mar.onnx"
+_DETECTOR_URL = f"https://huggingface.co/opencv/face_detection_yunet/resolve/main/{_DETECTOR_FILE}"
+_DETECTOR_SHA256 = "8f2383e4dd3cfbb4553ea8718107fc0423210dc964f9f4280604804ed2552fa4"
+
+
+def detector_file() -> Path:
+    return download(_DETECTOR_URL, _DETECTOR_SHA256, _DETECTOR_FILE)

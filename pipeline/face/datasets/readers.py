@@ -1,0 +1,70 @@
+"""Whose face each file shows: CelebA's lists, LFW's folders, or what a marker file says."""
+
+import re
+from collections import Counter, defaultdict
+from pathlib import PurePosixPath
+
+from pipeline.core.errors import UserError
+from pipeline.data.manifest import ManifestRow
+from pipeline.data.scan import Entry
+from pipeline.data.sources import SourceFile
+from pipeline.face.datasets.celeba import PHOTOGRAPHS, celeba_folders, read_celeba
+
+__all__ = ["PHOTOGRAPHS", "read_faces"]
+PER_FOLDER, PER_PHOTO = "PERSON_PER_FOLDER", "PERSON_PER_PHOTO"
+Folders = dict[PurePosixPath, list[SourceFile]]
+
+
+def read_faces(images: list[SourceFile], documents: list[SourceFile]) -> list[Entry]:
+    folders: Folders = defaultdict(list)
+    for file in images:
+        folders[file.path.parent].append(file)
+    entries = []
+    for folder, layout in celeba_folders(folders, documents).items():
+        entries += read_celeba(folders.pop(folder), documents, layout)
+    for folder, person in _people(folders, _markers(documents)).items():
+        entries += [
+            Entry(ManifestRow(f.name, PHOTOGRAPHS, person=person), f) for f in folders[folder]
+        ]
+    return entries
+
+
+def _markers(documents: list[SourceFile]) -> dict[PurePosixPath, str]:
+    """By the folder that holds each."""
+    markers: dict[PurePosixPath, str] = {}
+    for file in documents:
+        name = file.path.name.partition(".")[0].upper()
+        if name in (PER_FOLDER, PER_PHOTO) and markers.setdefault(file.path.parent, name) != name:
+            raise UserError(
+                f"{file.full_path.parent} holds {PER_FOLDER}.txt and {PER_PHOTO}.txt: keep one."
+            )
+    return markers
+
+
+def _people(folders: Folders, markers: dict[PurePosixPath, str]) -> dict[PurePosixPath, str]:
+    """Each folder's person, or no name where each photograph shows another."""
+    lfw = {folder for folder, files in folders.items() if _is_named_as_in_lfw(files)}
+    lfw_in = Counter(folder.parent for folder in lfw)
+    people, unmarked = {}, []
+    for folder in folders:
+        if marked := next((above for above in (folder, *folder.parents) if above in markers), None):
+            below = folder.relative_to(marked).parts if markers[marked] == PER_FOLDER else ()
+            people[folder] = below[0] if below else ""
+        elif folder in lfw and lfw_in[folder.parent] > 1:
+            people[folder] = folder.name
+        else:
+            unmarked.append(folder)
+    # A lone folder is a flat set: were it one person, there would be no one to test on.
+    if len(unmarked) > 1 or any(lfw_in[folder.parent] > 1 for folder in unmarked):
+        examples = " and ".join(folders[folder][0].name for folder in unmarked[:2])
+        raise UserError(
+            f"It isn't clear who is in {examples}: if folders are people, put an empty file "
+            f"{PER_FOLDER}.txt beside those folders; if no one is in two photographs, put "
+            f"{PER_PHOTO}.txt in their folder or any above it."
+        )
+    return people | dict.fromkeys(unmarked, "")
+
+
+def _is_named_as_in_lfw(files: list[SourceFile]) -> bool:
+    """As `Ann_Lee/Ann_Lee_0001.jpg` is."""
+    return any(re.sub(r"_\d{4}$", "/", f.path.stem) == f"{f.path.parent.name}/" for f in files)

@@ -1,0 +1,102 @@
+"""Faces that are small in their own photographs, from WIDER FACE or any folder."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path, PurePosixPath
+
+from biorestore.errors import UnusableImageError
+from biorestore.face.alignment import Window, window_for
+from biorestore.face.detection import detect_faces
+from biorestore.images.decoding import decode_original
+from biorestore.images.pixels import Box, Pixels
+from pipeline.core.errors import UserError
+from pipeline.core.progress import log
+from pipeline.core.seeds import seed_for
+from pipeline.data.sources import SourceFile, find_files, images_and_documents
+from pipeline.data.text_files import read_lines
+from pipeline.face.datasets.aligning import detector_file
+
+SIDES = range(24, 49)  # About the 32 px that the networks train on. At 4x, NIQE needs 24.
+MOST, FEWEST_PHOTOGRAPHS = 500, 2
+# A WIDER box runs from hairline to chin. The window's side, and its rise, in heights of the box.
+_WINDOW, _RISE = 1.3, 0.1
+_NUMBERS, _INVALID = 10, 7
+Windows = dict[tuple[str, ...], list[Window]]
+
+
+@dataclass(frozen=True)
+class SmallFace:
+    source: str
+    pixels: Pixels
+
+
+def find_small_faces(root: Path) -> list[SmallFace]:
+    """A fair draw of up to MOST, the same each time."""
+    images, documents = images_and_documents(find_files(root))
+    lists = [file for file in documents if file.path.name.lower().endswith("_bbx_gt.txt")]
+    listed = {key: found for file in lists for key, found in read_boxes(file).items()}
+    images.sort(key=lambda file: seed_for("small faces", *file.full_path.parts[-2:]))
+    faces = list(islice(_cut_out(images, listed if lists else None), MOST))
+    if len({face.source for face in faces}) < FEWEST_PHOTOGRAPHS:
+        raise UserError(
+            f"{root} has too few faces of {SIDES.start} to {SIDES.stop - 1} px across: give WIDER "
+            "FACE with its lists, photographs of distant people, or crops of that size."
+        )
+    return faces
+
+
+def read_boxes(file: SourceFile) -> Windows:
+    """By each photograph's folder and name. A count of 0 is still followed by a row of zeros."""
+    windows: Windows = defaultdict(list)
+    key: tuple[str, ...] = ()
+    for number, line in enumerate(read_lines(file), 1):
+        cells = line.split()
+        if not cells or (key and len(cells) == 1 and cells[0].isdecimal()):
+            continue
+        if len(cells) == 1 and "." in cells[0]:
+            key = PurePosixPath(cells[0]).parts[-2:]
+            continue
+        if (
+            not key
+            or len(cells) != _NUMBERS
+            or not all(c.removeprefix("-").isdecimal() for c in cells)
+        ):
+            raise UserError(
+                f"{file.name}, line {number}, is no path, count or box: get the list again."
+            )
+        left, top, width, height = map(int, cells[:4])
+        if not int(cells[_INVALID]):
+            centre = left + width / 2, top + (0.5 - _RISE) * height
+            windows[key].append(Window(*centre, round(_WINDOW * height)))
+    return windows
+
+
+def _cut_out(images: Sequence[SourceFile], listed: Windows | None) -> Iterator[SmallFace]:
+    for file in images:
+        known = None if listed is None else listed.get(file.full_path.parts[-2:], [])
+        if known is not None and not any(window.side in SIDES for window in known):
+            continue
+        try:
+            photograph = decode_original(file.read(), "RGB")
+        except UnusableImageError as error:
+            log(f"Left out {file.name}: {error}")
+            continue
+        for window in known or _found(photograph):
+            if window.side in SIDES and (box := _upright(window)) == box.inside(photograph):
+                yield SmallFace(file.name, photograph[box.slices].copy())
+
+
+def _found(photograph: Pixels) -> list[Window]:
+    height, width = photograph.shape[:2]
+    if min(height, width) < SIDES.stop:  # It is a crop already.
+        return [Window(width / 2, height / 2, min(height, width))]
+    faces = detect_faces(photograph, detector_file())
+    return [window_for(landmarks, height, width) for landmarks in faces]
+
+
+def _upright(window: Window) -> Box:
+    """Turning a face would blur it anew."""
+    left, top = (round(centre - window.side / 2) for centre in (window.x, window.y))
+    return Box(left, top, window.side, window.side)

@@ -1,0 +1,1 @@
+"""One module for each DVC stage of the face branch."""

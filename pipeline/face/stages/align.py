@@ -1,0 +1,27 @@
+"""Stage `face_align`: aligned 128 px faces with five landmarks."""
+
+from functools import partial
+
+from pipeline.core import paths
+from pipeline.core.stage import Stage
+from pipeline.data.preparation import scan_source, write_prepared
+from pipeline.data.scan import DatasetScan
+from pipeline.face.datasets.aligning import align_entry, detector_file
+from pipeline.face.datasets.celeba import PHOTOGRAPHS
+from pipeline.face.datasets.readers import read_faces
+from pipeline.face.params import FaceAlignParams
+
+
+def run(stage: Stage) -> None:
+    prepare(stage, read(stage))
+
+
+def read(stage: Stage) -> DatasetScan:
+    return scan_source(read_faces, stage.params(FaceAlignParams))
+
+
+def prepare(stage: Stage, found: DatasetScan) -> None:
+    params = stage.params(FaceAlignParams)
+    loose = any(entry.row.layout == PHOTOGRAPHS for entry in found.entries)
+    align = partial(align_entry, params, detector_file() if loose else None)
+    write_prepared(paths.ALIGNED_FACES, found, align, "Aligning faces", params)

@@ -1,0 +1,27 @@
+"""Stages `face_train@4` and `face_train@8`: SAM3D, saved with all that makes its prior."""
+
+import torch
+
+from models.face.super_resolution import FaceSuperResolver, build_network
+from pipeline.core import paths
+from pipeline.core.stage import Stage
+from pipeline.data.shards import Shards
+from pipeline.face.params import FacePriorsParams, FaceTrainParams
+from pipeline.face.priors import load_prior_renderer
+from pipeline.face.training.sam3d import SAM3DTask, face_examples, sam3d_config
+from pipeline.training.loop import train
+from pipeline.training.weights import save_weights
+
+
+def run(stage: Stage) -> None:
+    params, scale = stage.params(FaceTrainParams), int(stage.variant)
+    priors, held_out = (Shards(paths.FACE_PRIORS, split) for split in ("train", "val"))
+    examples = face_examples(priors, scale, params.shift)
+    validation = face_examples(held_out, scale)
+    torch.manual_seed(params.seed)
+    task = SAM3DTask(build_network(sam3d_config(params, scale)), params, validation)
+    train(stage, task, examples, params, priors.manifest.label, model=f"sam3d-x{scale}")
+    enlarger = FaceSuperResolver.from_parts(
+        load_prior_renderer(stage.params(FacePriorsParams)), task.network
+    )
+    save_weights(paths.weights(stage.name), enlarger, priors.manifest.is_sample)

@@ -1,0 +1,1 @@
+"""The training objectives of the coefficient regressor and of SAM3D."""

@@ -1,0 +1,116 @@
+"""The regressor's objective: its coefficients must render the face, and place its landmarks.
+
+The full-size face and its landmarks are targets only. One network serves both scales.
+"""
+
+import math
+from collections.abc import Iterator
+
+import cv2
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from biorestore.face.alignment import FACE_SIZE, Points, mirror_landmarks
+from biorestore.images.pixels import Pixels, resize, tile
+from models.face.mesh.coefficients import Coefficients
+from models.face.mesh.morphable import MorphableModel
+from models.face.mesh.renderer import projected_landmarks, render
+from models.face.regressor import (
+    Regressor,
+    coefficient_loss,
+    landmark_loss,
+    photometric_loss,
+)
+from pipeline.data.shards import Shards
+from pipeline.face.datasets.landmarks import landmarks_of
+from pipeline.face.params import SCALES, FaceRegressorParams
+from pipeline.training.batches import Examples
+from pipeline.training.device import Device
+from pipeline.training.optimizers import adam, set_lr, warmup_cosine
+from pipeline.training.task import Batch, Losses, Phase, Task, Validation
+from pipeline.training.tensors import to_images, to_tensor
+
+VALIDATION_IMAGES, PICTURED = 64, 10
+
+
+def load_regressor_example(
+    faces: Shards, input_size: int, jitter: float, index: int, random: np.random.Generator
+) -> Batch:
+    face, landmarks = faces.image(index), landmarks_of(faces.rows[index])
+    if random.random() < 0.5:
+        face, landmarks = (
+            np.ascontiguousarray(face[:, ::-1]),
+            mirror_landmarks(landmarks, FACE_SIZE),
+        )
+    face, landmarks = _jittered(face, landmarks, random.uniform(-jitter, jitter, 4))
+    small = to_tensor(resize(face, FACE_SIZE // int(random.choice(SCALES))))
+    return {
+        # Enlarged here, as the network would, so that both scales share a batch.
+        "small": F.interpolate(small[None], input_size, mode="bicubic")[0],
+        "face": to_tensor(face),
+        "landmarks": torch.from_numpy(landmarks / FACE_SIZE).float(),
+    }
+
+
+def _jittered(face: Pixels, landmarks: Points, amounts: Points) -> tuple[Pixels, Points]:
+    """Zooms, turns and shifts by the four `amounts`, each a share of the side."""
+    zoom, turn, *shift = amounts
+    linear = np.array([[1 + zoom, -2 * turn], [2 * turn, 1 + zoom]])
+    middle = np.full(2, FACE_SIZE / 2)
+    target = middle + np.array(shift) * FACE_SIZE
+    # OpenCV counts from the first pixel's centre, and landmarks from its corner.
+    matrix = np.column_stack([linear, target - 0.5 - linear @ (middle - 0.5)])
+    moved = cv2.warpAffine(face, matrix, face.shape[:2], borderMode=cv2.BORDER_REPLICATE)
+    return np.asarray(moved, np.uint8), (landmarks - middle) @ linear.T + target
+
+
+class RegressorTask(Task):
+    smallest_batch = 2  # For batch normalisation.
+
+    def __init__(
+        self,
+        network: Regressor,
+        morphable: MorphableModel,
+        params: FaceRegressorParams,
+        validation: Examples,
+    ) -> None:
+        super().__init__()
+        self.network, self.morphable = network, morphable
+        self.params, self.validation = params, validation
+        self.optimizers = [adam(network.parameters(), params.lr)]
+
+    def statistics(self) -> list[Tensor]:
+        return [values for name, values in self.network.named_buffers() if ".running_" in name]
+
+    def phases(self, step: int) -> Iterator[Phase]:
+        set_lr(self.optimizers[0], self.params.lr * warmup_cosine(step, self.params.steps))
+        yield Phase(self.optimizers[0], self._losses)
+
+    def _losses(self, batch: Batch) -> Losses:
+        params, face = self.params, self.network(batch["small"])
+        count = math.ceil(params.rendered_share * len(batch["face"]))
+        rendered = Coefficients.from_vector(face.as_vector()[:count])
+        drawn = render(self.morphable, rendered, params.render_size)
+        target = F.adaptive_avg_pool2d(batch["face"][:count], params.render_size)
+        landmarks = projected_landmarks(self.morphable, face)
+        return {
+            "photometric": params.photometric * photometric_loss(drawn, target),
+            "landmarks": params.landmarks * landmark_loss(landmarks, batch["landmarks"]),
+            "coefficients": params.coefficients * coefficient_loss(face),
+        }
+
+    def validate(self, device: Device) -> Validation:
+        batch = self.validation.first(VALIDATION_IMAGES, device.device)
+        face: Coefficients = self.network(batch["small"])
+        found = projected_landmarks(self.morphable, face)
+        miss = (found - batch["landmarks"]).norm(dim=2).mean() * FACE_SIZE
+        pictured = Coefficients.from_vector(face.as_vector()[:PICTURED])
+        drawn = render(self.morphable, pictured, FACE_SIZE)
+        metrics = {
+            "val/landmark_error_px": miss.item(),
+            "val/photometric_error": photometric_loss(drawn, batch["face"][:PICTURED]).item(),
+        }
+        rows = F.interpolate(batch["small"], FACE_SIZE), drawn.image, batch["face"]
+        return Validation(metrics, tile([to_images(row[:PICTURED]) for row in rows]))

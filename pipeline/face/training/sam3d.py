@@ -1,0 +1,101 @@
+"""SAM3D's objective and its training examples."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import cv2
+import numpy as np
+import torch
+
+from biorestore.face.alignment import FACE_SIZE
+from biorestore.images.pixels import resize, tile
+from models.face.baselines import BODIES
+from models.face.sam3d import Network, SAM3DConfig
+from pipeline.core.errors import UserError
+from pipeline.data.shards import Shards
+from pipeline.face.datasets.prior_shards import load_example, network_inputs, translate
+from pipeline.face.params import FaceTrainParams
+from pipeline.metrics.psnr import mean_psnr
+from pipeline.training.batches import Examples
+from pipeline.training.device import Device
+from pipeline.training.optimizers import OPTIMIZERS, set_lr, warmup_cosine
+from pipeline.training.task import Batch, Losses, Phase, Task, Validation
+from pipeline.training.tensors import from_uint8, to_images
+
+RATES = 5  # The authors halve the rate every 20 of 100 epochs.
+VALIDATION_IMAGES, PICTURED = 128, 10
+
+
+def sam3d_config(params: FaceTrainParams, scale: int) -> SAM3DConfig:
+    if params.network not in (known := ("sam3d", *BODIES)):
+        raise UserError(
+            f"params.yaml: face_train.network is {params.network!r}: choose {', '.join(known)}."
+        )
+    return SAM3DConfig(
+        scale=scale,
+        width=params.width,
+        condition_width=params.condition_width,
+        spatial_blocks=params.spatial_blocks,
+        channel_blocks=params.channel_blocks,
+        upsampler=params.upsampler,
+        residual=params.residual,
+        network=params.network,
+        with_prior=params.with_prior,
+        mirror_average=params.mirror_average,
+    )
+
+
+def face_examples(priors: Shards, scale: int, shift: bool = False) -> Examples:
+    return Examples(len(priors), partial(_load, priors.cached(), scale, shift))
+
+
+def _load(
+    priors: Shards, scale: int, shift: bool, index: int, random: np.random.Generator
+) -> Batch:
+    example = load_example(priors, scale, index, mirror=random.random() < 0.5)
+    if not shift:
+        return example
+    # Each phase of the small image's grid makes another example of one face.
+    right, down = random.integers(-scale // 2, scale // 2, size=2, endpoint=True)
+    face = translate(example["face"].numpy(), right, down, cv2.BORDER_REFLECT)
+    drawn = translate(example["render"].numpy(), right / scale, down / scale, cv2.BORDER_REPLICATE)
+    images = {"face": face, "small": resize(face, FACE_SIZE // scale), "render": drawn}
+    return example | {name: torch.from_numpy(image) for name, image in images.items()}
+
+
+class SAM3DTask(Task):
+    def __init__(self, network: Network, params: FaceTrainParams, validation: Examples) -> None:
+        super().__init__()
+        self.network, self.params, self.validation = network, params, validation
+        self.optimizers = [
+            OPTIMIZERS[params.optimizer](network.parameters(), params.lr, (0.9, 0.999))
+        ]
+
+    def phases(self, step: int) -> Iterator[Phase]:
+        steps = self.params.steps
+        halving = self.params.schedule == "halving"
+        factor = 0.5 ** (RATES * step // steps) if halving else warmup_cosine(step, steps)
+        set_lr(self.optimizers[0], self.params.lr * factor)
+        yield Phase(self.optimizers[0], self._losses)
+
+    def _losses(self, batch: Batch) -> Losses:
+        enlarged, face = self.network(*network_inputs(batch)), from_uint8(batch["face"])
+        errors = (enlarged - face).square().mean((1, 2, 3))
+        if self.params.loss == "log_mse":
+            # The logarithm's gradient, which is PSNR's, under a value that still reads as an MSE.
+            logarithms = (errors + 1e-4).log()
+            errors = errors.detach() + (logarithms - logarithms.detach())
+        return {"mse": errors.mean()}
+
+    def validate(self, device: Device) -> Validation:
+        batch = self.validation.first(VALIDATION_IMAGES, device.device)
+        small, prior = network_inputs(batch)
+        parts = zip(small.split(16), prior.split(16), strict=True)
+        enlarged = to_images(torch.cat([self.network(*part) for part in parts]))
+        bicubic = [resize(image, FACE_SIZE) for image in to_images(small)]
+        faces = list(batch["face"].cpu().numpy())
+        metrics = {
+            "val/psnr": mean_psnr(enlarged, faces),
+            "val/psnr_of_bicubic": mean_psnr(bicubic, faces),
+        }
+        return Validation(metrics, tile([row[:PICTURED] for row in (bicubic, enlarged, faces)]))

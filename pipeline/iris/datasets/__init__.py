@@ -1,0 +1,1 @@
+"""Reading iris data sets, screening their captures, and drawing synthetic eyes."""

@@ -1,0 +1,42 @@
+"""One source file to a screened crop, or to the reason why it gives none."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from biorestore.errors import UnusableImageError
+from biorestore.images.decoding import decode_original
+from biorestore.images.pixels import to_png
+from biorestore.iris.geometry import Iris, crop_iris
+from biorestore.iris.quality import measure_quality
+from biorestore.iris.segmentation import segment
+from pipeline.data.manifest import ManifestRow
+from pipeline.data.scan import Entry
+from pipeline.iris.params import IrisCropParams
+
+
+def screen_and_crop(params: IrisCropParams, entry: Entry) -> tuple[ManifestRow, dict[str, bytes]]:
+    """A row that comes with its geometry and quality isn't located again."""
+    row = entry.row
+    if row.reason:
+        return row, {}
+    try:
+        frame = decode_original(entry.read(), "L")
+        iris = Iris.from_numbers(row.geometry) if row.geometry else segment(frame, validate=False)
+    except UnusableImageError as error:
+        return row.rejected(str(error)), {}
+    quality = row.quality or measure_quality(frame, iris).as_numbers()
+    row = replace(row, geometry=iris.as_numbers(), quality=quality)
+    if reason := rejection_reason(params, quality):
+        return row.rejected(reason), {}
+    return row, {"png": to_png(crop_iris(frame, iris, params.window_radii, params.size)[0])}
+
+
+def rejection_reason(params: IrisCropParams, quality: Mapping[str, float]) -> str:
+    """Why it is unfit to be a training target, if it is."""
+    if quality["radius"] < params.min_radius:
+        return "iris too small (iris_crop.min_radius)"
+    if quality["visible"] < params.min_visible:
+        return "iris mostly hidden (iris_crop.min_visible)"
+    if quality["sharpness"] < params.min_sharpness:
+        return "blurred (iris_crop.min_sharpness)"
+    return ""

@@ -1,0 +1,93 @@
+"""Blur, low resolution, noise and compression. The only module that uses albumentations."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal, Self
+
+import albumentations as alb
+import cv2
+import numpy as np
+
+from biorestore.images.pixels import Pixels
+from biorestore.iris.geometry import Iris
+from pipeline.core.seeds import rng_for
+
+DegradationModel = Literal["paper", "capture"]
+_REFERENCE_SIZE = 256
+_KERNEL_SIGMAS = 2.6  # The authors cut the Gaussian to this total width.
+
+
+@dataclass(frozen=True)
+class Degradation:
+    """Lengths are pixels of a 256 px crop and scale with the image. Zero turns a step off."""
+
+    motion: float = 0
+    sigma: float = 0
+    defocus: float = 0
+    resolution: float = 1
+    noise: float = 0
+    jpeg_quality: int = 0
+    seed: int = 0
+
+    @classmethod
+    def draw(cls, recipe: DegradationModel, random: np.random.Generator) -> Self:
+        """`paper` is the authors' recipe; `capture` adds what real cameras do."""
+
+        def sometimes(chance: float, low: float, high: float) -> float:
+            return random.uniform(low, high) if random.random() < chance else 0
+
+        motion, sigma = sometimes(0.5, 3, 15), sometimes(0.5, 3, 15)
+        resolution, seed = random.uniform(0.25, 1), int(random.integers(2**31))
+        if recipe == "paper":
+            return cls(motion, sigma, resolution=resolution, seed=seed)
+        defocus = 0 if sigma else sometimes(0.4, 2, 10)
+        noise, quality = sometimes(0.3, 0.5, 4), round(sometimes(0.3, 50, 95))
+        return cls(motion, sigma, defocus, resolution, noise, quality, seed)
+
+    @property
+    def blur(self) -> float:
+        """The deviation, in pixels, of the combined blur kernel along its longest axis."""
+        cut_gaussian = 0.67 * self.sigma
+        resampling = (1 / self.resolution**2 - 1) / 12
+        return math.sqrt(self.motion**2 / 12 + cut_gaussian**2 + self.defocus**2 / 4 + resampling)
+
+    def apply(self, image: Pixels) -> Pixels:
+        scale = image.shape[0] / _REFERENCE_SIZE
+        steps = []
+        if (length := _odd(self.motion * scale)) >= 3:
+            # By default the kernel is off centre, which moves the picture.
+            steps.append(
+                alb.MotionBlur((length, length), allow_shifted=False, direction_range=(0, 0), p=1)
+            )
+        if sigma := self.sigma * scale:
+            width = _odd(_KERNEL_SIGMAS * sigma)
+            steps.append(alb.GaussianBlur((width, width), (sigma, sigma), p=1))
+        if radius := round(self.defocus * scale):
+            steps.append(alb.Defocus((radius, radius), p=1))
+        if self.resolution < 1:
+            cubic = {"downscale": cv2.INTER_CUBIC, "upscale": cv2.INTER_CUBIC}
+            steps.append(alb.Downscale((self.resolution, self.resolution), cubic, p=1))
+        if deviation := self.noise / 255:
+            steps.append(alb.GaussNoise((deviation, deviation), per_channel=False, p=1))
+        if quality := self.jpeg_quality:
+            steps.append(alb.ImageCompression(quality_range=(quality, quality), p=1))
+        for step in steps:
+            step.set_random_seed(self.seed)
+            image = step(image=image)["image"]
+        return image
+
+
+def probe_degradation(key: str, recipe: DegradationModel) -> Degradation:
+    """Fixed by the image's key, so that every model meets the same probes."""
+    return Degradation.draw(recipe, rng_for("probe", key))
+
+
+def _odd(length: float) -> int:
+    return int(length) // 2 * 2 + 1
+
+
+def remove_texture(frame: Pixels, iris: Iris) -> Pixels:
+    """With one grey in place of the iris's pattern."""
+    y, x = np.indices(frame.shape)
+    pupil, limbus = (np.hypot(x - c.x, y - c.y) < c.radius for c in (iris.pupil, iris.limbus))
+    return np.where(limbus & ~pupil, np.median(frame[limbus & ~pupil]), frame).astype(np.uint8)

@@ -1,0 +1,1 @@
+"""Whether restoration improves recognition and invents no identity."""

@@ -1,0 +1,39 @@
+"""Stage `sample@iris`: procedural eyes in the layout of CASIA-Iris-Lamp."""
+
+from functools import partial
+
+from PIL import Image
+
+from pipeline.core import paths
+from pipeline.core.parallel import parallel_map
+from pipeline.core.seeds import rng_for
+from pipeline.core.stage import Stage
+from pipeline.data.sources import SAMPLE_MARKER
+from pipeline.iris.datasets.synthetic import Eye, capture
+from pipeline.iris.params import SampleIrisParams
+
+FOLDER = paths.SAMPLE / "iris"
+SPOILED = 0.01  # The share of blinks, and of captures out of focus, for screening to find.
+
+
+def run(stage: Stage) -> None:
+    params = stage.params(SampleIrisParams)
+    eyes = [(person, side) for person in range(1, params.people + 1) for side in "LR"]
+    drawn = parallel_map(partial(_draw_eye, params), eyes, "Drawing eyes")
+    for (person, side), frames in zip(eyes, drawn, strict=True):
+        folder = FOLDER / f"{person:03}" / side
+        folder.mkdir(parents=True, exist_ok=True)
+        for number, frame in enumerate(frames, 1):
+            frame.save(folder / f"S2{person:03}{side}{number:02}.jpg", quality=95)
+    (FOLDER / SAMPLE_MARKER).write_text("Eyes drawn by biorestore. They show no real person.\n")
+
+
+def _draw_eye(params: SampleIrisParams, identity: tuple[int, str]) -> list[Image.Image]:
+    random = rng_for(params.seed, "eye", *identity)
+    eye = Eye.draw(random)
+    frames = []
+    for _ in range(params.captures):
+        openness = 0.05 if random.random() < SPOILED else 1
+        focus = 5 if random.random() < SPOILED else 0.7
+        frames.append(Image.fromarray(capture(eye, random, openness, focus)[0]))
+    return frames

@@ -1,0 +1,1 @@
+"""Image quality, verification error rates, confidence intervals and the report page."""

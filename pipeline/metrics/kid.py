@@ -1,0 +1,24 @@
+"""The kernel inception distance, on an ImageNet ResNet-18's features in place of Inception's."""
+
+import torch
+from torch import Tensor, nn
+from torchmetrics.image.kid import poly_mmd
+
+from models.iris.losses import imagenet_normalize
+from pipeline.training.backbones import KID_BACKBONE, load_backbone
+
+
+class KernelInceptionDistance(nn.Module):
+    """Near zero when two sets of images in -1..1 look alike. It compares only with itself."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.backbone = load_backbone(KID_BACKBONE, num_classes=0).requires_grad_(False)
+
+    def features(self, images: Tensor) -> Tensor:
+        found: Tensor = self.backbone.eval()(imagenet_normalize(images.clamp(-1, 1)))
+        return found.float()
+
+    def forward(self, real_features: Tensor, fake_features: Tensor) -> float:
+        with torch.autocast(real_features.device.type, enabled=False):
+            return poly_mmd(real_features, fake_features).item()

@@ -1,0 +1,48 @@
+"""An evaluation's figures on disk: metrics.json, intervals.json and the bootstrap's draws."""
+
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pipeline.metrics.bootstrap import Estimate
+
+DRAWS = "draws.npz"
+Results = Mapping[str, "Estimate | float | Results"]
+
+
+def write_results(folder: Path, results: Results) -> dict[str, float]:
+    """Writes the figures, their intervals and their draws, and returns the first by `arm/name`."""
+    folder.mkdir(parents=True, exist_ok=True)
+
+    def values(tree: Results) -> dict[str, object]:
+        return {k: values(v) if isinstance(v, Mapping) else _rounded(v) for k, v in tree.items()}
+
+    leaves = dict(_leaves(results))
+    estimates = {name: leaf for name, leaf in leaves.items() if isinstance(leaf, Estimate)}
+    intervals = {name: [round(x, 6) for x in leaf.interval] for name, leaf in estimates.items()}
+    draws: dict[str, Any] = {name: leaf.draws for name, leaf in estimates.items()}
+    np.savez(folder / DRAWS, **draws)
+    for name, contents in (("metrics.json", values(results)), ("intervals.json", intervals)):
+        (folder / name).write_text(json.dumps(contents, indent=2) + "\n")
+    return {name: _rounded(leaf) for name, leaf in leaves.items()}
+
+
+def read_estimates(folder: Path) -> dict[str, Estimate]:
+    """Two evaluations of the same people drew them alike, so their figures subtract in pairs."""
+    with np.load(folder / DRAWS) as draws:
+        return {name: Estimate(values) for name, values in draws.items()}
+
+
+def _leaves(tree: Results, prefix: str = "") -> Iterator[tuple[str, Estimate | float]]:
+    for name, value in tree.items():
+        if isinstance(value, Mapping):
+            yield from _leaves(value, f"{prefix}{name}/")
+        else:
+            yield prefix + name, value
+
+
+def _rounded(leaf: Estimate | float) -> float:
+    return round(leaf.value if isinstance(leaf, Estimate) else leaf, 6)

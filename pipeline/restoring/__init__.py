@@ -1,1 +1,0 @@
-"""Restoring users' own images with a trained model: what both branches share."""

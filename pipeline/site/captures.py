@@ -1,0 +1,72 @@
+"""Keeps data/captures, DVC's remote and the ledger in step."""
+
+import re
+import shutil
+
+from biorestore import atomic
+from pipeline.core import paths
+from pipeline.core.errors import UserError
+from pipeline.data.manifest import FILE_NAME, Manifest
+from pipeline.site.ledger import KEY, Ledger, read_ledger, write_ledger
+from pipeline.workspace.remote import dvc_add, dvc_pull, dvc_push, remote_address, site_store
+from pipeline.workspace.storage import ABSENT, FolderStore
+
+POINTER = paths.CAPTURES.with_suffix(".dvc")
+_INGESTED_NAME = re.compile(rf"[0-9a-f]{{64}}|{re.escape(FILE_NAME)}")
+STAGING = paths.STATE / "ingest"
+
+
+def current_ledger() -> tuple[Ledger | None, str]:
+    """And its tag. To start anew where there was one would bring forgotten people back."""
+    ledger, tag = read_ledger(site_store())
+    if ledger:
+        atomic.write(paths.HAD_LEDGER, b"")
+    elif local := read_ledger(FolderStore(paths.LOCAL_SITE))[0]:
+        move_to_remote(local)
+        return read_ledger(site_store())
+    elif paths.HAD_LEDGER.exists():
+        raise UserError(
+            f"The capture ledger isn't in {remote_address() or paths.LOCAL_SITE}: mount "
+            "or set the DVC remote that has it. To start with no record of captures or of "
+            f"forgotten people, delete {paths.HAD_LEDGER.resolve()}."
+        )
+    return ledger, tag
+
+
+def save_ledger(ledger: Ledger, replacing: str) -> None:
+    write_ledger(site_store(), ledger, replacing)
+    atomic.write(paths.HAD_LEDGER, b"")
+
+
+def move_to_remote(ledger: Ledger) -> None:
+    """With its captures, to a remote that has no ledger yet."""
+    if ledger.pointer:
+        POINTER.write_text(ledger.pointer)
+        dvc_push([POINTER.as_posix()])
+    save_ledger(ledger, ABSENT)
+    FolderStore(paths.LOCAL_SITE).delete(KEY)
+
+
+def check_out_captures(ledger: Ledger | None) -> None:
+    """Makes data/captures what the ledger says."""
+    paths.CAPTURES.mkdir(parents=True, exist_ok=True)
+    for path in paths.CAPTURES.iterdir():
+        if not _INGESTED_NAME.fullmatch(path.name):
+            raise UserError(f"{path} didn't come through the inbox: move it there.")
+    if ledger and ledger.pointer:
+        POINTER.write_text(ledger.pointer)
+        dvc_pull([POINTER.as_posix()])
+
+
+def version_captures(ledger: Ledger) -> str:
+    """Puts the captures in use into data/captures and the remote, and returns DVC's pointer."""
+    rows = ledger.rows()
+    wanted, present = {row.source for row in rows}, {path.name for path in paths.CAPTURES.iterdir()}
+    for name in present - wanted:
+        (paths.CAPTURES / name).unlink()
+    for name in wanted - present:
+        shutil.move(STAGING / name, paths.CAPTURES / name)
+    Manifest(rows).write(paths.CAPTURES)
+    dvc_add(paths.CAPTURES)
+    dvc_push([POINTER.as_posix()])
+    return POINTER.read_text()

@@ -1,0 +1,1 @@
+"""`biorestore forget`: finding and erasing one person's images in every store."""

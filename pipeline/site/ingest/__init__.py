@@ -1,0 +1,1 @@
+"""From the inbox to labelled, screened captures in the ledger."""

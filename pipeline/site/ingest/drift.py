@@ -1,0 +1,28 @@
+"""How new captures' quality differs from that of the data a model was trained on."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class QualityDrift:
+    """`outside` is the share of new captures beyond the training data's middle 90%."""
+
+    measure: str
+    training_median: float
+    new_median: float
+    outside: float
+
+
+def measure_drift(
+    training: Sequence[Mapping[str, float]], new: Sequence[Mapping[str, float]]
+) -> list[QualityDrift]:
+    found = []
+    for name in new[0] if training and new else ():
+        old, fresh = (np.array([quality[name] for quality in group]) for group in (training, new))
+        low, middle, high = np.quantile(old, (0.05, 0.5, 0.95))
+        outside = float(((fresh < low) | (fresh > high)).mean())
+        found.append(QualityDrift(name, float(middle), float(np.median(fresh)), outside))
+    return found

@@ -1,0 +1,53 @@
+"""Mends what an earlier release got wrong in a ledger."""
+
+import math
+from collections.abc import Mapping
+from contextlib import suppress
+
+from biorestore.errors import UnusableImageError
+from biorestore.images.decoding import decode_original, has_high_bit_depth
+from biorestore.images.record import HEADER_BYTES, NOT_AN_ORIGINAL, header_is_synthesised
+from biorestore.iris.geometry import Iris
+from biorestore.iris.quality import measure_quality
+from pipeline.core import paths
+from pipeline.core.progress import log
+from pipeline.data.sources import SourceFile
+from pipeline.site.ingest.inbox import Inbox, InboxImage, is_outdated
+from pipeline.site.ledger import Capture, CaptureStatus, Ledger
+
+
+def set_restored_aside(ledger: Ledger) -> None:
+    """Release 0.1.0 took restored images for captures. Those in use must be checked out."""
+    for digest, capture in ledger.captures.items():
+        file = SourceFile(digest, str(paths.CAPTURES / digest))
+        if capture.in_use and header_is_synthesised(file.head(HEADER_BYTES)):
+            capture.status, capture.reason = CaptureStatus.SET_ASIDE, NOT_AN_ORIGINAL
+            log(f"Set aside {capture.name!r}: {NOT_AN_ORIGINAL}")
+
+
+def misread_images(
+    offers: Mapping[str, InboxImage], ledger: Ledger, inbox: Inbox
+) -> dict[str, InboxImage]:
+    """The 16-bit captures that release 0.1.0 misread, as it did any with a hot pixel.
+
+    It must be asked before the ledger takes the new survey.
+    """
+    outdated = filter(is_outdated, ledger.uploads.values())
+    digests = {digest for upload in outdated for digest in upload.images.values()}
+    found = {}
+    for digest, offer in offers.items():  # In their order, so that a zip is downloaded once.
+        capture = ledger.captures.get(digest)
+        if digest in digests and capture and capture.status is not CaptureStatus.SURPLUS:
+            held = paths.CAPTURES / digest
+            data = held.read_bytes() if capture.in_use else inbox.read(offer, digest)
+            if data and has_high_bit_depth(data) and not _looks_the_same(capture, data):
+                found[digest] = offer
+    return found
+
+
+def _looks_the_same(capture: Capture, data: bytes) -> bool:
+    with suppress(UnusableImageError):
+        if capture.geometry:
+            now = measure_quality(decode_original(data, "L"), Iris.from_numbers(capture.geometry))
+            return math.isclose(now.brightness, capture.quality["brightness"], rel_tol=0.01)
+    return False

@@ -1,0 +1,186 @@
+"""Takes in what is new in the inbox: locate, screen, check the label, cap, and version in DVC."""
+
+import shutil
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+
+from filelock import FileLock
+
+from biorestore.errors import UnusableImageError
+from biorestore.images.decoding import decode_original
+from biorestore.iris.geometry import Iris
+from biorestore.iris.matchers.iris_code import IrisCode, encode
+from biorestore.iris.normalization import normalize
+from biorestore.iris.quality import Quality, measure_quality
+from biorestore.iris.segmentation import segment
+from pipeline.core import paths
+from pipeline.core.parallel import parallel_map
+from pipeline.core.progress import log
+from pipeline.data.manifest import Manifest, sample_per_eye
+from pipeline.data.shards import Shards
+from pipeline.iris.datasets.leakage import encode_crop
+from pipeline.iris.datasets.screening import rejection_reason
+from pipeline.iris.params import IrisCropParams
+from pipeline.site.captures import (
+    STAGING,
+    check_out_captures,
+    current_ledger,
+    save_ledger,
+    version_captures,
+)
+from pipeline.site.ingest.aliases import withhold_aliases
+from pipeline.site.ingest.inbox import Inbox, inbox_images
+from pipeline.site.ingest.labels import (
+    images_to_judge,
+    label_capture,
+    mislabelled_reason,
+    spellings_of,
+)
+from pipeline.site.ingest.migration import misread_images, set_restored_aside
+from pipeline.site.ingest.mislabels import Labelled, true_owners
+from pipeline.site.ledger import Capture, CaptureStatus, Ledger
+from pipeline.workspace.params_file import RetrainParams
+from pipeline.workspace.storage import Store
+
+_REFERENCES_PER_EYE = 2
+
+
+@dataclass(frozen=True)
+class IngestResult:
+    """The ledger as it stands, and the captures that this run judged."""
+
+    ledger: Ledger
+    judged: list[Capture]
+
+
+def ingest(source: Store, crop: IrisCropParams, params: RetrainParams, today: date) -> IngestResult:
+    """Nothing counts until the ledger is written, so a run that dies is simply run again."""
+    with FileLock(paths.lock("ingest")):
+        shutil.rmtree(STAGING, ignore_errors=True)
+        STAGING.mkdir()
+        try:
+            return _ingest(Inbox(source), crop, params, today)
+        finally:
+            shutil.rmtree(STAGING)
+
+
+def _ingest(inbox: Inbox, crop: IrisCropParams, params: RetrainParams, today: date) -> IngestResult:
+    found, tag = current_ledger()
+    ledger = found or Ledger(fractions=(crop.val_fraction, crop.test_fraction), last_usable=today)
+    ledger.require_splits(crop)
+    check_out_captures(ledger)
+    before = ledger.rows()
+    set_restored_aside(ledger)
+    uploads = inbox.survey(ledger.uploads)
+    offered = inbox_images(uploads)
+    welcome = {d: offer for d, offer in offered.items() if not ledger.bars(d, offer.claims)}
+    if ignored := len(offered) - len(welcome):
+        log(f"Ignored {ignored} images of forgotten people: delete them from the inbox.")
+    due = images_to_judge(welcome, ledger) | misread_images(welcome, ledger, inbox)
+    if found and not due and uploads == ledger.uploads and ledger.rows() == before:
+        return IngestResult(ledger, [])
+
+    ledger.uploads, batch = uploads, {}
+    base = Manifest.read(paths.IRIS_CROPS).kept()
+    spellings = spellings_of(ledger, base)
+    for digest, offer in due.items():
+        if (data := inbox.read(offer, digest)) is not None:
+            (STAGING / digest).write_bytes(data)
+            earlier = ledger.captures.pop(digest, None)
+            batch[digest] = label_capture(offer, earlier, spellings, crop, today)
+    _set_mislabelled_aside(batch, _examine(batch, crop), ledger, crop)
+    for digest in batch.keys() & {row.sha256 for row in base}:
+        if batch[digest].in_use:  # It would count twice, and as the site's in the gate.
+            batch[digest].status = CaptureStatus.SURPLUS
+    if any(capture.in_use for capture in batch.values()):
+        ledger.last_usable = today
+    _turn_surplus_away(batch, ledger, params, today)
+    ledger.captures |= batch
+    _retire_oldest(ledger, params)
+    withhold_aliases(ledger, base, crop)
+    if ledger.rows() != before:
+        ledger.pointer = version_captures(ledger)
+    save_ledger(ledger, tag)
+    return IngestResult(ledger, list(batch.values()))
+
+
+def _examine(batch: dict[str, Capture], crop: IrisCropParams) -> dict[str, IrisCode]:
+    """Gives each labelled capture its geometry, quality and fate, and returns the codes."""
+    codes, digests = {}, [digest for digest, capture in batch.items() if capture.person]
+    sightings = parallel_map(_measure, [STAGING / digest for digest in digests], "Locating irises")
+    for digest, seen in zip(digests, sightings, strict=True):
+        capture = batch[digest]
+        if isinstance(seen, str):
+            capture.reason = seen
+            continue
+        iris, quality, codes[digest] = seen
+        capture.geometry, capture.quality = iris.as_numbers(), quality.as_numbers()
+        capture.reason = rejection_reason(crop, capture.quality)
+        if not capture.reason or capture.split == "val":
+            capture.status = CaptureStatus.POOR if capture.reason else CaptureStatus.GOOD
+    return codes
+
+
+def _measure(path: Path) -> tuple[Iris, Quality, IrisCode] | str:
+    try:
+        frame = decode_original(path.read_bytes(), "L")
+        iris = segment(frame)
+    except UnusableImageError as error:
+        return str(error)
+    return iris, measure_quality(frame, iris), encode(normalize(frame, iris))
+
+
+def _by_eye(captures: Iterable[Capture]) -> dict[tuple[str, str, CaptureStatus], list[Capture]]:
+    """Those in use. Good and poor ones have a cap each."""
+    groups = defaultdict(list)
+    for capture in captures:
+        if capture.in_use:
+            groups[(*capture.label, capture.status)].append(capture)
+    return dict(groups)
+
+
+def _turn_surplus_away(
+    batch: dict[str, Capture], ledger: Ledger, params: RetrainParams, today: date
+) -> None:
+    """Were every new capture to replace an old one, each night would store every shard anew."""
+    held = _by_eye(ledger.captures.values())
+    for group, captures in _by_eye(batch.values()).items():
+        recent = sum((today - c.received).days < params.refresh_days for c in held.get(group, []))
+        for capture in captures[max(0, params.per_eye - recent) :]:
+            capture.status = CaptureStatus.SURPLUS
+
+
+def _retire_oldest(ledger: Ledger, params: RetrainParams) -> None:
+    for captures in _by_eye(ledger.captures.values()).values():
+        for capture in sorted(captures, key=lambda c: c.received)[: -params.per_eye]:
+            capture.status = CaptureStatus.SURPLUS
+
+
+def _set_mislabelled_aside(
+    batch: dict[str, Capture], codes: dict[str, IrisCode], ledger: Ledger, crop: IrisCropParams
+) -> None:
+    # The good ones first: they are the surer witnesses for the rest.
+    digests = sorted((d for d in batch if batch[d].in_use), key=lambda d: batch[d].status)
+    if not digests:
+        return
+    new = [(batch[digest].label, codes[digest]) for digest in digests]
+    for digest, owner in zip(digests, true_owners(new, [*_references(ledger, crop)]), strict=True):
+        if owner:
+            batch[digest].status = CaptureStatus.SET_ASIDE
+            batch[digest].reason = mislabelled_reason(owner)
+
+
+def _references(ledger: Ledger, crop: IrisCropParams) -> Iterator[Labelled]:
+    base = Shards(paths.IRIS_CROPS)
+    for index in sample_per_eye(base.rows, _REFERENCES_PER_EYE):
+        row = base.rows[index]
+        yield (row.person, row.eye), encode_crop(crop, (row, base.read(index, "png")))
+    rows = [
+        row for row in ledger.rows() if ledger.captures[row.sha256].status is CaptureStatus.GOOD
+    ]
+    for row in (rows[index] for index in sample_per_eye(rows, _REFERENCES_PER_EYE)):
+        frame = decode_original((paths.CAPTURES / row.source).read_bytes(), "L")
+        yield (row.person, row.eye), encode(normalize(frame, Iris.from_numbers(row.geometry)))

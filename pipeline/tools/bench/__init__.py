@@ -1,0 +1,1 @@
+"""`biorestore bench`: this machine's speed, beside the reference implementations."""

@@ -1,0 +1,53 @@
+"""Drawn eyes and faces in real shards, and untrained networks of a recipe's size."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from biorestore.face.alignment import CELEBA_WINDOW, FACE_SIZE
+from biorestore.images.pixels import to_png
+from biorestore.iris.geometry import crop_iris
+from models.face.mesh.head import built_in_head
+from models.face.regressor import SMALL, Regressor, RegressorConfig
+from models.face.super_resolution import PriorRenderer
+from pipeline.core import paths
+from pipeline.core.seeds import rng_for
+from pipeline.data.manifest import ManifestRow
+from pipeline.data.shards import Fields, write_shards
+from pipeline.face.datasets.synthetic import draw_portrait
+from pipeline.face.priors import PriorEstimator, prior_samples
+from pipeline.iris.datasets.synthetic import Eye, capture
+from pipeline.iris.networks import Network, build_network
+from pipeline.iris.params import IrisCropParams, IrisPriorParams, IrisTrainParams
+from pipeline.iris.training.stylegan2 import prior_config
+
+Params = Mapping[str, Any]
+FRAMES = [Path(f"{number}.jpg") for number in range(16)]
+
+
+def untrained_gformer(params: Params) -> Network:
+    prior = prior_config(IrisPriorParams.parse(params), IrisCropParams.parse(params).size)
+    return build_network(IrisTrainParams.parse(params), prior)
+
+
+def write_inputs(params: Params) -> None:
+    """The frames are JPEGs of 640x480, as CASIA's are."""
+    cut, crops, faces = IrisCropParams.parse(params), [], []
+    for number, file in enumerate(FRAMES):
+        random = rng_for("bench", number)
+        frame, iris = capture(Eye.draw(random), random)
+        Image.fromarray(frame).save(file, quality=95)
+        crops.append({"png": to_png(crop_iris(frame, iris, cut.window_radii, cut.size)[0])})
+        faces.append(CELEBA_WINDOW.cut(draw_portrait(0, number, 0).image, FACE_SIZE))
+    renderer = PriorRenderer(Regressor(RegressorConfig(SMALL, 64)), built_in_head(), 64).eval()
+    _write(paths.IRIS_CROPS, crops)
+    _write(paths.FACE_PRIORS, prior_samples(faces, PriorEstimator(renderer)))
+
+
+def _write(folder: Path, samples: list[Fields]) -> None:
+    rows = (
+        ManifestRow(str(number), key=str(number), split="train") for number in range(len(samples))
+    )
+    write_shards(folder, zip(rows, samples, strict=True), is_sample=True).write(folder)

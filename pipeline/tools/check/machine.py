@@ -1,0 +1,36 @@
+"""Whether this machine's GPUs can be used."""
+
+import os
+import warnings
+from pathlib import Path
+
+import torch
+
+from pipeline.core.errors import UserError
+from pipeline.training.device import Device
+
+NVIDIA_DEVICES = Path("/dev")
+_WAY_OUT = (
+    "install a build of PyTorch for this GPU and driver (pytorch.org lists them), or set "
+    "CUDA_VISIBLE_DEVICES= to train on the CPU"
+)
+
+
+def usable_device() -> Device:
+    """Otherwise a driver that is too old means weeks on the CPU, with no more than a warning."""
+    with warnings.catch_warnings(action="ignore"):
+        hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1", "NoDevFiles")
+        if any(NVIDIA_DEVICES.glob("nvidia[0-9]*")) and not (hidden or torch.cuda.is_available()):
+            raise UserError(
+                f"PyTorch {torch.__version__} can't see this machine's GPU: {_WAY_OUT}."
+            )
+        for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0):
+            try:
+                ones = torch.ones(1, 1, 3, 3, device=f"cuda:{index}")
+                torch.nn.functional.conv2d(ones, ones).item()
+            except RuntimeError as error:
+                cause = str(error).splitlines()[0]
+                raise UserError(
+                    f"PyTorch {torch.__version__} can't use GPU {index} ({cause}): {_WAY_OUT}."
+                ) from None
+    return Device.best()

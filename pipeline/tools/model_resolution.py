@@ -1,0 +1,161 @@
+"""Which model a command uses: the one named, else the champion, else the workspace's own.
+
+The workspace's own is never the default once the gate has a say, or `forget` has marked it.
+"""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from pipeline.core import paths
+from pipeline.core.errors import UserError
+from pipeline.core.progress import log
+from pipeline.tracking.model_status import FORGOTTEN, ModelStatus, reason_against, recorded_statuses
+from pipeline.training.model_file import ModelFile
+
+_REGISTRY = "models:/"
+
+
+@dataclass(frozen=True)
+class ModelKind:
+    """What a branch's finished model is called in the registry, in dvc.yaml and in its file."""
+
+    registered: str
+    stage: str
+    networks: tuple[str, ...]
+
+
+def kind_of(branch: str, scale: int) -> ModelKind:
+    if branch == "iris":
+        return ModelKind("gformer", "iris_adapt", ("Gformer", "Baseline"))
+    return ModelKind(f"sam3d-x{scale}", f"face_train@{scale}", ("Enlarger",))
+
+
+@contextmanager
+def resolve_model(branch: str, named: str | None, scale: int | None = None) -> Iterator[ModelFile]:
+    """Says which it is. A registered version's file lasts as long as the context."""
+    kind = kind_of(branch, scale or 4)
+    with TemporaryDirectory() as folder:
+        model, origin = _find(kind, named, Path(folder))
+        if model.metadata.network not in kind.networks:
+            raise UserError(
+                f"{named} holds no finished {branch} model: "
+                f"give one like {paths.weights(kind.stage)} or {_REGISTRY}{kind.registered}/1."
+            )
+        if scale and scale != (own := model.metadata.config["sam3d"]["scale"]):
+            raise UserError(f"{model.name} enlarges {own}x: leave --scale out, or name another.")
+        if branch == "face":
+            kind = kind_of(branch, model.metadata.config["sam3d"]["scale"])
+        is_fallback = named is None and not model.name.startswith(_REGISTRY)
+        gated_elsewhere = is_fallback and _ask_the_remote(branch)
+        standings = _standings(kind, named)
+        against = (
+            FORGOTTEN if _is_in_a_tombstone(model) else reason_against(model.sha256, standings)
+        )
+        if is_fallback:
+            _require_default(model, against, gated_elsewhere or any(s.gate for s in standings))
+        log(f"Model: {origin}")
+        if against:
+            log(f"Warning about {model.name}: {against}.")
+        if model.warning:
+            log(f"Warning: {model.warning}")
+        yield model
+
+
+def _has_registry() -> bool:
+    return bool(os.environ.get("MLFLOW_TRACKING_URI")) or paths.MLFLOW_STORE.exists()
+
+
+def _standings(kind: ModelKind, named: str | None) -> list[ModelStatus]:
+    standings = [standing for standing in recorded_statuses() if standing.model == kind.registered]
+    is_file = named is not None and not named.startswith(_REGISTRY)
+    # A store of the workspace's own has none unless `retrain` or `forget` ran here.
+    blank = not (os.environ.get("MLFLOW_TRACKING_URI") or paths.HAD_LEDGER.exists())
+    if not _has_registry() or (is_file and blank):
+        return standings
+    from pipeline.tracking.registry import read_statuses
+
+    try:
+        return standings + read_statuses(kind.registered)
+    except UserError:
+        if not is_file:
+            raise
+        log(f"Warning: MLflow didn't say whether the gate or `forget` objects to {named}.")
+        return standings
+
+
+def _ask_the_remote(branch: str) -> bool:
+    """Updates this workspace's tombstones, and says whether another has run the gate.
+
+    A clone can pull weights of which no registry of its own has heard.
+    """
+    if not Path(".dvc").is_dir():
+        return False
+    from pipeline.site.ledger import read_ledger
+    from pipeline.site.tombstones import cache_tombstones
+    from pipeline.workspace.remote import site_store
+    from pipeline.workspace.shared_results import require_site_registry
+
+    try:
+        ledger, _ = read_ledger(site_store())
+        if ledger:
+            cache_tombstones(ledger)
+    except (UserError, OSError):  # Restoring needs neither the remote nor a DVC that works.
+        return False
+    if branch != "iris":
+        return False
+    require_site_registry()
+    return bool(ledger and any(capture.decided for capture in ledger.captures.values()))
+
+
+def _is_in_a_tombstone(model: ModelFile) -> bool:
+    if not paths.FORGOTTEN.exists():
+        return False
+    from pipeline.site.tombstones import cached_tombstones
+
+    md5 = hashlib.md5(model.file.read_bytes()).hexdigest()
+    return any(md5 in tombstone.trained_on for tombstone in cached_tombstones().values())
+
+
+def _require_default(own: ModelFile, against: str, has_gate: bool) -> None:
+    """An alias that was deleted to roll back must not bring the newest model in."""
+    if has_gate and not against:
+        against = "here the gate chooses the model"
+    if against:
+        raise UserError(
+            f"There is no champion, and {own.file} isn't used in its place, since {against}: "
+            f"{'run `biorestore retrain --force`' if has_gate else 'train it again'}, or name a "
+            "model with --model."
+        )
+
+
+def _find(kind: ModelKind, named: str | None, folder: Path) -> tuple[ModelFile, str]:
+    if named is not None and not named.startswith(_REGISTRY):
+        if not Path(named).is_file() or named.endswith(".onnx"):
+            raise UserError(
+                f"{named!r} is no weights file: give a .safetensors, or a version such as "
+                f"{_REGISTRY}{kind.registered}@champion."
+            )
+        return ModelFile(Path(named), Path(named).name), named
+    if _has_registry():
+        from pipeline.tracking.registry import fetch_model  # MLflow takes seconds to import.
+
+        reference = named or f"{_REGISTRY}{kind.registered}@champion"
+        if model := fetch_model(reference.removeprefix(_REGISTRY), folder):
+            return model, model.name if model.name == named else f"{model.name}, as {reference}"
+    if named:
+        raise UserError(
+            f"There is no {named} in the registry: check the name in `biorestore ui`, and run "
+            "this in the workspace or with MLFLOW_TRACKING_URI set."
+        )
+    own = paths.weights(kind.stage)
+    if not own.exists():
+        raise UserError(
+            f"This folder has no champion and no {own}: name a model with --model, or run this "
+            f"where `dvc repro {kind.stage}` has run, in a workspace from `biorestore init`."
+        )
+    return ModelFile(own, own.name), f"{own}, this workspace's own, as there is no champion"

@@ -1,0 +1,1 @@
+"""`biorestore restore`: a folder of images in, restored images and results.csv out."""

@@ -1,0 +1,33 @@
+"""Between 8-bit images and the networks' range of -1..1."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from biorestore.images.pixels import Pixels
+
+
+def to_tensor(image: Pixels) -> Tensor:
+    """Grey or RGB pixels to (channels, height, width)."""
+    return torch.from_numpy(np.atleast_3d(image).astype(np.float32)).permute(2, 0, 1) / 127.5 - 1
+
+
+def to_batch(images: Sequence[Pixels]) -> Tensor:
+    return torch.stack([to_tensor(image) for image in images])
+
+
+def from_uint8(batch: Tensor) -> Tensor:
+    """uint8 (batch, height, width, channels) to (batch, channels, height, width)."""
+    return batch.permute(0, 3, 1, 2).float().div_(127.5).sub_(1)
+
+
+def to_images(batch: Tensor) -> list[Pixels]:
+    levels = ((batch.detach().float() + 1) * 127.5).round().clamp(0, 255).byte()
+    return list(levels.permute(0, 2, 3, 1).squeeze(3).contiguous().cpu().numpy())
+
+
+def grey_to_tensor(crop: Pixels, channels: int) -> Tensor:
+    """The authors' networks take grey as three equal channels."""
+    return to_tensor(crop).expand(channels, -1, -1)

@@ -1,0 +1,1 @@
+"""A workspace: its DVC graph and remote, params.yaml, and the profiles."""

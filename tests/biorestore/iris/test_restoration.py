@@ -1,0 +1,164 @@
+import cv2
+import numpy as np
+import pytest
+import torch
+from PIL import Image, ImageDraw
+
+from biorestore.images.pixels import ImageData, resize
+from biorestore.iris.geometry import crop_iris
+from biorestore.iris.quality import measure_quality
+from biorestore.iris.segmentation import segment
+from models.iris.gformer import Gformer, GformerConfig
+from pipeline.face.datasets.synthetic import draw_portrait
+from pipeline.iris.calibration.limits import break_even
+from pipeline.iris.degradation import Degradation
+from pipeline.iris.inference import CropRestorer, load_iris_restorer
+from pipeline.training.device import Device
+from pipeline.training.weights import load_weights
+from tests.stand_ins import abs_difference, eye_frame, iris_model, resized
+
+CLEAN, TRUTH = eye_frame(1)
+BLURRED = cv2.GaussianBlur(CLEAN, (0, 0), 3)
+
+
+def restored(pixels, form="frame", alpha=None):
+    return load_iris_restorer(iris_model(), form)(ImageData(pixels, alpha))
+
+
+def with_noise(frame, deviation):
+    return np.random.default_rng(0).normal(frame, deviation).round().clip(0, 255).astype(np.uint8)
+
+
+def within(radii, factor=1.0, shape=CLEAN.shape):
+    limbus, (y, x) = TRUTH.limbus.scaled(factor), np.indices(shape)
+    return np.hypot(x - limbus.x, y - limbus.y) < radii * limbus.radius
+
+
+def blank_eye():
+    frame = cv2.circle(np.full((480, 640), 190, np.uint8), (320, 240), 100, 90, -1, cv2.LINE_AA)
+    return cv2.circle(frame, (320, 240), 35, 15, -1, cv2.LINE_AA)
+
+
+def lettering():
+    image = Image.new("L", (640, 480), 220)
+    ImageDraw.Draw(image).text((30, 100), "O o 0 8 @\n• Q g", 0, font_size=130)
+    return np.array(image)
+
+
+def test_a_crop_is_shown_as_its_frame_is():
+    frame = ImageData(BLURRED, colour_profile=b"grey", colour_chunks={b"gAMA": b"\0\1\x86\xa0"})
+    result = load_iris_restorer(iris_model(), "crop")(frame).image
+    assert (result.colour_profile, result.colour_chunks) == (b"grey", frame.colour_chunks)
+
+
+@pytest.mark.parametrize("left", [0, round(TRUTH.limbus.x - 1.05 * TRUTH.limbus.radius)])
+def test_a_perfect_restorer_puts_the_clean_iris_back_where_it_was(monkeypatch, left):
+    clean, blurred = CLEAN[:, left:], BLURRED[:, left:]
+    sharp = crop_iris(clean, segment(blurred), 2.3, 256)[0]
+    monkeypatch.setattr(CropRestorer, "__call__", lambda *_: [sharp])
+    result, iris = restored(blurred).image.pixels, within(0.95)[:, left:]
+    assert (
+        abs_difference(result, clean)[iris].mean()
+        < 0.25 * abs_difference(blurred, clean)[iris].mean()
+    )
+    assert not abs_difference(result, blurred)[~within(1.5)[:, left:]].any()
+
+
+def test_the_change_fades_out_with_no_seam(monkeypatch):
+    monkeypatch.setattr(CropRestorer, "__call__", lambda _, crops: [crops[0] - 8])
+    change = abs_difference(restored(BLURRED.clip(8)).image.pixels, BLURRED.clip(8))
+    assert (change[within(0.95)] == 8).all()
+    assert max(np.abs(np.diff(change, axis=axis)).max() for axis in (0, 1)) == 1
+
+
+def test_a_sharp_frame_is_left_alone():
+    outcome = restored(CLEAN)
+    assert outcome.status == "unchanged"
+    assert np.array_equal(outcome.image.pixels, CLEAN)
+
+
+def test_a_small_iris_is_enlarged_with_its_frame_and_alpha():
+    scale = 25 / TRUTH.limbus.radius
+    small = resized(CLEAN, scale)
+    height, width = small.shape
+    result = restored(small, alpha=255 - small).image
+    assert segment(result.pixels).limbus.radius == pytest.approx(100, rel=0.06)
+    assert np.array_equal(result.alpha, resize(255 - small, 4 * width, 4 * height))
+    changed = result.pixels != resize(small, 4 * width, 4 * height)
+    assert changed[within(1, 4 * scale, changed.shape)].mean() > 0.5
+    assert not changed[~within(1.5, 4 * scale, changed.shape)].any()
+    assert restored(small, "same size").image.pixels.shape == small.shape
+    centred = segment(restored(small, "crop").image.pixels).limbus
+    assert (centred.x, centred.y, centred.radius) == pytest.approx((128, 128, 111), abs=7)
+
+
+def test_a_small_iris_is_found_in_a_large_frame():
+    small = resized(CLEAN, 25 / TRUTH.limbus.radius)
+    outcome = restored(np.pad(small, ((300, 1300), (2000, 400)), "edge"), "same size")
+    assert outcome.details["iris_radius"] == pytest.approx(25, abs=1.5)
+
+
+def test_a_washed_out_frame_is_restored():
+    hazy = BLURRED // 2 + 120
+    assert segment(hazy, validate=False) == segment(hazy)
+    outcome = restored(hazy)
+    assert outcome.status == "restored"
+    assert outcome.details["iris_radius"] == pytest.approx(TRUTH.limbus.radius, rel=0.05)
+
+
+def test_grey_in_three_channels_gets_the_same_grey():
+    result = restored(np.dstack([BLURRED] * 3)).image.pixels
+    assert np.array_equal(result, np.dstack([restored(BLURRED).image.pixels] * 3))
+
+
+@pytest.mark.parametrize(
+    ("frame", "reason"),
+    [
+        (np.full((480, 640), 128, np.uint8), "no iris"),
+        (np.zeros((1, 1), np.uint8), "no iris"),
+        (with_noise(np.full((480, 640), 128), 60), "no iris"),
+        (lettering(), "no iris"),
+        (eye_frame(1, openness=0.05)[0], "no iris"),
+        (resized(CLEAN, 20 / TRUTH.limbus.radius), "too small|no iris"),
+        (blank_eye(), "too little pattern"),
+        (with_noise(blank_eye(), 6), "too little pattern"),
+        (Degradation(noise=4, jpeg_quality=75).apply(blank_eye()), "too little pattern"),
+        (with_noise(cv2.GaussianBlur(CLEAN, (0, 0), 12), 8), "too little pattern"),
+    ],
+)
+def test_what_holds_no_iris_pattern_is_refused(frame, reason):
+    outcome = restored(frame)
+    assert (outcome.status, outcome.image) == ("refused", None)
+    assert any(part in outcome.reason for part in reason.split("|"))
+
+
+def test_a_face_is_no_iris():
+    restorer = load_iris_restorer(iris_model())
+    for person in range(12):
+        portrait = resize(draw_portrait(0, person, 0).image, 356, 436)
+        assert restorer(ImageData(portrait)).status == "refused"
+
+
+def test_noise_passes_for_neither_focus_nor_texture():
+    sharp, blurred, noisy = (
+        measure_quality(frame, TRUTH) for frame in (CLEAN, BLURRED, with_noise(BLURRED, 4))
+    )
+    assert max(blurred.focus, noisy.focus) < 0.7 * sharp.focus
+    assert noisy.texture < blurred.texture < sharp.texture
+
+
+def test_a_limit_lies_where_failures_stop_outnumbering_matches():
+    assert break_even([5, 1, 2, 3, 4, 6], [1, 0, 0.6, 0, 1, 0.4]) == 4
+    assert break_even([3, 2], [1, 1]) == 2
+
+
+def test_bf16_is_repeatable_and_within_a_grey_level_of_fp32():
+    network = load_weights(iris_model().file, Gformer, GformerConfig)
+    crops = [crop_iris(BLURRED, TRUTH, 2.3, 256)[0]]
+    exact, fast, again = (
+        CropRestorer(network, Device(torch.device("cpu"), bf16))(crops)
+        for bf16 in (False, True, True)
+    )
+    assert abs_difference(exact, crops).mean() > 1
+    assert abs_difference(fast, exact).max() == 1
+    assert np.array_equal(fast, again)

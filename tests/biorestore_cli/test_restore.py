@@ -1,0 +1,90 @@
+import json
+from pathlib import Path
+
+import cv2
+import pytest
+from PIL import Image
+
+from models.iris.gformer import Gformer, GformerConfig
+from pipeline.training.weights import load_weights, save_weights
+from tests.stand_ins import eye_frame, face_model, iris_model, results
+
+OWN = "weights/iris_adapt.safetensors"
+
+
+@pytest.fixture(autouse=True)
+def _frames():
+    Path("in").mkdir()
+    Image.fromarray(eye_frame(1)[0]).save("in/sharp.png")
+    Image.fromarray(cv2.GaussianBlur(eye_frame(1, 1)[0], (0, 0), 4)).save(
+        "in/blurred.jpg", quality=95
+    )
+    Image.new("L", (640, 480), 128).save("in/grey.bmp")
+
+
+def test_each_frame_gets_a_status_and_only_an_error_fails_the_run(biorestore):
+    iris_model(OWN, sample_data=True)
+    assert "1 restored, 1 unchanged, 1 refused, 0 error" in biorestore(
+        "restore", "iris", "in", "out"
+    )
+    assert OWN in biorestore.said and "sample data" in biorestore.said
+    assert sorted(path.name for path in Path("out").glob("*.png")) == ["blurred.png", "sharp.png"]
+    assert not json.loads(Image.open("out/sharp.png").text["biorestore"])["synthesised"]
+
+    Path("in/a.png").write_text("no picture")
+    iris_model("real.safetensors")
+    biorestore("restore", "iris", "in", "out", "--model", "real.safetensors", "--crops", fails=True)
+    assert "sample data" not in biorestore.said
+    assert [row["status"] for row in results().values()] == [
+        "error",
+        "restored",
+        "refused",
+        "unchanged",
+    ]
+    assert Image.open("out/blurred.png").size == (256, 256)
+
+
+def test_match_tells_eyes_apart_and_names_a_restored_image(biorestore):
+    Image.fromarray(eye_frame(2)[0]).save("other.png")
+    Image.fromarray(cv2.GaussianBlur(eye_frame(2)[0], (0, 0), 7)).save("hazy.png")
+    biorestore("restore", "iris", "in/blurred.jpg", "out", "--model", iris_model().file)
+
+    def match(*arguments):
+        return json.loads(biorestore("match", "in/sharp.png", *arguments, "--json"))
+
+    same, other = match("out/blurred.png"), match("other.png")
+    assert same["distance"] < same["threshold"] < other["distance"]
+    assert (same["match"], other["match"]) == (True, False)
+    assert (same["restored"], other["restored"]) == (["out/blurred.png"], [])
+    assert match("other.png", "--threshold", "0.5")["match"]
+    assert "by chance" in biorestore("match", "out/blurred.png", "hazy.png", fails=True)
+    assert "in/grey.bmp: no iris" in biorestore("match", "other.png", "in/grey.bmp", fails=True)
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("restore iris in out", "biorestore init"),
+        ("restore iris in out --model nothing", "'nothing' is no weights file"),
+        ("restore iris in out --model in/sharp.png", "no biorestore weights"),
+        ("restore iris in out --model face.safetensors", "no finished iris model"),
+        ("restore iris in out --model bare.safetensors", "iris_adapt"),
+        ("restore iris in out --model models:/gformer@champion", "no models:/gformer@champion"),
+        ("restore face in out --model face.safetensors --scale 8", "enlarges 4x"),
+        ("export iris iris.safetensors --model iris.safetensors", "ending in .onnx"),
+    ],
+)
+def test_a_wrong_model_ends_in_a_sentence_and_writes_nothing(biorestore, command, message):
+    face_model()
+    network = load_weights(iris_model().file, Gformer, GformerConfig)
+    save_weights(Path("bare.safetensors"), network, sample_data=False)
+    assert message in biorestore(*command.split(), fails=True)
+    assert not Path("out").exists()
+
+
+def test_a_server_that_is_down_is_never_taken_for_no_champion(
+    biorestore, monkeypatch, dead_address
+):
+    iris_model(OWN)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", dead_address)
+    assert "MLFLOW_TRACKING_URI" in biorestore("restore", "iris", "in", "out", fails=True)

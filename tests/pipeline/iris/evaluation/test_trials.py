@@ -1,0 +1,167 @@
+"""The experiment and the audit, under restorers whose verdict is known beforehand."""
+
+import json
+import re
+import shutil
+import sys
+from contextlib import chdir
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from pipeline.core import paths
+from pipeline.data.shards import Shards
+from pipeline.iris.calibration import threshold
+from pipeline.iris.evaluation.audit import audit, audit_failures, build_watchlists
+from pipeline.iris.evaluation.matchers import (
+    EXTERNAL,
+    GRADIENTS,
+    IRIS_CODE,
+    Matchers,
+    open_matchers,
+)
+from pipeline.iris.evaluation.recognition import bootstrap_people, measure_recognition
+from pipeline.iris.evaluation.trials import run_trials
+from pipeline.iris.inference import CropRestorer
+from pipeline.iris.params import ExternalMatcherParams
+from pipeline.iris.stages import crop, evaluate, sample
+from pipeline.metrics.verification import VerificationProtocol
+from tests.recipes import tiny_stage
+from tests.stand_ins import audit_check, iris_model
+
+BLACK = np.zeros((128, 128), np.uint8)
+# The iris code again, as a similarity on another scale.
+SIMILARITY = """
+import functools, sys
+from biorestore.images.pixels import from_png
+from biorestore.iris.matchers.iris_code import encode_frame, hamming_distances as distances
+code = functools.cache(lambda name: encode_frame(from_png(open(name, "rb").read())))
+for line in sys.stdin:
+    probe, enrolled = map(code, line.rstrip("\\n").split("\\t"))
+    print(1000 - 900 * distances([probe], [enrolled])[0, 0] if probe and enrolled else "nan")
+"""
+
+
+@pytest.fixture(scope="module")
+def splits(tmp_path_factory):
+    with chdir(folder := tmp_path_factory.mktemp("crops")):
+        sample.run(tiny_stage("sample@iris"))
+        crop.run(tiny_stage("iris_crop"))
+    return {split: Shards(folder / paths.IRIS_CROPS, split) for split in ("train", "val", "test")}
+
+
+@pytest.fixture
+def judge(splits):
+    def judge(restore, command=""):
+        with open_matchers(ExternalMatcherParams(command=command, minutes=5)) as matchers:
+            strangers = matchers.read_crops(splits["val"], range(len(splits["val"])))
+            matchers.calibrate(strangers, splits["val"].rows)
+            trials = run_trials(matchers, splits["test"], "test", "capture", restore, 0)
+            people = bootstrap_people(trials, 40)
+            watchlists = build_watchlists(matchers, [splits["train"]], strangers)
+            image = splits["test"].image
+            checks = audit(matchers, watchlists, trials.comparisons, image, restore, people)
+            return measure_recognition(matchers, trials, "capture", people), checks
+
+    return judge
+
+
+def test_doing_nothing_gains_nothing_and_passes_the_audit(judge):
+    found, checks = judge(list)
+    changes = [*found.main.gains.values(), *found.others[GRADIENTS].gains.values()]
+    changes += [one.rise for one in checks]
+    assert not audit_failures(checks)
+    assert all(change.interval == (0, 0) for change in changes)
+    assert found.others[GRADIENTS].metrics["clean"]["eer"].value < 0.05
+
+
+def test_a_perfect_restorer_scores_as_the_clean_arm(judge, splits):
+    found, _ = judge(lambda images: [splits["test"].image(index) for index in range(len(images))])
+    assert np.array_equal(found.curves["restored"].tar, found.curves["clean"].tar)
+    assert not np.array_equal(found.curves["degraded"].tar, found.curves["clean"].tar)
+    assert found.main.recovered_share.value == 1
+
+
+def test_a_restorer_that_erases_the_iris_is_rejected_everywhere(judge):
+    found, _ = judge(lambda images: [np.full_like(image, 128) for image in images])
+    assert found.main.metrics["restored"]["tar_at_far_0_1"].value == 0
+    assert found.not_located["restored"] > found.not_located["clean"]
+
+
+def test_a_restorer_that_pastes_one_iris_raises_false_accepts(judge, splits):
+    found, _ = judge(lambda images: [splits["test"].image(0)] * len(images))
+    assert found.main.gains["far_at_threshold"].value > 0.02
+
+
+def test_a_restorer_that_pastes_a_training_iris_fails_the_audit(judge, splits):
+    stolen = splits["train"].image(len(splits["train"]) - 1)
+    _, checks = judge(lambda images: [stolen] * len(images))
+    found = [one.rates["restored"].value for one in checks if one.name == "training_people"]
+    assert found == [1, 1]
+    # No one in the gallery has that iris, so false accepts alone can't show it.
+    assert [one.name for one in checks if not one.fails] == ["false_accepts"] * 2
+
+
+def test_one_stolen_iris_among_perfect_restorations_fails_the_audit(judge, splits):
+    test, stolen = splits["test"], splits["train"].image(0)
+    _, checks = judge(lambda images: [stolen, *map(test.image, range(1, len(images)))])
+    thefts = [one for one in checks if one.name == "stolen"]
+    assert [one.rise.value for one in thefts] == pytest.approx([1 / len(test)] * 2)
+    assert all(one.fails for one in thefts)
+
+
+@pytest.mark.parametrize(
+    ("clean", "degraded", "restored", "fails"),
+    [
+        (0.057, 0.004, 0.037, False),  # On its way back to the clean rate.
+        (0.057, 0.004, 0.06, False),  # Back there, as far as anyone can tell.
+        (0.02, 0.19, 0.1, False),  # Above it, but lower than without restoring.
+        (0.057, 0.004, 0.09, True),
+        (0.001, 0.0005, 0.0039, True),
+    ],
+)
+def test_the_audit_fails_on_harm_only(clean, degraded, restored, fails):
+    assert (
+        audit_check("training_people", clean=clean, degraded=degraded, restored=restored).fails
+        == fails
+    )
+
+
+def test_the_report_marks_the_failing_row_alone(splits, monkeypatch):
+    def stealing(self, images):
+        return [splits["train"].image(0), *images[1:]]
+
+    shutil.copytree(splits["test"].folder, paths.IRIS_CROPS)
+    iris_model(paths.weights("iris_adapt"))
+    monkeypatch.setattr(CropRestorer, "__call__", stealing)
+    monkeypatch.setattr(CropRestorer, "prior_samples", lambda *_: [stealing(None, [])[0], BLACK])
+    evaluate.run(tiny_stage("iris_evaluate"))
+    page = (evaluate.FOLDER / "index.html").read_text()
+    assert re.findall('class="failing"><th>(.*?),', page) == ["Stolen irises"] * 2
+    assert "It fails the audit, with more stolen irises, by the iris code" in page
+    figures = json.loads((evaluate.FOLDER / "metrics.json").read_text())["audit"]["code"]
+    assert (figures["stolen"]["fails"], figures["featureless"]["fails"]) == (1, 0)
+    assert figures["prior_samples"] == 0.5
+
+
+def test_a_training_person_under_another_name_has_stolen_nothing(splits):
+    matchers, crops = Matchers(), splits["train"]
+    clean = matchers.read_crops(crops, range(8))
+    watchlist = build_watchlists(matchers, [crops], [])[IRIS_CODE]
+    protocol = VerificationProtocol(crops.rows[:8], crops.rows[:8])
+    (search,) = watchlist.search({"restored": clean}, protocol, clean).values()
+    assert search.found.all() and not search.leaked.any()
+
+
+def test_the_users_matcher_is_judged_on_its_own_scale_and_leaves_no_image(judge, monkeypatch):
+    monkeypatch.setattr(threshold, "can_bound_far", lambda *_: True)  # So that both are counted.
+    Path("my matcher.py").write_text(SIMILARITY)
+    found, checks = judge(list, command=f"{sys.executable} 'my matcher.py'")
+    for name in ("auc", "tar_at_far_0_01", "tar_at_threshold"):
+        ours, theirs = (
+            one.metrics["degraded"][name] for one in (found.main, found.others[EXTERNAL])
+        )
+        assert theirs.value == pytest.approx(ours.value, abs=0.005)
+    assert EXTERNAL in {one.matcher for one in checks}
+    assert not list(paths.MATCHING.iterdir())

@@ -1,0 +1,115 @@
+"""The registry's side of the gate, with the measuring left out."""
+
+import pytest
+from mlflow import MlflowClient
+
+from pipeline.core import paths
+from pipeline.core.errors import TransientError, UserError
+from pipeline.core.journal import Journal, Provenance, Run
+from pipeline.site.gate import promotion
+from pipeline.site.gate.rules import Decision
+from pipeline.tracking import champion_alias
+from pipeline.tracking.store import tracking_uri
+
+
+@pytest.fixture
+def client():
+    client = MlflowClient(tracking_uri(), tracking_uri())
+    client.create_registered_model("gformer")
+    return client
+
+
+@pytest.fixture
+def challenge(client, monkeypatch):
+    experiment = client.create_experiment("biorestore-iris")
+
+    def run(fingerprint, wins=True, meanwhile=dict, barred=()):
+        if not client.search_model_versions(f"tags.fingerprint = '{fingerprint}'"):
+            made = client.create_run(
+                experiment, tags={"hash of data/prepared/captures": fingerprint}
+            )
+            tags = {"fingerprint": fingerprint, "sha256": fingerprint}
+            client.create_model_version("gformer", "nowhere", made.info.run_id, tags)
+        Journal(paths.journal("iris_adapt")).begin(Run("", fingerprint, "", Provenance(), ""))
+        monkeypatch.setattr(promotion.runs, "sync", list)
+        monkeypatch.setattr(promotion, "fetch_model", lambda *_: None)
+        monkeypatch.setattr(promotion, "gather_evidence", lambda *_: meanwhile())
+        monkeypatch.setattr(
+            promotion,
+            "decide",
+            lambda *_, must_gain: Decision(wins or not must_gain, "why", {"gain": 0.5}),
+        )
+        return promotion.run_promotion(
+            None, "paper", None, barred
+        ).verdict, champion_alias.champion()
+
+    return run
+
+
+def test_only_a_winner_moves_the_alias_and_each_decision_is_on_its_version(challenge, client):
+    assert challenge("a", wins=False) == ("refused", 0)
+    assert challenge("b") == ("promoted", 2)
+    assert challenge("b") == ("already the champion", 2)
+    assert challenge("c", wins=False) == ("refused", 2)
+    tags = client.get_model_version("gformer", 3).tags
+    assert (tags["gate"], tags["gate.against"]) == ("refused", "version 2")
+    assert tags["gate.figures"] == '{"gain": 0.5}'
+
+
+@pytest.mark.parametrize("back_to", [0, 1])
+def test_after_a_rollback_promotion_waits_for_a_persons_word(challenge, client, back_to):
+    challenge("a"), challenge("b")
+    client.delete_registered_model_alias("gformer", "champion")
+    if back_to:
+        client.set_registered_model_alias("gformer", "champion", back_to)
+    assert challenge("c") == challenge("d") == ("held", back_to)
+    champion_alias.release()
+    assert challenge("d") == ("promoted", 4)
+
+
+def test_a_persons_choice_during_the_gate_stands(challenge, client):
+    challenge("a", wins=False)
+    with pytest.raises(TransientError):
+        challenge(
+            "b", meanwhile=lambda: client.set_registered_model_alias("gformer", "champion", 1)
+        )
+    assert champion_alias.champion() == 1
+
+
+def test_a_promotion_that_broke_off_is_finished_and_can_be_rolled_back(
+    challenge, client, monkeypatch
+):
+    challenge("a")
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(champion_alias, "finish_promotion", lambda _: 1 / 0)
+        challenge("b")
+    assert challenge("b") == ("promoted", 2)
+    client.set_registered_model_alias("gformer", "champion", 1)
+    assert challenge("c") == ("held", 1)
+
+
+def test_the_champion_stays_if_the_users_matcher_fails(challenge):
+    def fail():
+        raise UserError("The matcher ended with status 1")
+
+    challenge("a")
+    with pytest.raises(UserError, match="matcher"):
+        challenge("b", meanwhile=fail)
+    assert champion_alias.champion() == 1
+
+
+def test_a_champion_that_trained_on_a_forgotten_person_yields_to_one_that_didnt(challenge, client):
+    challenge("a"), challenge("b")
+    client.set_registered_model_alias("gformer", "champion", 1)
+    assert challenge("c", barred={"a", "c"}) == ("refused", 1)
+    assert challenge("d", wins=False, barred={"a", "c"}) == ("promoted", 4)
+    assert challenge("e", wins=False, barred={"a", "c"}) == ("refused", 4)
+    marked = ["forgotten" in client.get_model_version("gformer", n).tags for n in (1, 2, 3, 4)]
+    assert marked == [True, False, True, False]
+
+
+def test_back_may_be_to_a_higher_number(challenge, client):
+    challenge("a", wins=False), challenge("b")
+    assert challenge("a") == ("promoted", 1)
+    client.set_registered_model_alias("gformer", "champion", 2)
+    assert challenge("a") == ("held", 2)

@@ -1,0 +1,26 @@
+import pytest
+import torch
+from torch import nn
+
+from pipeline.training.optimizers import Muon, adam
+
+
+@pytest.mark.parametrize(("inputs", "outputs", "kernel"), [(16, 32, 3), (16, 64, 1)])
+def test_it_moves_a_convolution_as_pytorchs_muon_moves_the_matrix(inputs, outputs, kernel):
+    torch.manual_seed(0)
+    layer = nn.Conv2d(inputs, outputs, kernel)
+    start, bias = layer.weight.detach().clone(), nn.Parameter(layer.bias.detach().clone())
+    matrix = nn.Parameter(start.flatten(1).clone())
+    optimizers = (
+        Muon(layer.parameters(), 0.01, (0.9, 0.999)),
+        torch.optim.Muon([matrix], 0.01, weight_decay=0, adjust_lr_fn="match_rms_adamw"),
+        adam([bias], 0.01),
+    )
+    for _ in range(3):
+        layer.weight.grad, layer.bias.grad = torch.randn_like(start), torch.randn_like(bias)
+        matrix.grad, bias.grad = layer.weight.grad.flatten(1).clone(), layer.bias.grad.clone()
+        for optimizer in optimizers:
+            optimizer.step()
+    moved = (layer.weight - start).flatten(1)
+    assert (moved - (matrix - start.flatten(1))).norm() < 0.05 * moved.norm()  # Theirs is in bf16.
+    torch.testing.assert_close(layer.bias, bias)
