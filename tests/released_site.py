@@ -68,7 +68,6 @@ def build(top):
     sharing.set_remote(str(top / "remote"))
     sharing.publish_recipe(graph.snapshot())
     run_stages(*IRIS, *FACE, "face_train@4")
-    shutil.rmtree(paths.journal("face_train@4"))  # Registering it would take a second export.
 
     (top / "inbox").mkdir()
     take_in(open_store(str(top / "inbox")), uploads([kept, gone], range(2)))

@@ -1,7 +1,7 @@
 """What users stored with the released commit opens with today's code.
 
-That commit's own code makes the site: see released_site.py. The tests share it, and the last one
-changes it. They go through commands where they can, so a move of modules touches only the imports.
+That commit's own code makes the site: see released_site.py. The tests share it, and the last two
+change it. They go through commands where they can, so a move of modules touches only the imports.
 """
 
 import csv
@@ -9,11 +9,12 @@ import hashlib
 import io
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
 import tarfile
-from contextlib import chdir, redirect_stdout
+from contextlib import chdir, nullcontext, redirect_stdout
 from datetime import date
 from pathlib import Path
 
@@ -23,13 +24,20 @@ import onnxruntime
 import pytest
 from mlflow import MlflowClient
 from PIL import Image
+from safetensors.numpy import load_file
 
 from biorestore_cli.main import app
 from pipeline.data.shards import Shards
 from pipeline.iris.params import IrisCropParams
+from pipeline.site import deployment
 from pipeline.site.ingest.run import ingest
+from pipeline.tools import runner
+from pipeline.training.weights import read_metadata
+from pipeline.workspace.graph import describe_stage, plan_stages
 from pipeline.workspace.params_file import RetrainParams, read_params
-from pipeline.workspace.shared_results import published_recipe
+from pipeline.workspace.remote import set_workers_remote
+from pipeline.workspace.shared_results import apply_snapshot, fetch_result, published_recipe
+from pipeline.workspace.stages import STAGE_MODULES
 from pipeline.workspace.storage import open_store
 from tests.captures import holding, uploads
 from tests.recipes import ROOT
@@ -56,6 +64,22 @@ def unpack_released(folder):
         tar.extractall(folder, filter="data")
 
 
+def stale_stages():
+    return {node.name for node in plan_stages([]) if node.stale}
+
+
+def upgrade(top):
+    """The steps in CHANGELOG.md. `deploy` has a test below."""
+    biorestore("init", ".")
+    assert stale_stages() >= set(STAGE_MODULES)
+    keep = "dvc commit --force --with-deps"
+    steps = re.findall(rf"^ *{keep} (\w+)", (ROOT / "CHANGELOG.md").read_text(), re.MULTILINE)
+    assert steps == ["iris_train", "face_train"]
+    for target in ("iris_train", "face_train@4"):  # This site never trained the 8x model.
+        subprocess.run([sys.executable, "-m", *keep.split(), target], check=True)
+    (top / "stale.txt").write_text(" ".join(stale_stages()))
+
+
 @pytest.fixture(scope="module")
 def top(tmp_path_factory):
     """Holds the upgraded workspace `site`, its remote and inbox, and what the release wrote."""
@@ -72,7 +96,8 @@ def top(tmp_path_factory):
     assert (top / "site/pipeline").samefile(code / "pipeline")
     shutil.rmtree(code)  # As an upgrade does.
     with chdir(top / "site"):
-        biorestore("init", ".")
+        upgrade(top)
+        shutil.rmtree("runs/face_train_x4")  # Registering it would take a second export.
     return top
 
 
@@ -105,6 +130,30 @@ def test_the_parameters_keep_their_values(facts):
         for section, keys in facts["params"].items()
     } == facts["params"]
     assert published_recipe() == facts["recipe"]
+
+
+def test_the_upgrade_keeps_the_trained_stages(top):
+    never_run = {"iris_evaluate", "face_train@8", "face_evaluate"}
+    assert (
+        set((top / "stale.txt").read_text().split()) == {"capture_crop", "iris_adapt"} | never_run
+    )
+
+
+def test_after_deploy_a_worker_fetches_the_trained_stages(top, tmp_path, monkeypatch):
+    """With the folder remote in place of S3, and without Prefect's part of `deploy`."""
+    monkeypatch.setattr(deployment, "_check_addresses", lambda *_: None)
+    monkeypatch.setattr(deployment.S3Store, "create_bucket", lambda _: None)
+    monkeypatch.setattr(deployment.runs, "sync", list)  # It has a test of its own.
+    deployment.share_workspace(remote := str(top / "remote"), str(top / "inbox"))
+
+    biorestore("init", tmp_path / "worker")
+    monkeypatch.chdir(tmp_path / "worker")
+    set_workers_remote(remote, {}, tmp_path / "cache")
+    apply_snapshot(published_recipe())
+    for node in plan_stages(["iris_train"]):
+        assert fetch_result(describe_stage(node.name, read_params())), node.name
+    weights = "weights/iris_train.safetensors"
+    assert Path(weights).read_bytes() == (top / "site" / weights).read_bytes()
 
 
 def test_manifests_and_shards_hold_the_same_samples(facts):
@@ -184,3 +233,14 @@ def test_forget_finds_what_the_release_stored(top, facts, mlflow, monkeypatch):
     assert not holding(traces, *places)
     assert "forgotten" in mlflow.get_model_version("gformer", "1").tags
     assert night(top).judged == []
+
+
+def test_the_nightly_stages_run_on_the_kept_ones(monkeypatch):
+    monkeypatch.setattr(runner, "publishing", nullcontext)
+    for name in ("capture_crop", "iris_adapt"):
+        biorestore("stage", name)
+    kept, adapted = (
+        load_file(f"weights/{name}.safetensors") for name in ("iris_train", "iris_adapt")
+    )
+    assert all(np.array_equal(kept[name], adapted[name]) for name in kept), "no captures are left"
+    assert read_metadata(Path("weights/iris_adapt.safetensors")).limits["good_focus"] > 0.5

@@ -23,13 +23,18 @@ import requests
 from mlflow import MlflowClient
 from PIL import Image
 from safetensors.torch import load_file
+from sklearn.metrics import roc_auc_score, roc_curve
 
 from biorestore.face.alignment import CELEBA_WINDOW
 from biorestore.images.pixels import ImageData, resize
+from biorestore.iris.matchers.iris_code import encode_frame, hamming_distances
 from pipeline.data.manifest import Manifest
+from pipeline.data.shards import Shards
 from pipeline.face.datasets.synthetic import draw_portrait
 from pipeline.face.inference import load_face_restorer
 from pipeline.iris.datasets.synthetic import Eye, capture
+from pipeline.iris.degradation import probe_degradation
+from pipeline.iris.inference import load_iris_restorer
 from pipeline.tools.study.face import ablation
 from pipeline.training.model_file import ModelFile
 from pipeline.workspace.params_file import update_params
@@ -37,16 +42,8 @@ from pipeline.workspace.stages import STAGE_MODULES, TRACKED
 from tests.recipes import ROOT, TINY, recipe
 from tests.stand_ins import abs_difference, eye_frame, resized, results
 
-SOURCE = (
-    "biorestore",
-    "biorestore_cli",
-    "flows",
-    "models",
-    "pipeline",
-    "pyproject.toml",
-    "README.md",
-    "LICENSE",
-)
+PACKAGES = ("biorestore", "biorestore_cli", "flows", "models", "pipeline")
+SOURCE = (*PACKAGES, "pyproject.toml", "README.md", "LICENSE")
 COMMITTED = ("dvc.yaml", "params.yaml", ".gitignore", ".dvcignore")
 
 
@@ -141,7 +138,8 @@ def workspace(tmp_path_factory):
     workspace = Workspace(tmp_path_factory.mktemp("whole"))
     workspace.install()
     workspace.run("biorestore", "init", ".")
-    assert (workspace.folder / "pipeline").resolve().is_relative_to(workspace.venv)
+    for link in ("biorestore", "models", "pipeline"):
+        assert (workspace.folder / link).resolve().is_relative_to(workspace.venv)
     with chdir(workspace.folder):
         update_params(recipe(TINY))
     workspace.run("git", "config", "user.name", "Test")
@@ -159,19 +157,60 @@ def test_a_second_repro_runs_nothing(workspace):
     assert not any((workspace.folder / ".biorestore/checkpoints").glob("*/*"))
 
 
-def test_dvc_shows_the_documented_metrics(workspace):
+@pytest.fixture(scope="module")
+def metrics(workspace):
     shown = json.loads(workspace.run("dvc", "metrics", "show", "--json"))[""]["data"]
-    iris, face = (shown[f"reports/{branch}/metrics.json"]["data"] for branch in ("iris", "face"))
-    for arm in ("clean", "degraded", "restored"):
-        rates = [iris[arm][f"tar_at_far_0_{far}"] for far in ("001", "01", "1")]
-        assert 0 < rates[0] <= rates[1] <= rates[2] <= 1
-        assert iris[arm]["eer"] < 0.5 < iris[arm]["auc"]
-    assert iris["clean"]["eer"] < 0.05
-    # After three steps a residual network still returns about its input.
-    assert iris["restored"]["psnr"] == pytest.approx(iris["degraded"]["psnr"], abs=3)
-    assert 0 not in (iris["gain"]["psnr"], face["x4"]["gain"]["psnr"], face["x8"]["gain"]["psnr"])
-    assert face["x4"]["bicubic"]["psnr"] > face["x8"]["bicubic"]["psnr"] + 2
-    assert face["x4"]["sam3d"]["ssim"] == pytest.approx(face["x4"]["bicubic"]["ssim"], abs=0.1)
+    return {name: shown[f"reports/{name}/metrics.json"]["data"] for name in ("iris", "face")}
+
+
+def mean_psnr(images, references):
+    errors = np.square(np.array(images, float) - references).reshape(len(images), -1).mean(axis=1)
+    return np.mean(10 * np.log10(255**2 / errors.clip(min=1 / 12)))
+
+
+def test_the_iris_metrics_are_scikit_learns_for_the_test_people(workspace, metrics):
+    crops = Shards(workspace.folder / "data/prepared/iris", "test")
+    weights = workspace.folder / "weights/iris_adapt.safetensors"
+    clean = [crops.image(index) for index in range(len(crops))]
+    degraded = [
+        probe_degradation(row.key, "paper").apply(image)
+        for row, image in zip(crops.rows, clean, strict=True)
+    ]
+    restored = load_iris_restorer(ModelFile(weights, "")).network(degraded)
+    eyes = np.array([row.person + row.eye for row in crops.rows])
+    trials = ~np.eye(len(eyes), dtype=bool)  # A probe never meets its own source image.
+    genuine, gallery = (eyes[:, None] == eyes)[trials], list(map(encode_frame, clean))
+
+    for condition, probes in {"clean": clean, "degraded": degraded, "restored": restored}.items():
+        reported = metrics["iris"][condition]
+        scores = -hamming_distances(list(map(encode_frame, probes)), gallery)[trials].round(4)
+        far, tar, _ = roc_curve(genuine, scores, drop_intermediate=False)
+        assert reported["auc"] == pytest.approx(roc_auc_score(genuine, scores), abs=1e-4)
+        for name, level in {"001": 0.001, "01": 0.01, "1": 0.1}.items():
+            expected = tar[far <= level].max()
+            assert reported[f"tar_at_far_0_{name}"] == pytest.approx(expected, abs=1e-5)
+        if condition != "clean":
+            assert reported["psnr"] == pytest.approx(mean_psnr(probes, clean), abs=1e-3)
+    assert metrics["iris"]["clean"]["eer"] == 0
+    assert metrics["iris"]["degraded"]["d_prime"] < metrics["iris"]["clean"]["d_prime"] / 2
+    gain = mean_psnr(restored, clean) - mean_psnr(degraded, clean)
+    assert abs(gain) > 2e-3, "or the two conditions could be mixed up unseen"
+    assert metrics["iris"]["gain"]["psnr"] == pytest.approx(gain, abs=1e-3)
+
+
+@pytest.mark.parametrize("scale", [4, 8])
+def test_the_face_metrics_are_what_pillow_and_the_restorer_give(workspace, metrics, scale):
+    shards = Shards(workspace.folder / "data/prepared/face", "test")
+    faces = [shards.image(index) for index in range(len(shards))]
+    small = [Image.fromarray(face).resize((128 // scale,) * 2, Image.BICUBIC) for face in faces]
+    weights = workspace.folder / f"weights/face_train_x{scale}.safetensors"
+    restore = load_face_restorer(ModelFile(weights, ""), None)
+    bicubic = mean_psnr([image.resize((128, 128), Image.BICUBIC) for image in small], faces)
+    sam3d = mean_psnr([restore(ImageData(np.array(image))).image.pixels for image in small], faces)
+    assert abs(sam3d - bicubic) > 2e-3, "or the two methods could be mixed up unseen"
+    reported = {name: values["psnr"] for name, values in metrics["face"][f"x{scale}"].items()}
+    expected = {"bicubic": bicubic, "sam3d": sam3d, "gain": sam3d - bicubic}
+    assert reported == pytest.approx(expected, abs=1e-3)
 
 
 def test_dvc_draws_every_plot(workspace):
