@@ -1,4 +1,4 @@
-"""Files that are either whole or absent, whenever the process dies."""
+"""Atomic writes: whenever the process dies, a file has its old contents or all its new ones."""
 
 import os
 import zlib
@@ -10,11 +10,15 @@ from typing import BinaryIO
 
 @contextmanager
 def writing(path: Path, fsync: bool = True) -> Iterator[BinaryIO]:
-    """With `fsync`, the file also survives a power cut."""
+    """Yields a temporary file, which replaces `path` if the block ends without an error.
+
+    With `fsync`, the contents also survive a power cut.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
-    # Hidden, and short however long the name is. A repeat overwrites what a killed write left.
+    # The temporary name is hidden, and short however long the real one is. It is the same each
+    # time, so that the next write replaces what a killed one left.
     checksum = zlib.crc32(os.fsencode(path.name))
-    partial = path.with_name(f".biorestore.{checksum:08x}{path.suffix}.partial")
+    partial = path.with_name(f".biorestore.{checksum:08x}{path.suffix[:16]}.partial")
     try:
         with partial.open("wb") as file:
             yield file

@@ -1,4 +1,4 @@
-"""Why one image can't be used."""
+"""The errors that reject a single image."""
 
 
 class UnusableImageError(Exception):
@@ -6,4 +6,4 @@ class UnusableImageError(Exception):
 
 
 class TooLargeError(UnusableImageError):
-    pass
+    """The image or file is over a size limit."""

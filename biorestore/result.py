@@ -1,4 +1,4 @@
-"""What became of one image."""
+"""The result of restoring one image."""
 
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -16,7 +16,11 @@ class Status(StrEnum):
 
 @dataclass(frozen=True)
 class Result:
-    """`details` are the branch's own columns of results.csv."""
+    """What a restorer returns. It has an `image` unless it is a refusal or an error.
+
+    `reason` explains every status but `restored`. `details` are the restorer's measurements, under
+    the names in its module's `COLUMNS`.
+    """
 
     status: Status
     reason: str = ""

@@ -1,1 +1,1 @@
-"""One photograph: face detection, alignment and restoration."""
+"""Face detection, alignment and restoration, for one photograph at a time."""

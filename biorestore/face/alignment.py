@@ -1,4 +1,4 @@
-"""From five landmarks to the square of a photograph that becomes the aligned face."""
+"""Face alignment: from five landmarks to the square of a photograph that frames the face."""
 
 import math
 from dataclasses import dataclass
@@ -11,33 +11,36 @@ from biorestore.images.pixels import Box, Pixels, resize
 
 Points = NDArray[np.float64]
 FACE_SIZE = 128
-# In CelebA's window, as shares of its side.
+# The face's proportions in CelebA's window, as shares of the window's side.
 _EYE_TO_EYE, _EYES_TO_MOUTH, _EYES_FROM_TOP = 0.27, 0.29, 0.515
 
 
 @dataclass(frozen=True)
 class Window:
-    """A square about (x, y), turned clockwise by `angle` radians."""
+    """A square centred on (x, y), and rotated clockwise by `angle` radians."""
 
     x: float
     y: float
     side: int
     angle: float = 0
 
-    def _axes(self) -> Points:
+    def _rotation(self) -> Points:
         cos, sin = math.cos(self.angle), math.sin(self.angle)
         return np.array([[cos, -sin], [sin, cos]])
 
-    def _placement(self) -> Points:
-        """The affine map from the square's pixels to the picture's."""
-        first_pixel = np.array([self.x, self.y]) + self._axes() @ np.full(2, (1 - self.side) / 2)
-        return np.column_stack([self._axes(), first_pixel - 0.5])
+    def _affine_map(self) -> Points:
+        """The affine map from the square's pixels to the image's."""
+        first_pixel = np.array([self.x, self.y]) + self._rotation() @ np.full(
+            2, (1 - self.side) / 2
+        )
+        return np.column_stack([self._rotation(), first_pixel - 0.5])
 
-    def cut(self, picture: Pixels, size: int = FACE_SIZE) -> Pixels:
-        # Cut at the picture's own scale, so that only Pillow's bicubic changes the size.
+    def cut(self, image: Pixels, size: int = FACE_SIZE) -> Pixels:
+        """Cuts the square out of the image, upright, and resizes it to `size` pixels."""
+        # Cut at the image's own scale, so that only Pillow's bicubic filter changes the size.
         square = cv2.warpAffine(
-            picture,
-            self._placement(),
+            image,
+            self._affine_map(),
             (self.side, self.side),
             flags=cv2.WARP_INVERSE_MAP | (cv2.INTER_LANCZOS4 if self.angle else cv2.INTER_NEAREST),
             borderMode=cv2.BORDER_REPLICATE,
@@ -45,20 +48,22 @@ class Window:
         return resize(np.asarray(square, np.uint8), size)
 
     def bounds(self, margin: float) -> Box:
-        """The upright box round it, grown on each side by a share of its own."""
-        reach = self.side * (np.abs(self._axes()[0]).sum() / 2 + margin)
-        left, top = math.floor(self.x - reach), math.floor(self.y - reach)
-        return Box(left, top, math.ceil(self.x + reach) - left, math.ceil(self.y + reach) - top)
+        """The upright bounding box, grown on each side by `margin` times the square's side."""
+        half_extent = self.side * (np.abs(self._rotation()[0]).sum() / 2 + margin)
+        left, top = math.floor(self.x - half_extent), math.floor(self.y - half_extent)
+        return Box(
+            left, top, math.ceil(self.x + half_extent) - left, math.ceil(self.y + half_extent) - top
+        )
 
     def put_back(self, square: Pixels, box: Box) -> Pixels:
-        """Undoes `cut` for a square of `side` pixels: the picture's box, black around it."""
-        placement = self._placement() - [[0, 0, box.left], [0, 0, box.top]]
-        return np.asarray(cv2.warpAffine(square, placement, (box.width, box.height)), np.uint8)
+        """Undoes `cut` for a square of `side` pixels. The rest of the image's `box` is black."""
+        affine_map = self._affine_map() - [[0, 0, box.left], [0, 0, box.top]]
+        return np.asarray(cv2.warpAffine(square, affine_map, (box.width, box.height)), np.uint8)
 
     def within(self, points: Points) -> Points:
-        """Points of the picture as pixels of the aligned face."""
+        """Maps points of the image to pixels of the aligned face."""
         return np.asarray(
-            ((points - [self.x, self.y]) @ self._axes() / self.side + 0.5) * FACE_SIZE
+            ((points - [self.x, self.y]) @ self._rotation() / self.side + 0.5) * FACE_SIZE
         )
 
 
@@ -75,8 +80,8 @@ def window_for(landmarks: Points, height: int, width: int) -> Window:
     side = round(max(math.hypot(*across) / _EYE_TO_EYE, math.hypot(*down) / _EYES_TO_MOUTH, 1))
     angle = math.atan2(across[1] - down[0], across[0] + down[1])
     x, y = eyes + (0.5 - _EYES_FROM_TOP) * side * np.array([-math.sin(angle), math.cos(angle)])
-    reach = side / 2 * (abs(math.cos(angle)) + abs(math.sin(angle)))
-    if reach <= x <= width - reach and reach <= y <= height - reach:
+    half_extent = side / 2 * (abs(math.cos(angle)) + abs(math.sin(angle)))
+    if half_extent <= x <= width - half_extent and half_extent <= y <= height - half_extent:
         return Window(float(x), float(y), side, angle)
     side = min(side, height, width)
     left = min(max(round(x - side / 2), 0), width - side)
@@ -85,4 +90,5 @@ def window_for(landmarks: Points, height: int, width: int) -> Window:
 
 
 def mirror_landmarks(landmarks: Points, width: int) -> Points:
+    """The landmarks of the mirrored image, in which left and right points change places."""
     return np.asarray(landmarks[[1, 0, 2, 4, 3]] * [-1, 1] + [width, 0])

@@ -1,4 +1,4 @@
-"""Users' image files, however they were saved, as upright 8-bit pixels."""
+"""Decodes users' image files, however they were saved, to upright 8-bit pixels."""
 
 import io
 import struct
@@ -10,17 +10,19 @@ import numpy as np
 from PIL import ExifTags, Image, PngImagePlugin
 
 from biorestore.errors import TooLargeError, UnusableImageError
-from biorestore.images.bit_depth import full_scale, to_eight_bits
+from biorestore.images.bit_depth import max_sample_value, to_eight_bits
 from biorestore.images.pixels import ImageData, Pixels, is_grey
 from biorestore.images.record import NOT_AN_ORIGINAL, is_synthesised
 
 MAX_PIXELS = 100_000_000
 FORMATS = ("PNG", "JPEG", "BMP", "TIFF", "WEBP", "JPEG2000", "PPM")
-Image.MAX_IMAGE_PIXELS = None  # Pillow's own limit warns of sizes that ours allows.
-PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY  # Editors write megabytes of XMP.
-_UNREADABLE = OSError, ValueError, IndexError, SyntaxError, struct.error
+IMAGE_SUFFIXES = frozenset(
+    {".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".tif", ".tiff", ".webp", ".pgm", ".ppm"}
+    | {".jp2", ".j2k", ".jpf", ".jpx"}
+)
+_DECODING_ERRORS = OSError, ValueError, IndexError, SyntaxError, struct.error
 _COLOUR_CHUNKS = {b"cHRM", b"cICP", b"gAMA", b"sRGB"}
-_TURNS = {
+_EXIF_TRANSPOSES = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
     4: Image.Transpose.FLIP_TOP_BOTTOM,
@@ -30,16 +32,20 @@ _TURNS = {
     8: Image.Transpose.ROTATE_90,
 }
 
+Image.MAX_IMAGE_PIXELS = None  # Pillow's own limit warns of sizes that MAX_PIXELS allows.
+PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY  # Editors write megabytes of XMP.
+
 
 def decode_original(data: bytes, mode: Literal["L", "RGB"]) -> Pixels:
-    """An original, to learn from or to match against: an image that `restore` made is refused."""
-    picture = read_image(io.BytesIO(data))
-    if is_synthesised(picture.notes):
+    """Decodes an image to train on or match against, and refuses one with synthesised detail."""
+    image = read_image(io.BytesIO(data))
+    if is_synthesised(image.notes):
         raise UnusableImageError(NOT_AN_ORIGINAL)
-    return picture.as_mode(mode)
+    return image.as_mode(mode)
 
 
 def read_image(file: BinaryIO) -> ImageData:
+    """Decodes a file in one of `FORMATS`, or raises UnusableImageError with the reason."""
     file = file if file.seekable() else io.BytesIO(file.read())
     try:
         with Image.open(file, formats=FORMATS) as opened:
@@ -47,39 +53,39 @@ def read_image(file: BinaryIO) -> ImageData:
                 raise TooLargeError(f"larger than {MAX_PIXELS // 10**6} megapixels")
             if opened.mode == "F":
                 raise UnusableImageError("floating-point pixels, whose range is unknown")
-            scale = full_scale(opened, file)
+            max_sample = max_sample_value(opened, file)
             opened.load()  # A TIFF is turned upright here, and loses its tag.
-            image = _upright(to_eight_bits(opened, file, scale))
-            picture = _as_image_data(image, dict(getattr(opened, "text", {})))
-            chunks = _colour_chunks(file) if opened.format == "PNG" else {}
-            return replace(picture, colour_chunks=chunks)
-    except _UNREADABLE:
+            upright = _apply_orientation(to_eight_bits(opened, file, max_sample))
+            decoded = _as_image_data(upright, dict(getattr(opened, "text", {})))
+            chunks = _read_colour_chunks(file) if opened.format == "PNG" else {}
+            return replace(decoded, colour_chunks=chunks)
+    except _DECODING_ERRORS:
         raise UnusableImageError("not a readable image") from None
 
 
 def has_high_bit_depth(data: bytes) -> bool:
     """Whether an image has more than 8 bits a sample."""
     file = io.BytesIO(data)
-    with suppress(*_UNREADABLE), Image.open(file, formats=FORMATS) as image:
-        return image.mode.startswith("I") or full_scale(image, file) > 255
+    with suppress(*_DECODING_ERRORS), Image.open(file, formats=FORMATS) as image:
+        return image.mode.startswith("I") or max_sample_value(image, file) > 255
     return False
 
 
-def _colour_chunks(png: BinaryIO) -> dict[bytes, bytes]:
+def _read_colour_chunks(png: BinaryIO) -> dict[bytes, bytes]:
     png.seek(8)
-    stream, found = PngImagePlugin.ChunkStream(png), {}
+    stream, chunks = PngImagePlugin.ChunkStream(png), {}
     while (chunk := stream.read())[0] != b"IDAT":
         name, start, length = chunk
         if name in _COLOUR_CHUNKS:
-            found[name] = png.read(length)
+            chunks[name] = png.read(length)
         png.seek(start + length + 4)
-    return found
+    return chunks
 
 
-def _upright(image: Image.Image) -> Image.Image:
-    """Pillow's `exif_transpose` rewrites every tag, and fails if any one is malformed."""
+def _apply_orientation(image: Image.Image) -> Image.Image:
+    """Pillow's `exif_transpose` won't do: it rewrites every tag, and fails on a malformed one."""
     with suppress(KeyError, SyntaxError, struct.error):
-        return image.transpose(_TURNS[image.getexif()[ExifTags.Base.Orientation]])
+        return image.transpose(_EXIF_TRANSPOSES[image.getexif()[ExifTags.Base.Orientation]])
     return image
 
 
@@ -94,9 +100,3 @@ def _as_image_data(image: Image.Image, notes: dict[str, str]) -> ImageData:
     if image.mode in ("P", "PA") and is_grey(pixels):
         return ImageData(pixels[..., 0].copy(), alpha, None, notes)
     return ImageData(pixels, alpha, profile, notes)
-
-
-IMAGE_SUFFIXES = frozenset(
-    {".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".tif", ".tiff", ".webp", ".pgm", ".ppm"}
-    | {".jp2", ".j2k", ".jpf", ".jpx"}
-)

@@ -27,7 +27,7 @@ class Box(NamedTuple):
         return type(self)(*(factor * length for length in self))
 
     def inside(self, image: Pixels) -> Self:
-        """The part of the box that the image has."""
+        """The part of the box that lies inside the image."""
         left, top = max(self.left, 0), max(self.top, 0)
         right = min(self.left + self.width, image.shape[1])
         bottom = min(self.top + self.height, image.shape[0])
@@ -45,7 +45,10 @@ def from_png(data: bytes) -> Pixels:
 
 
 def resize(image: Pixels, width: int, height: int | None = None) -> Pixels:
-    """To a square by default, with Pillow's antialiased bicubic, as super-resolution papers do."""
+    """Resizes with Pillow's antialiased bicubic filter, as super-resolution papers do.
+
+    Without a `height`, the result is square.
+    """
     size = (width, height or width)
     return np.array(Image.fromarray(image).resize(size, Image.Resampling.BICUBIC))
 
@@ -60,13 +63,13 @@ def tile(rows: list[list[Pixels]], gap: int = 4) -> Pixels:
 
 @dataclass(frozen=True)
 class ImageData:
-    """`pixels` are grey or RGB, as the file was."""
+    """A decoded image, with all that a restored copy must keep. `pixels` are grey or RGB."""
 
     pixels: Pixels
     alpha: Pixels | None = None
     colour_profile: bytes | None = None
     notes: dict[str, str] = field(default_factory=dict)  # A PNG's text entries.
-    # A PNG's other ways than a profile to say how its values are shown.
+    # A PNG's chunks that say how to display its values, other than an ICC profile.
     colour_chunks: dict[bytes, bytes] = field(default_factory=dict)
 
     def as_mode(self, mode: Literal["L", "RGB"]) -> Pixels:
@@ -74,5 +77,5 @@ class ImageData:
 
 
 def is_grey(pixels: Pixels) -> bool:
-    """Whether it is grey, which cameras often store as three equal channels."""
+    """Whether the image is grey. Cameras often store grey as three equal channels."""
     return pixels.ndim == 2 or bool((pixels == pixels[..., :1]).all())

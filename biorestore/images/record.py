@@ -17,14 +17,17 @@ from biorestore.images.pixels import ImageData
 FORMAT_VERSION = 1
 RECORD_KEY = "biorestore"
 SYNTHESISED_NOTICE = "Restored by biorestore. It holds synthesised detail: never enrol it."
-NOT_AN_ORIGINAL = "restored by biorestore, and so not an original"  # As a reason to leave it out.
-HEADER_BYTES = 2**16  # The marks come before the pixels.
+NOT_AN_ORIGINAL = "restored by biorestore, and so not an original"
+HEADER_BYTES = 2**16  # The record and the notice come before the pixels.
 _UNCHANGED_NOTICE = "Passed by biorestore, which added no detail."
 
 
 @dataclass(frozen=True)
 class Record:
-    """No time, host or folder, so that one input and one model always give the same bytes."""
+    """Where a restored file came from.
+
+    It holds no time, host or folder, so that one input and one model always give the same bytes.
+    """
 
     model: str
     model_sha256: str
@@ -37,9 +40,9 @@ class Record:
 def write_restored(path: Path, image: ImageData, record: Record) -> None:
     notes = PngInfo()
     notes.add_text(RECORD_KEY, json.dumps(asdict(record)))
-    # Image viewers show this one.
-    sentence = SYNTHESISED_NOTICE if record.synthesised else _UNCHANGED_NOTICE
-    notes.add_text("Description", f"{sentence} {record.warning}".strip())
+    # Image viewers show the description.
+    notice = SYNTHESISED_NOTICE if record.synthesised else _UNCHANGED_NOTICE
+    notes.add_text("Description", f"{notice} {record.warning}".strip())
     for name, data in image.colour_chunks.items():
         notes.add(name, data)
     png = Image.fromarray(image.pixels)
@@ -50,7 +53,10 @@ def write_restored(path: Path, image: ImageData, record: Record) -> None:
 
 
 def is_synthesised(notes: Mapping[Any, Any]) -> bool:
-    """`notes` are a PNG's text entries. Either mark is enough, since an editor may drop one."""
+    """Whether a PNG's text entries say that it holds synthesised detail.
+
+    Either the record or the notice is enough, since an image editor may drop one of them.
+    """
     with suppress(KeyError, TypeError, ValueError, RecursionError):
         if json.loads(notes[RECORD_KEY])["synthesised"]:
             return True
@@ -58,7 +64,7 @@ def is_synthesised(notes: Mapping[Any, Any]) -> bool:
 
 
 def header_is_synthesised(header: bytes) -> bool:
-    """From a file's first `HEADER_BYTES`, with no pixel decoded."""
+    """Like `is_synthesised`, but from a file's first `HEADER_BYTES`, with no pixel decoded."""
     with suppress(OSError, ValueError, Image.DecompressionBombError):
         return is_synthesised(Image.open(io.BytesIO(header), formats=["PNG"]).info)
     return False

@@ -10,32 +10,30 @@ from biorestore.images.decoding import MAX_PIXELS
 from biorestore.images.pixels import ImageData, Pixels, resize
 
 
-def limit_scale(picture: ImageData, wanted: int) -> int:
-    """An output is never larger than an input may be."""
-    height, width = picture.pixels.shape[:2]
-    return min(wanted, math.isqrt(MAX_PIXELS // (height * width)))
+def limit_scale(image: ImageData, scale: int) -> int:
+    """Lowers the scale, if need be, so that the upscaled image stays within `MAX_PIXELS`."""
+    height, width = image.pixels.shape[:2]
+    return min(scale, math.isqrt(MAX_PIXELS // (height * width)))
 
 
-def fill_transparent(picture: ImageData) -> ImageData:
-    """Each transparent pixel takes the nearest visible one's colour, since filters spread it."""
-    if picture.alpha is None or picture.alpha.all() or not picture.alpha.any():
-        return picture
-    nearest = distance_transform_edt(
-        picture.alpha == 0, return_distances=False, return_indices=True
-    )
-    return replace(picture, pixels=picture.pixels[tuple(nearest)])
+def fill_transparent(image: ImageData) -> ImageData:
+    """Gives transparent pixels the nearest visible colour, so that filters spread no hidden one."""
+    if image.alpha is None or image.alpha.all() or not image.alpha.any():
+        return image
+    nearest = distance_transform_edt(image.alpha == 0, return_distances=False, return_indices=True)
+    return replace(image, pixels=image.pixels[tuple(nearest)])
 
 
-def upscale(picture: ImageData, factor: int) -> ImageData:
-    """A bicubic copy, into which restored parts are then blended."""
+def upscale(image: ImageData, factor: int) -> ImageData:
+    """Returns a bicubic copy, `factor` times as wide and as high, with its alpha."""
 
-    def larger(plane: Pixels) -> Pixels:
+    def upscale_plane(plane: Pixels) -> Pixels:
         return resize(plane, factor * plane.shape[1], factor * plane.shape[0])
 
-    pixels = larger(picture.pixels)
-    if picture.alpha is None:
-        return replace(picture, pixels=pixels)
+    pixels = upscale_plane(image.pixels)
+    if image.alpha is None:
+        return replace(image, pixels=pixels)
     # Hidden pixels stay: matchers ignore alpha, and a mask may hide the pupil that they look for.
-    alpha, visible = larger(picture.alpha), larger(fill_transparent(picture).pixels)
+    alpha, visible = upscale_plane(image.alpha), upscale_plane(fill_transparent(image).pixels)
     np.copyto(np.atleast_3d(pixels), np.atleast_3d(visible), where=alpha[..., None] > 0)
-    return replace(picture, pixels=pixels, alpha=alpha)
+    return replace(image, pixels=pixels, alpha=alpha)

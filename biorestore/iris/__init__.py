@@ -1,1 +1,1 @@
-"""One iris frame: segmentation, normalization, quality, matching and restoration."""
+"""Iris segmentation, normalization, quality, matching and restoration, for one frame at a time."""

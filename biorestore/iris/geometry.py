@@ -1,4 +1,4 @@
-"""The two circles of an iris, and the windows cut by them."""
+"""The pupil and limbus circles of an iris, and the square crop around them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ Floats = NDArray[np.float32]
 
 @dataclass(frozen=True)
 class Circle:
-    """In pixels, with the origin at the centre of the top left pixel."""
+    """A circle in pixels, with the origin at the centre of the top left pixel."""
 
     x: float
     y: float
@@ -31,13 +31,15 @@ class Circle:
         return type(self)(self.x + dx, self.y + dy, self.radius)
 
     def points(self, angles: NDArray[np.floating]) -> NDArray[np.float64]:
-        """(2, angles): x and y. Angles run clockwise on the screen, from three o'clock."""
+        """The x and y, as (2, angles), at angles that run clockwise from three o'clock."""
         directions = np.stack([np.cos(angles), np.sin(angles)]).astype(np.float64)
         return np.array([[self.x], [self.y]]) + self.radius * directions
 
 
 @dataclass(frozen=True)
 class Iris:
+    """A segmented iris: its inner boundary, the pupil, and its outer one, the limbus."""
+
     pupil: Circle
     limbus: Circle
 
@@ -49,12 +51,14 @@ class Iris:
 
     @classmethod
     def from_numbers(cls, numbers: Mapping[str, float]) -> Self:
+        """The inverse of `as_numbers`."""
         parts = ("x", "y", "radius")
         return cls(
             *(Circle(*(numbers[f"{name}_{p}"] for p in parts)) for name in ("pupil", "iris"))
         )
 
     def as_numbers(self) -> dict[str, float]:
+        """The `geometry` that manifests and ledgers store, where the limbus is named `iris`."""
         circles = {"pupil": self.pupil, "iris": self.limbus}
         return {
             f"{name}_{part}": float(value)
@@ -69,7 +73,7 @@ def bilinear_sample(
     y: NDArray[np.floating],
     border: int = cv2.BORDER_REPLICATE,
 ) -> Floats:
-    """Bilinear values at the points, in the points' shape."""
+    """Interpolates the image at the points (x, y). The result has the points' shape."""
     x, y = np.broadcast_arrays(x, y)
     maps = [np.ascontiguousarray(axis, np.float32).reshape(-1, axis.shape[-1]) for axis in (x, y)]
     values = cv2.remap(
@@ -79,19 +83,20 @@ def bilinear_sample(
 
 
 def crop_box(iris: Iris, radii: float) -> Box:
-    """Its side is `radii` iris radii. It may reach past the frame's edges."""
+    """The square around the iris, `radii` iris radii wide. It may reach past the frame's edges."""
     side = round(radii * iris.limbus.radius)
     left, top = (round(centre - (side - 1) / 2) for centre in (iris.limbus.x, iris.limbus.y))
     return Box(left, top, side, side)
 
 
 def iris_in_crop(iris: Iris, radii: float, size: int) -> Iris:
+    """The iris in the coordinates of its crop, resized to `size` pixels."""
     left, top, side, _ = crop_box(iris, radii)
     return iris.moved(-left, -top).scaled(size / side)
 
 
 def crop_iris(frame: Pixels, iris: Iris, radii: float, size: int) -> tuple[Pixels, Iris]:
-    """The square around the iris at `size` pixels, and the iris within it."""
+    """Returns the square around the iris at `size` pixels, and the iris in its coordinates."""
     left, top, side, _ = crop_box(iris, radii)
     rows, columns = np.arange(top, top + side), np.arange(left, left + side)
     inner_rows, inner_columns = (
@@ -101,7 +106,7 @@ def crop_iris(frame: Pixels, iris: Iris, radii: float, size: int) -> tuple[Pixel
     window = frame.take(inner_rows, axis=0).take(inner_columns, axis=1)
     outside = (rows != inner_rows)[:, None] | (columns != inner_columns)
     if outside.any():
-        # Past the frame's edge lies a haze. A mirror would copy iris texture, and repeated pixels
-        # would make stripes for the networks to learn.
+        # Blur what lies past the frame's edge. Mirroring would copy iris texture, and repeated
+        # pixels would make stripes for the networks to learn.
         window = np.where(outside, cv2.blur(window, (side // 4 + 1,) * 2), window).astype(np.uint8)
     return resize(window, size), iris_in_crop(iris, radii, size)

@@ -11,60 +11,71 @@ from biorestore.iris.geometry import Floats, Iris, bilinear_sample, crop_iris
 
 RINGS, ANGLES = 32, 256
 # Masks are found with the iris at one size, so that the lengths below suit any camera.
-_SIDE, _RADII = 184, 2.3
+_CROP_SIZE, _CROP_RADII = 184, 2.3
 _MIN_LID_EDGE = 0.016
-_DARK, _BRIGHT = 4.0, 4.0  # Deviations from the iris's grey that mark a lash or a glint.
+# A lash is this many deviations darker than the iris's median grey, and a glint brighter.
+_LASH_DEVIATIONS, _GLINT_DEVIATIONS = 4.0, 4.0
 _Mask = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
 class NormalizedIris:
-    """Both (RINGS, ANGLES), from the pupil outwards."""
+    """The iris in polar coordinates, and its mask. Both are (RINGS, ANGLES), pupil first."""
 
     texture: Floats
     visible: _Mask
 
 
 def normalize(frame: Pixels, iris: Iris) -> NormalizedIris:
-    window, inner = crop_iris(frame, iris, _RADII, _SIDE)
-    image = window.astype(np.float32)
-    points = rubber_sheet_points(inner)
+    """Maps the iris to polar coordinates, and masks what is hidden or outside the frame."""
+    crop, cropped_iris = crop_iris(frame, iris, _CROP_RADII, _CROP_SIZE)
+    image = crop.astype(np.float32)
+    points = rubber_sheet_points(cropped_iris)
     texture = bilinear_sample(image, *points)
     x, y = rubber_sheet_points(iris)
     visible = (x >= 0) & (x <= frame.shape[1] - 1) & (y >= 0) & (y <= frame.shape[0] - 1)
-    edges = _lid_edges(image, inner)
+    edges = _lid_edges(image, cropped_iris)
     for direction in (-1, 1):
-        visible &= _inside_lid(edges, inner, direction, *points)
+        visible &= _inside_lid(edges, cropped_iris, direction, *points)
     return NormalizedIris(texture, visible & ~_lashes_and_glints(texture, visible))
 
 
 def rubber_sheet_points(iris: Iris) -> NDArray[np.float64]:
-    """(2, RINGS, ANGLES). It stops short of both edges, which are the same in every eye."""
+    """The x and y, as (2, RINGS, ANGLES), at which the iris is sampled.
+
+    They stop short of the pupil and the limbus, whose edges look the same in every eye.
+    """
     angles = np.linspace(0, 2 * np.pi, ANGLES, endpoint=False)
-    outwards = np.linspace(0.05, 0.9, RINGS)[None, :, None]
+    radial = np.linspace(0.05, 0.9, RINGS)[None, :, None]
     pupil, limbus = iris.pupil.points(angles)[:, None], iris.limbus.points(angles)[:, None]
-    return np.asarray(pupil + outwards * (limbus - pupil))
+    return np.asarray(pupil + radial * (limbus - pupil))
 
 
-def circular_blur(values: NDArray[np.generic], around: float, outwards: float) -> Floats:
+def circular_blur(values: NDArray[np.generic], angular_sigma: float, radial_sigma: float) -> Floats:
     """A Gaussian blur of (RINGS, ANGLES, ...) that wraps round the iris. Sigmas are in pixels."""
-    reach, height = round(4 * around), 2 * round(4 * outwards) + 1
-    wrapped = values.take(np.arange(-reach, ANGLES + reach), axis=1, mode="wrap")
+    padding, kernel_height = round(4 * angular_sigma), 2 * round(4 * radial_sigma) + 1
+    wrapped = values.take(np.arange(-padding, ANGLES + padding), axis=1, mode="wrap")
     blurred = cv2.GaussianBlur(
-        wrapped.astype(np.float32), (2 * reach + 1, height), sigmaX=around, sigmaY=outwards
+        wrapped.astype(np.float32),
+        (2 * padding + 1, kernel_height),
+        sigmaX=angular_sigma,
+        sigmaY=radial_sigma,
     )
-    return np.asarray(blurred, np.float32)[:, reach:-reach]
+    return np.asarray(blurred, np.float32)[:, padding:-padding]
 
 
 def local_mean(
-    values: NDArray[np.floating], visible: _Mask, around: float, outwards: float = 1
+    values: NDArray[np.floating], visible: _Mask, angular_sigma: float, radial_sigma: float = 1
 ) -> Floats:
-    """`circular_blur` of the visible pixels alone. It is 0 where none is near."""
-    total, weight = (circular_blur(a, around, outwards) for a in (values * visible, visible))
+    """A `circular_blur` that averages only visible pixels. It is 0 where none is near."""
+    total, weight = (
+        circular_blur(plane, angular_sigma, radial_sigma) for plane in (values * visible, visible)
+    )
     return np.asarray(total / weight.clip(min=1e-4), np.float32)
 
 
 def _lid_edges(image: Floats, iris: Iris) -> Floats:
+    """The vertical gradient of log brightness, in which the eyelids stand out."""
     limbus, pupil = iris.limbus, iris.pupil
     smooth = cv2.GaussianBlur(np.log(image + 20), (0, 0), sigmaX=3, sigmaY=1.5)
     edges = cv2.Sobel(smooth, -1, 0, 1, scale=1 / 8)
@@ -78,34 +89,41 @@ def _lid_edges(image: Floats, iris: Iris) -> Floats:
 def _inside_lid(
     edges: Floats, iris: Iris, direction: int, x: NDArray[np.float64], y: NDArray[np.float64]
 ) -> _Mask:
-    """Fits a parabola to the upper (-1) or lower (1) lid; true at the points on the eye's side."""
+    """Fits a parabola to the upper (-1) or lower (1) lid, and marks the points it leaves open."""
     limbus = iris.limbus
-    heights, bends, tilts = (
+    heights, curvatures, tilts = (
         grid.reshape(-1, 1)
         for grid in np.meshgrid(
             np.arange(0.2, 1.05, 0.025), (0.04, 0.12, 0.2, 0.3), np.linspace(-0.21, 0.21, 7)
         )
     )
 
-    def lid(which: int | slice, across: NDArray[np.float64]) -> NDArray[np.float64]:
-        height = heights[which] - bends[which] * across**2 + tilts[which] * across
+    def lid_y(candidates: int | slice, across: NDArray[np.float64]) -> NDArray[np.float64]:
+        height = (
+            heights[candidates] - curvatures[candidates] * across**2 + tilts[candidates] * across
+        )
         return np.asarray(limbus.y + direction * limbus.radius * height)
 
     across = np.linspace(-0.85, 0.85, 40)
-    along = bilinear_sample(edges, limbus.x + limbus.radius * across, lid(slice(None), across))
-    strength = np.abs((np.sign(along) * np.sqrt(np.abs(along))).mean(axis=1)) ** 2
+    responses = bilinear_sample(
+        edges, limbus.x + limbus.radius * across, lid_y(slice(None), across)
+    )
+    strength = np.abs((np.sign(responses) * np.sqrt(np.abs(responses))).mean(axis=1)) ** 2
     best = int(strength.argmax())
     if strength[best] < _MIN_LID_EDGE:
         return np.ones(x.shape, bool)
     margin = 6 if direction < 0 else 3
-    return np.asarray(direction * (lid(best, (x - limbus.x) / limbus.radius) - y) > margin)
+    return np.asarray(direction * (lid_y(best, (x - limbus.x) / limbus.radius) - y) > margin)
 
 
 def _lashes_and_glints(texture: Floats, visible: _Mask) -> _Mask:
-    """Pixels far darker or brighter than the visible iris."""
+    """Marks the pixels that are far darker or brighter than the visible iris."""
     if not visible.any():
         return visible
-    middle = np.median(texture[visible])
-    spread = max(1.4826 * np.median(np.abs(texture[visible] - middle)), 0.08 * middle)
-    outliers = (texture < middle - _DARK * spread) | (texture > middle + _BRIGHT * spread)
+    median = np.median(texture[visible])
+    # 1.4826 turns a median absolute deviation into a standard deviation.
+    deviation = max(1.4826 * np.median(np.abs(texture[visible] - median)), 0.08 * median)
+    outliers = (texture < median - _LASH_DEVIATIONS * deviation) | (
+        texture > median + _GLINT_DEVIATIONS * deviation
+    )
     return np.asarray(cv2.dilate(outliers.astype(np.uint8), np.ones((3, 3), np.uint8)) > 0)

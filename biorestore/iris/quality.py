@@ -22,9 +22,13 @@ _SHARPNESS_PER_FOCUS = 0.8
 
 @dataclass(frozen=True)
 class Quality:
-    """All but `radius` are measured on the normalized iris, and so compare across cameras."""
+    """The quality of one capture.
 
-    radius: float  # Of the iris, in pixels of the frame.
+    `visible`, `brightness`, `texture` and `focus` are measured on the normalized iris, so they can
+    be compared across cameras.
+    """
+
+    radius: float  # The iris's radius, in pixels of the frame.
     dilation: float  # Pupil radius over iris radius.
     visible: float = 0  # The share of the iris that nothing hides.
     brightness: float = 0  # The iris's median grey level.
@@ -33,11 +37,11 @@ class Quality:
 
     @property
     def is_in_focus(self) -> bool:
-        """True of 99% of clean captures."""
+        """Whether it has the focus that 99% of clean captures reach."""
         return self.focus >= 0.5
 
     def as_numbers(self) -> dict[str, float]:
-        """The `quality` of a manifest's row and of a capture in the ledger."""
+        """The `quality` that manifests and ledgers store for a capture."""
         return {
             "radius": self.radius,
             "visible": self.visible,
@@ -49,13 +53,13 @@ class Quality:
 
 @dataclass(frozen=True)
 class QualityLimits:
-    """Which frames a model refuses or leaves alone. They are set on validation people."""
+    """The limits by which a model refuses a frame or leaves it alone, set on validation people."""
 
     window_radii: float  # The side of the crops that the model trained on, in iris radii.
     min_visible: float  # Below this or `min_texture`, a restored iris mostly fails to match.
     min_texture: float
-    min_fine_texture: float  # For an iris that looks in focus, as compressed noise does too.
-    good_focus: float  # With this and `good_texture`, a capture is as good as the clean ones.
+    min_fine_texture: float  # For an iris that seems in focus, since compressed noise does too.
+    good_focus: float  # With this and `good_texture`, a capture is as good as a clean one.
     good_texture: float
 
 
@@ -70,14 +74,15 @@ def measure_quality(frame: Pixels, iris: Iris) -> Quality:
         for sigma in {*_FINE, *_MIDDLE, *_COARSE}
     }
 
-    def band(narrow: float, wide: float) -> tuple[float, float]:
+    def band_contrast(narrow_sigma: float, wide_sigma: float) -> tuple[float, float]:
         """The contrast in one band, and the contrast of its noise, both in per cent."""
-        black, white = smoothed[narrow] - smoothed[wide]
+        black, white = smoothed[narrow_sigma] - smoothed[wide_sigma]
         return 50 * float(np.median(abs(black + white))), 50 * float(np.median(abs(black - white)))
 
-    contrast, noise = band(*_MIDDLE)
+    contrast, noise = band_contrast(*_MIDDLE)
     fine, coarse = (
-        math.sqrt(max(total**2 - noise**2, 0)) for total, noise in (band(*_FINE), band(*_COARSE))
+        math.sqrt(max(total**2 - noise**2, 0))
+        for total, noise in (band_contrast(*_FINE), band_contrast(*_COARSE))
     )
     return Quality(
         radius,
@@ -90,14 +95,16 @@ def measure_quality(frame: Pixels, iris: Iris) -> Quality:
 
 
 def _chessboard_halves(frame: Pixels, iris: Iris) -> list[Floats]:
-    """Two normalized irises of log brightness, with no pixel of the frame in common."""
+    """Two normalized irises of log brightness, which share no pixel of the frame."""
     box = crop_box(iris, 2.3).inside(frame)
-    window = frame[box.slices].astype(np.float32)
+    crop = frame[box.slices].astype(np.float32)
     points = rubber_sheet_points(iris.moved(-box.left, -box.top))
-    black = (np.indices(window.shape).sum(axis=0) % 2).astype(np.float32)
+    black = (np.indices(crop.shape).sum(axis=0) % 2).astype(np.float32)
     sigma = max(0.6, iris.limbus.radius / 110)
     halves = []
     for squares in (black, 1 - black):
-        total, count = (cv2.GaussianBlur(a, (0, 0), sigma) for a in (window * squares, squares))
+        total, count = (
+            cv2.GaussianBlur(plane, (0, 0), sigma) for plane in (crop * squares, squares)
+        )
         halves.append(np.log(bilinear_sample(total / count, *points) + 10))
     return halves

@@ -1,7 +1,7 @@
-"""A second matcher: histograms of the texture's gradients, cell by cell of the rubber sheet.
+"""A second matcher: histograms of gradient directions, in cells of the normalized iris.
 
-It is SIFT's descriptor on a grid (Belcher and Du, 2009). It shares the sheet and its mask with the
-iris code, and nothing after that: no wavelet, no phase and no bits. No network is trained on it.
+It is SIFT's descriptor on a grid (Belcher and Du, 2009). It shares the normalized iris and its mask
+with the iris code, but uses no wavelet, phase or bits. No network is trained on it.
 """
 
 from collections.abc import Sequence
@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from biorestore.iris.geometry import Floats
 from biorestore.iris.matchers.pairwise import (
     FAILURE_DISTANCE,
     circular_correlation,
@@ -18,51 +19,57 @@ from biorestore.iris.matchers.pairwise import (
 from biorestore.iris.normalization import NormalizedIris, circular_blur, local_mean
 
 _DIRECTIONS = 8
-_CELL_ROWS, _CELL_COLUMNS = 4, 4  # Of the sheet, from one cell to the next.
-_MAX_SHIFT = 3  # Cells, 5.6 degrees each.
+_CELL_ROWS, _CELL_COLUMNS = 4, 4  # The grid's spacing, in pixels of the normalized iris.
+_MAX_SHIFT = 3  # The largest rotation tried, in cells of 5.6 degrees.
 _MIN_OVERLAP = 0.05
-_FAINTEST = 0.04  # Fainter cells would make featureless irises match each other.
+_MIN_CELL_NORM = 0.04  # Fainter cells would make featureless irises match each other.
 
 
 @dataclass(frozen=True)
 class GradientDescriptor:
-    """(directions, rows, columns): each cell's histogram, centred and of length 1; 0 if hidden."""
+    """`cells` is (directions, rows, columns): centred histograms of norm 1, or 0 where masked."""
 
     cells: NDArray[np.float16]
 
 
 def describe_gradients(iris: NormalizedIris) -> GradientDescriptor:
     visible = iris.visible
-    smooth = local_mean(np.log(iris.texture + 10), visible, around=1)
-    outwards = np.gradient(smooth, axis=0)
-    around = (np.roll(smooth, -1, axis=1) - np.roll(smooth, 1, axis=1)) / 2
+    smooth = local_mean(np.log(iris.texture + 10), visible, angular_sigma=1)
+    radial = np.gradient(smooth, axis=0)
+    angular = (np.roll(smooth, -1, axis=1) - np.roll(smooth, 1, axis=1)) / 2
     # The slope that a stretch of a ring shares comes from the light, or the iris's blurred edges.
-    outwards -= local_mean(outwards, visible, around=8, outwards=0)
+    radial -= local_mean(radial, visible, angular_sigma=8, radial_sigma=0)
     angles = np.linspace(0, 2 * np.pi, _DIRECTIONS, endpoint=False, dtype=np.float32)
-    along = around[..., None] * np.cos(angles) + outwards[..., None] * np.sin(angles)
+    projections = angular[..., None] * np.cos(angles) + radial[..., None] * np.sin(angles)
     grid = slice(_CELL_ROWS // 2, None, _CELL_ROWS), slice(0, None, _CELL_COLUMNS)
-    votes = np.sqrt(circular_blur(along.clip(min=0) * visible[..., None], 2, 2)[grid])
-    votes -= votes.mean(axis=2, keepdims=True)
-    length = np.linalg.norm(votes, axis=2, keepdims=True)
-    seen = (circular_blur(visible, 2, 2)[grid][..., None] > 0.8) & (length > _FAINTEST)
-    cells = np.moveaxis(seen * votes / (length + 1e-9), 2, 0)
+    histograms = np.sqrt(circular_blur(projections.clip(min=0) * visible[..., None], 2, 2)[grid])
+    histograms -= histograms.mean(axis=2, keepdims=True)
+    norm = np.linalg.norm(histograms, axis=2, keepdims=True)
+    usable = (circular_blur(visible, 2, 2)[grid][..., None] > 0.8) & (norm > _MIN_CELL_NORM)
+    cells = np.moveaxis(usable * histograms / (norm + 1e-9), 2, 0)
     return GradientDescriptor(np.ascontiguousarray(cells, np.float16))
 
 
 def gradient_distances(
     probes: Sequence[GradientDescriptor | None], gallery: Sequence[GradientDescriptor | None]
-) -> NDArray[np.float32]:
-    """(probes, gallery): near 0.45 for different eyes, lower for the same, at the best rotation."""
-    left, right = ([one.cells if one else None for one in side] for side in (probes, gallery))
-    return distance_matrix(_at_best_rotation, left, right)
+) -> Floats:
+    """The distances, as (probes, gallery), each at the best rotation.
+
+    Different eyes score near 0.45, and the same eye lower. None scores `FAILURE_DISTANCE`.
+    """
+    cells = ([entry.cells if entry else None for entry in side] for side in (probes, gallery))
+    return distance_matrix(_at_best_rotation, *cells)
 
 
-def _at_best_rotation(left: NDArray[np.float32], right: NDArray[np.float32]) -> NDArray[np.float32]:
-    ours, theirs = (np.asarray(side.any(axis=1), np.float32) for side in (left, right))
-    overlap = np.rint(circular_correlation(ours, theirs, _MAX_SHIFT)) / theirs[0].size
-    cosines = circular_correlation(left, right, _MAX_SHIFT) / theirs[0].size
-    # The mean cosine, weighed by the square root of the share of cells that gave it.
-    likeness = cosines / np.sqrt(overlap.clip(min=_MIN_OVERLAP))
+def _at_best_rotation(probes: Floats, gallery: Floats) -> Floats:
+    probe_masks, gallery_masks = (
+        np.asarray(side.any(axis=1), np.float32) for side in (probes, gallery)
+    )
+    cell_count = gallery_masks[0].size
+    overlap = np.rint(circular_correlation(probe_masks, gallery_masks, _MAX_SHIFT)) / cell_count
+    cosines = circular_correlation(probes, gallery, _MAX_SHIFT) / cell_count
+    # The mean cosine, weighted by the square root of the share of cells that gave it.
+    similarity = cosines / np.sqrt(overlap.clip(min=_MIN_OVERLAP))
     return np.asarray(
-        np.where(overlap < _MIN_OVERLAP, FAILURE_DISTANCE, 0.5 - 0.5 * likeness).min(axis=0)
+        np.where(overlap < _MIN_OVERLAP, FAILURE_DISTANCE, 0.5 - 0.5 * similarity).min(axis=0)
     )

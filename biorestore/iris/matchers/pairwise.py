@@ -1,4 +1,4 @@
-"""Every probe against every gallery entry, at every rotation, where some may be missing."""
+"""Compares every probe with every gallery entry, at every rotation."""
 
 from collections.abc import Callable, Iterator, Sequence
 
@@ -9,40 +9,45 @@ from scipy.fft import irfft, rfft
 from biorestore.iris.geometry import Floats
 
 FAILURE_DISTANCE = 1.0  # The distance of a pair that can't be compared: no threshold accepts it.
-_AT_ONCE = 512
+_BLOCK_SIZE = 512
 Features = Sequence[NDArray[np.generic] | None]
 
 
 def distance_matrix(
     compare: Callable[[Floats, Floats], Floats], probes: Features, gallery: Features
 ) -> Floats:
-    """`compare` is given two stacks of features, and returns the distances between them."""
-    result = np.full((len(probes), len(gallery)), FAILURE_DISTANCE, np.float32)
-    for columns, right in _stacks(gallery):
-        for rows, left in _stacks(probes):
-            result[np.ix_(rows, columns)] = compare(left, right)
-    return result
+    """The distances, as (probes, gallery). A pair with a None gets `FAILURE_DISTANCE`.
 
-
-def circular_correlation(left: Floats, right: Floats, most: int) -> Floats:
-    """(turns, left, right): the inner products, with `left` rolled by -most to most columns.
-
-    Each side is (images, ..., columns). One product of their spectra holds every turn.
+    `compare` takes a block of probes and a block of the gallery, and returns their distances.
     """
-    columns = left.shape[-1]
-    ours, theirs = (
+    distances = np.full((len(probes), len(gallery)), FAILURE_DISTANCE, np.float32)
+    for columns, gallery_block in _blocks(gallery):
+        for rows, probe_block in _blocks(probes):
+            distances[np.ix_(rows, columns)] = compare(probe_block, gallery_block)
+    return distances
+
+
+def circular_correlation(probes: Floats, gallery: Floats, max_shift: int) -> Floats:
+    """Inner products, as (shifts, probes, gallery), with probes rolled up to `max_shift` each way.
+
+    Both inputs are (images, ..., columns). One product of their spectra holds every shift.
+    """
+    columns = probes.shape[-1]
+    probe_spectra, gallery_spectra = (
         np.ascontiguousarray(rfft(side.reshape(len(side), -1, columns)).transpose(2, 0, 1))
-        for side in (left, right)
+        for side in (probes, gallery)
     )
-    spectra = (ours.conj() @ theirs.transpose(0, 2, 1)).reshape(len(ours), -1)
-    # The inverse transform as a matrix, for those few turns only.
-    unit, turns = np.eye(len(ours), dtype=np.complex64), np.arange(-most, most + 1)
-    inverse = (irfft(unit, columns) - 1j * irfft(1j * unit, columns)).T[turns]
-    return np.asarray((inverse @ spectra).real).reshape(len(turns), len(left), len(right))
+    frequencies, shifts = len(probe_spectra), np.arange(-max_shift, max_shift + 1)
+    spectra = (probe_spectra.conj() @ gallery_spectra.transpose(0, 2, 1)).reshape(frequencies, -1)
+    # The inverse transform as a matrix, for these few shifts only.
+    identity = np.eye(frequencies, dtype=np.complex64)
+    inverse = (irfft(identity, columns) - 1j * irfft(1j * identity, columns)).T[shifts]
+    return np.asarray((inverse @ spectra).real).reshape(len(shifts), len(probes), len(gallery))
 
 
-def _stacks(features: Features) -> Iterator[tuple[list[int], Floats]]:
-    present = [index for index, one in enumerate(features) if one is not None]
-    for start in range(0, len(present), _AT_ONCE):
-        indices = present[start : start + _AT_ONCE]
+def _blocks(features: Features) -> Iterator[tuple[list[int], Floats]]:
+    """Yields the features that aren't None, a block at a time, with their indices."""
+    present = [index for index, feature in enumerate(features) if feature is not None]
+    for start in range(0, len(present), _BLOCK_SIZE):
+        indices = present[start : start + _BLOCK_SIZE]
         yield indices, np.array([features[index] for index in indices], np.float32)

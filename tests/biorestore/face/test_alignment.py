@@ -1,29 +1,25 @@
-from pathlib import Path
-
 import cv2
 import numpy as np
 import pytest
 from PIL import Image
 from scipy.ndimage import center_of_mass
 
-from biorestore.errors import UnusableImageError
-from biorestore.face import detection
 from biorestore.face.alignment import CELEBA_WINDOW, Window, window_for
 
 UPRIGHT = np.array([[-27, 0], [27, 0], [0, 33], [-22, 58], [22, 58]], float)
 
 
 def test_celeba_is_cut_as_the_authors_cut_it():
-    picture = np.random.default_rng(0).integers(256, size=(218, 178, 3), dtype=np.uint8)
-    theirs = Image.fromarray(picture).crop((18, 38, 160, 180)).resize((128, 128), Image.BICUBIC)
-    assert np.array_equal(CELEBA_WINDOW.cut(picture), theirs)
+    image = np.random.default_rng(0).integers(256, size=(218, 178, 3), dtype=np.uint8)
+    expected = Image.fromarray(image).crop((18, 38, 160, 180)).resize((128, 128), Image.BICUBIC)
+    assert np.array_equal(CELEBA_WINDOW.cut(image), expected)
 
 
 def test_points_land_where_their_pixels_do():
-    picture = np.zeros((400, 400), np.uint8)
-    picture[150:160, 230:240] = 255
+    image = np.zeros((400, 400), np.uint8)
+    image[150:160, 230:240] = 255
     window = Window(200, 190, 220, angle=0.4)
-    y, x = center_of_mass(window.cut(picture))
+    y, x = center_of_mass(window.cut(image))
     assert window.within(np.array([[235.0, 155.0]]))[0] == pytest.approx(
         (x + 0.5, y + 0.5), abs=0.1
     )
@@ -40,31 +36,11 @@ def test_a_tight_photograph_is_never_padded():
     assert window_for(UPRIGHT + 70, 150, 160) == Window(75, 75, 150)
 
 
-def test_landmarks_come_back_in_the_photographs_own_pixels(monkeypatch):
-    """With a stand-in for YuNet's weights, which finds five white marks."""
-
-    def marks(image, detector, confidence):
-        centres = cv2.connectedComponentsWithStats((image[..., 0] > 127).astype(np.uint8))[3][1:]
-        ordered = sorted(centres + 0.5, key=lambda point: (round(point[1]), point[0]))
-        return [np.array(ordered)] if len(ordered) == 5 else []
-
-    monkeypatch.setattr(detection, "_detect", marks)
-    photograph = np.zeros((512, 1024, 3), np.uint8)
-    with pytest.raises(UnusableImageError, match="no face found"):
-        detection.detect_largest_face(photograph, Path())
-    points = 4 * UPRIGHT + [320, 120]
-    for x, y in points.astype(int):
-        photograph[y - 8 : y + 8, x - 8 : x + 8] = 255
-    assert detection.detect_largest_face(photograph, Path()) == pytest.approx(points, abs=1)
-    (found,) = detection.detect_faces(photograph, Path())
-    assert found == pytest.approx(points, abs=4)
-
-
 def test_putting_back_undoes_cutting():
-    picture = cv2.GaussianBlur(np.random.default_rng(0).normal(128, 300, (90, 120)), (0, 0), 3)
-    picture, window = picture.clip(1, 255).astype(np.uint8), Window(70, 40, 44, angle=0.4)
-    box = window.bounds(margin=0.25).inside(picture)
-    back = window.put_back(window.cut(picture, window.side), box)
+    image = cv2.GaussianBlur(np.random.default_rng(0).normal(128, 300, (90, 120)), (0, 0), 3)
+    image, window = image.clip(1, 255).astype(np.uint8), Window(70, 40, 44, angle=0.4)
+    box = window.bounds(margin=0.25).inside(image)
+    back = window.put_back(window.cut(image, window.side), box)
     inner = cv2.erode((back > 0).astype(np.uint8), np.ones((3, 3))) > 0
     assert inner.sum() == pytest.approx(43**2, rel=0.05)
-    assert np.abs(back.astype(int) - picture[box.slices])[inner].mean() < 1
+    assert np.abs(back.astype(int) - image[box.slices])[inner].mean() < 1

@@ -1,4 +1,4 @@
-"""With a stand-in for YuNet's weights, which is told where the faces are."""
+"""The face restorer. A stand-in for the detector is told where the faces are."""
 
 from pathlib import Path
 
@@ -39,17 +39,24 @@ def test_an_aligned_crop_gets_what_the_network_gives(scale):
     assert abs_difference(restorer(ImageData(small)).image.pixels, expected).max() <= 1
 
 
-def test_each_face_is_pasted_back_with_no_seam(restored, monkeypatch):
+class Brightener:
+    """A `FaceNetwork` that upscales, and adds 30 grey levels."""
+
+    scale = 4
+
+    def render_prior(self, aligned, size):
+        return np.zeros(239, np.float32), resize(aligned, size)
+
+    def super_resolve(self, image, coefficients, render):
+        return resize(image, 4 * image.shape[1], 4 * image.shape[0]) + 30
+
+
+def test_each_face_is_pasted_back_with_no_seam(monkeypatch):
     photograph = np.pad(np.hstack([SMALL, SMALL * 0, SMALL]), ((30, 30), (30, 30), (0, 0))) // 2
-
-    def brighter(self, photograph, window, box):
-        return resize(photograph, 4 * 192, 4 * 114)[box.scaled(4).slices] + 30
-
-    monkeypatch.setattr(FaceRestorer, "_super_resolve", brighter)
     faces = np.add(LANDMARKS, (30, 30)), np.add(LANDMARKS, (118, 30))
-    change = abs_difference(
-        restored(photograph, *faces).image.pixels, resize(photograph, 768, 456)
-    )[..., 0]
+    monkeypatch.setattr(restoration, "detect_faces", lambda *_: faces)
+    result = FaceRestorer(Brightener(), Path("detector"))(ImageData(photograph))
+    change = abs_difference(result.image.pixels, resize(photograph, 768, 456))[..., 0]
     assert all(change[y, x] == 30 for x, y in (4 * np.vstack(faces)).astype(int))
     assert not change[:, 384].any() and not change[0].any()
     assert max(np.abs(np.diff(change, axis=axis)).max() for axis in (0, 1)) == 1

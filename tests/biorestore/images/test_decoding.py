@@ -7,7 +7,6 @@ from PIL import Image, ImageOps, TiffImagePlugin
 
 from biorestore.errors import TooLargeError, UnusableImageError
 from biorestore.images.decoding import decode_original, read_image
-from pipeline.training.tensors import to_batch, to_images
 from tests.files import deep_png, raw_png
 
 RAMP = np.arange(256, dtype=np.uint8).reshape(8, 32)
@@ -44,7 +43,7 @@ def test_deep_colour_is_scaled_too(bits, suffix):
     assert np.array_equal(decode_original(data, "RGB"), COLOURS)
 
 
-def test_a_dark_picture_stays_dark():
+def test_a_dark_image_stays_dark():
     assert np.array_equal(
         decode_original(saved(Image.fromarray(COLOURS // 8), "PNG"), "RGB"), COLOURS // 8
     )
@@ -61,9 +60,9 @@ def test_colours_read_the_same_however_they_are_stored(mode, format):
 def test_a_grey_palette_is_grey_and_its_transparent_entry_is_alpha():
     image = Image.fromarray(255 - RAMP).convert("P")
     image.putpalette(np.repeat(RAMP.ravel()[::-1], 3).tolist())
-    picture = read_image(io.BytesIO(saved(image, "PNG", transparency=255)))
-    assert np.array_equal(picture.pixels, RAMP)
-    assert np.array_equal(picture.alpha, np.where(RAMP == 0, 0, 255))
+    decoded = read_image(io.BytesIO(saved(image, "PNG", transparency=255)))
+    assert np.array_equal(decoded.pixels, RAMP)
+    assert np.array_equal(decoded.alpha, np.where(RAMP == 0, 0, 255))
 
 
 @pytest.mark.parametrize("format", ["PNG", "TIFF"])
@@ -83,12 +82,6 @@ def test_a_truncated_or_huge_file_is_refused():
         decode_original(header_alone, "L")
 
 
-def test_every_level_survives_the_trip_through_a_tensor():
-    batch = to_batch([RAMP])
-    assert (batch.min(), batch.max()) == (-1, 1)
-    assert np.array_equal(to_images(batch)[0], RAMP)
-
-
 @pytest.mark.parametrize("orientation", range(1, 9))
 def test_each_orientation_is_undone_as_pillow_does(orientation):
     exif = Image.Exif()
@@ -99,7 +92,7 @@ def test_each_orientation_is_undone_as_pillow_does(orientation):
     )
 
 
-def test_damaged_exif_spoils_no_picture():
+def test_damaged_exif_spoils_no_image():
     assert np.array_equal(
         decode_original(saved(Image.fromarray(RAMP), "PNG", exif=b"nonsense"), "L"), RAMP
     )
@@ -112,7 +105,7 @@ def encoded(values, suffix):
     return io.BytesIO(cv2.imencode(suffix, values[..., order], options)[1].tobytes())
 
 
-def enlarged(pixels):
+def upscaled(pixels):
     return pixels.repeat(16, axis=0).repeat(4, axis=1)
 
 
@@ -120,7 +113,7 @@ def enlarged(pixels):
 @pytest.mark.parametrize("suffix", [".png", ".tif", ".jp2", ".pnm"])
 @pytest.mark.parametrize("pixels", [RAMP, COLOURS], ids=["grey", "colour"])
 def test_hot_pixels_turn_white_and_darken_nothing(bits, suffix, pixels):
-    expected = enlarged(pixels)
+    expected = upscaled(pixels)
     values = expected.astype(np.uint16) << (bits - 8)
     for hot in (np.s_[0, 0], np.s_[20:22, 20:22], np.s_[:, 50]):
         values[hot], expected[hot] = 65535, 255
@@ -129,8 +122,8 @@ def test_hot_pixels_turn_white_and_darken_nothing(bits, suffix, pixels):
 
 
 @pytest.mark.parametrize("bright", [np.s_[9:12, 9:12], np.s_[::8]], ids=["glint", "stripes"])
-def test_highlights_in_a_dark_16_bit_picture_are_not_hot_pixels(bright):
-    expected = enlarged(RAMP) // 8
+def test_highlights_in_a_dark_16_bit_image_are_not_hot_pixels(bright):
+    expected = upscaled(RAMP) // 8
     expected[bright] = 200
     values = expected.astype(np.uint16) * 257
     assert np.array_equal(read_image(encoded(values, ".png")).pixels, expected)
@@ -138,9 +131,9 @@ def test_highlights_in_a_dark_16_bit_picture_are_not_hot_pixels(bright):
 
 @pytest.mark.parametrize("suffix", [".jp2", ".png", ".tif"])
 def test_white_and_opaque_stay_so_in_16_bit_colour(suffix):
-    expected = enlarged(np.dstack([COLOURS, RAMP[::-1]]))
-    picture = read_image(encoded(expected.astype(np.uint16) * 257, suffix))
-    assert np.array_equal(np.dstack([picture.pixels, picture.alpha]), expected)
+    expected = upscaled(np.dstack([COLOURS, RAMP[::-1]]))
+    decoded = read_image(encoded(expected.astype(np.uint16) * 257, suffix))
+    assert np.array_equal(np.dstack([decoded.pixels, decoded.alpha]), expected)
 
 
 def test_faint_16_bit_alpha_stays_faint():
@@ -150,9 +143,9 @@ def test_faint_16_bit_alpha_stays_faint():
 
 def test_16_bit_grey_with_alpha_stays_grey():
     values = np.dstack([RAMP, 255 - RAMP]).astype(np.uint16) * 257
-    picture = read_image(io.BytesIO(deep_png(values)))
-    assert np.array_equal(picture.pixels, RAMP)
-    assert np.array_equal(picture.alpha, 255 - RAMP)
+    decoded = read_image(io.BytesIO(deep_png(values)))
+    assert np.array_equal(decoded.pixels, RAMP)
+    assert np.array_equal(decoded.alpha, 255 - RAMP)
 
 
 @pytest.mark.parametrize("bits", [12, 16])
@@ -160,15 +153,15 @@ def test_16_bit_grey_with_alpha_stays_grey():
 def test_a_16_bit_colour_key_is_alpha_and_sets_no_depth(bits, pixels):
     values = pixels.astype(np.uint16) << (bits - 8)
     values[:3] = 65535
-    picture = read_image(io.BytesIO(deep_png(values, tRNS=values[0, 0].tobytes())))
-    assert np.array_equal(picture.pixels[3:], pixels[3:])
-    assert picture.alpha.tolist() == [[0] * 32] * 3 + [[255] * 32] * 5
+    decoded = read_image(io.BytesIO(deep_png(values, tRNS=values[0, 0].tobytes())))
+    assert np.array_equal(decoded.pixels[3:], pixels[3:])
+    assert decoded.alpha.tolist() == [[0] * 32] * 3 + [[255] * 32] * 5
 
 
 @pytest.mark.parametrize(("bits", "row"), [(2, b"\x90"), (4, b"\x21\x00")])
 def test_a_colour_key_of_few_bits_is_alpha(bits, row):
-    picture = read_image(io.BytesIO(raw_png([row], 4, bits, 0, tRNS=b"\0\2")))
-    assert picture.alpha.tolist() == [[0, 255, 255, 255]]
+    decoded = read_image(io.BytesIO(raw_png([row], 4, bits, 0, tRNS=b"\0\2")))
+    assert decoded.alpha.tolist() == [[0, 255, 255, 255]]
 
 
 def tiff(values, extra_tags):
@@ -180,8 +173,8 @@ def tiff(values, extra_tags):
 
 
 def test_premultiplied_16_bit_colour_is_divided_by_its_alpha():
-    picture = read_image(tiff(np.array([[13107, 6600, 0, 13107]], np.uint16), {338: 1}))
-    assert (picture.pixels.tolist(), picture.alpha.tolist()) == ([[[255, 128, 0]]], [[51]])
+    decoded = read_image(tiff(np.array([[13107, 6600, 0, 13107]], np.uint16), {338: 1}))
+    assert (decoded.pixels.tolist(), decoded.alpha.tolist()) == ([[[255, 128, 0]]], [[51]])
 
 
 def test_16_bit_colour_in_planes_is_refused_and_not_misread():

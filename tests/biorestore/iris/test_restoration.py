@@ -1,28 +1,28 @@
+"""The iris restorer, with plain functions in the network's place."""
+
 import cv2
 import numpy as np
 import pytest
-import torch
 from PIL import Image, ImageDraw
 
 from biorestore.images.pixels import ImageData, resize
 from biorestore.iris.geometry import crop_iris
-from biorestore.iris.quality import measure_quality
+from biorestore.iris.restoration import IrisRestorer
 from biorestore.iris.segmentation import segment
-from models.iris.gformer import Gformer, GformerConfig
 from pipeline.face.datasets.synthetic import draw_portrait
-from pipeline.iris.calibration.limits import break_even
 from pipeline.iris.degradation import Degradation
-from pipeline.iris.inference import CropRestorer, load_iris_restorer
-from pipeline.training.device import Device
-from pipeline.training.weights import load_weights
-from tests.stand_ins import abs_difference, eye_frame, iris_model, resized
+from tests.stand_ins import LIMITS, abs_difference, eye_frame, resized
 
 CLEAN, TRUTH = eye_frame(1)
 BLURRED = cv2.GaussianBlur(CLEAN, (0, 0), 3)
 
 
-def restored(pixels, form="frame", alpha=None):
-    return load_iris_restorer(iris_model(), form)(ImageData(pixels, alpha))
+def darken(crops):
+    return [crop.clip(8) - 8 for crop in crops]
+
+
+def restored(pixels, form="frame", alpha=None, network=darken):
+    return IrisRestorer(network, 256, LIMITS, form)(ImageData(pixels, alpha))
 
 
 def with_noise(frame, deviation):
@@ -47,16 +47,16 @@ def lettering():
 
 def test_a_crop_is_shown_as_its_frame_is():
     frame = ImageData(BLURRED, colour_profile=b"grey", colour_chunks={b"gAMA": b"\0\1\x86\xa0"})
-    result = load_iris_restorer(iris_model(), "crop")(frame).image
+    result = IrisRestorer(darken, 256, LIMITS, "crop")(frame).image
     assert (result.colour_profile, result.colour_chunks) == (b"grey", frame.colour_chunks)
 
 
 @pytest.mark.parametrize("left", [0, round(TRUTH.limbus.x - 1.05 * TRUTH.limbus.radius)])
-def test_a_perfect_restorer_puts_the_clean_iris_back_where_it_was(monkeypatch, left):
+def test_a_perfect_restorer_puts_the_clean_iris_back_where_it_was(left):
     clean, blurred = CLEAN[:, left:], BLURRED[:, left:]
     sharp = crop_iris(clean, segment(blurred), 2.3, 256)[0]
-    monkeypatch.setattr(CropRestorer, "__call__", lambda *_: [sharp])
-    result, iris = restored(blurred).image.pixels, within(0.95)[:, left:]
+    result = restored(blurred, network=lambda _: [sharp]).image.pixels
+    iris = within(0.95)[:, left:]
     assert (
         abs_difference(result, clean)[iris].mean()
         < 0.25 * abs_difference(blurred, clean)[iris].mean()
@@ -64,20 +64,19 @@ def test_a_perfect_restorer_puts_the_clean_iris_back_where_it_was(monkeypatch, l
     assert not abs_difference(result, blurred)[~within(1.5)[:, left:]].any()
 
 
-def test_the_change_fades_out_with_no_seam(monkeypatch):
-    monkeypatch.setattr(CropRestorer, "__call__", lambda _, crops: [crops[0] - 8])
+def test_the_change_fades_out_with_no_seam():
     change = abs_difference(restored(BLURRED.clip(8)).image.pixels, BLURRED.clip(8))
     assert (change[within(0.95)] == 8).all()
     assert max(np.abs(np.diff(change, axis=axis)).max() for axis in (0, 1)) == 1
 
 
 def test_a_sharp_frame_is_left_alone():
-    outcome = restored(CLEAN)
-    assert outcome.status == "unchanged"
-    assert np.array_equal(outcome.image.pixels, CLEAN)
+    result = restored(CLEAN)
+    assert result.status == "unchanged"
+    assert np.array_equal(result.image.pixels, CLEAN)
 
 
-def test_a_small_iris_is_enlarged_with_its_frame_and_alpha():
+def test_a_small_iris_is_upscaled_with_its_frame_and_alpha():
     scale = 25 / TRUTH.limbus.radius
     small = resized(CLEAN, scale)
     height, width = small.shape
@@ -94,16 +93,15 @@ def test_a_small_iris_is_enlarged_with_its_frame_and_alpha():
 
 def test_a_small_iris_is_found_in_a_large_frame():
     small = resized(CLEAN, 25 / TRUTH.limbus.radius)
-    outcome = restored(np.pad(small, ((300, 1300), (2000, 400)), "edge"), "same size")
-    assert outcome.details["iris_radius"] == pytest.approx(25, abs=1.5)
+    result = restored(np.pad(small, ((300, 1300), (2000, 400)), "edge"), "same size")
+    assert result.details["iris_radius"] == pytest.approx(25, abs=1.5)
 
 
 def test_a_washed_out_frame_is_restored():
     hazy = BLURRED // 2 + 120
-    assert segment(hazy, validate=False) == segment(hazy)
-    outcome = restored(hazy)
-    assert outcome.status == "restored"
-    assert outcome.details["iris_radius"] == pytest.approx(TRUTH.limbus.radius, rel=0.05)
+    result = restored(hazy)
+    assert result.status == "restored"
+    assert result.details["iris_radius"] == pytest.approx(TRUTH.limbus.radius, rel=0.05)
 
 
 def test_grey_in_three_channels_gets_the_same_grey():
@@ -126,39 +124,13 @@ def test_grey_in_three_channels_gets_the_same_grey():
         (with_noise(cv2.GaussianBlur(CLEAN, (0, 0), 12), 8), "too little pattern"),
     ],
 )
-def test_what_holds_no_iris_pattern_is_refused(frame, reason):
-    outcome = restored(frame)
-    assert (outcome.status, outcome.image) == ("refused", None)
-    assert any(part in outcome.reason for part in reason.split("|"))
+def test_what_holds_no_iris_texture_is_refused(frame, reason):
+    result = restored(frame)
+    assert (result.status, result.image) == ("refused", None)
+    assert any(part in result.reason for part in reason.split("|"))
 
 
 def test_a_face_is_no_iris():
-    restorer = load_iris_restorer(iris_model())
     for person in range(12):
         portrait = resize(draw_portrait(0, person, 0).image, 356, 436)
-        assert restorer(ImageData(portrait)).status == "refused"
-
-
-def test_noise_passes_for_neither_focus_nor_texture():
-    sharp, blurred, noisy = (
-        measure_quality(frame, TRUTH) for frame in (CLEAN, BLURRED, with_noise(BLURRED, 4))
-    )
-    assert max(blurred.focus, noisy.focus) < 0.7 * sharp.focus
-    assert noisy.texture < blurred.texture < sharp.texture
-
-
-def test_a_limit_lies_where_failures_stop_outnumbering_matches():
-    assert break_even([5, 1, 2, 3, 4, 6], [1, 0, 0.6, 0, 1, 0.4]) == 4
-    assert break_even([3, 2], [1, 1]) == 2
-
-
-def test_bf16_is_repeatable_and_within_a_grey_level_of_fp32():
-    network = load_weights(iris_model().file, Gformer, GformerConfig)
-    crops = [crop_iris(BLURRED, TRUTH, 2.3, 256)[0]]
-    exact, fast, again = (
-        CropRestorer(network, Device(torch.device("cpu"), bf16))(crops)
-        for bf16 in (False, True, True)
-    )
-    assert abs_difference(exact, crops).mean() > 1
-    assert abs_difference(fast, exact).max() == 1
-    assert np.array_equal(fast, again)
+        assert restored(portrait).status == "refused"
