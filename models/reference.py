@@ -22,8 +22,8 @@ def _activate(x: Tensor) -> Tensor:
     return F.leaky_relu(x, 0.2) * SQRT2
 
 
-def _resample(x: Tensor, kernel: Tensor, padding: tuple[int, int], factor: int = 1) -> Tensor:
-    """Stuffs with zeros, pads, and filters each channel as an image of its own."""
+def _upfirdn(x: Tensor, kernel: Tensor, padding: tuple[int, int], factor: int = 1) -> Tensor:
+    """Upsamples by inserting zeros, pads, and filters each channel as an image of its own."""
     batch, channels, height, width = x.shape
     stuffed = F.pad(x.reshape(-1, height, 1, width, 1), (0, factor - 1, 0, 0, 0, factor - 1))
     planes = F.pad(stuffed.reshape(-1, 1, height * factor, width * factor), padding * 2)
@@ -31,10 +31,10 @@ def _resample(x: Tensor, kernel: Tensor, padding: tuple[int, int], factor: int =
     return filtered.reshape(batch, channels, *filtered.shape[2:])
 
 
-def _grouped(x: Tensor, weights: Tensor, double: bool = False) -> Tensor:
-    """Each sample is a group, with weights (batch, outputs, inputs, n, n) of its own."""
+def _grouped(x: Tensor, weights: Tensor, up: bool = False) -> Tensor:
+    """Convolves each sample with its own weights, given as (batch, outputs, inputs, n, n)."""
     batch, merged = len(x), x.contiguous().flatten(0, 1)[None]
-    if double:
+    if up:
         weights = weights.transpose(1, 2).flatten(0, 1)
         merged = F.conv_transpose2d(merged, weights, stride=2, groups=batch)
     else:
@@ -45,7 +45,7 @@ def _grouped(x: Tensor, weights: Tensor, double: bool = False) -> Tensor:
 
 class _Blur(Blur):
     def forward(self, x: Tensor) -> Tensor:
-        return _resample(x, self.kernel[0, 0], (self.padding, self.padding))
+        return _upfirdn(x, self.kernel[0, 0], (self.padding, self.padding))
 
 
 class _Conv(Conv):
@@ -71,7 +71,7 @@ class _StyledLayer(StyledLayer):
         conv = self.conv
         weights = conv.gain * conv.weight * conv.style(latent)[:, None, :, None, None]  # Eq. 1
         weights = weights * torch.rsqrt(weights.square().sum((2, 3, 4), keepdim=True) + 1e-8)
-        x = conv.blur(_grouped(x, weights, double=True)) if conv.blur else _grouped(x, weights)
+        x = conv.blur(_grouped(x, weights, up=True)) if conv.blur else _grouped(x, weights)
         return _activate(x + self.noise(x) + self.bias)
 
 
@@ -83,7 +83,7 @@ class _ToImage(ToImage):
             return image
         taps = 1 - (torch.arange(4, device=x.device) - 1.5).abs() / 2  # [1, 3, 3, 1] / 4
         below = F.pad(below, (1, 1, 1, 1), mode="replicate")
-        return image + _resample(below, taps[:, None] * taps, (0, -1), factor=2)
+        return image + _upfirdn(below, taps[:, None] * taps, (0, -1), factor=2)
 
 
 class _Expansion(Expansion):
@@ -112,17 +112,19 @@ class _ChannelAttentionBlock(ChannelAttentionBlock):
         return x + body * self.attention(F.adaptive_avg_pool2d(body, 1)).sigmoid()
 
 
-_FORMS = (
+_REFERENCE_LAYERS = (
     *(_Blur, _Conv, _DownBlock, _Discriminator, _StyledLayer, _ToImage),
     *(_Expansion, _ChannelAttention, _SpatialFeatureTransform, _ChannelAttentionBlock),
 )
 
 
 def as_reference(network: M) -> M:
-    """Changes how it runs, in place. The weights stay."""
-    forms: dict[type | None, type] = {form.__base__: form for form in _FORMS}
+    """Swaps the network's fast layers for the reference ones, in place, and keeps its weights."""
+    replacements: dict[type | None, type] = {
+        reference.__base__: reference for reference in _REFERENCE_LAYERS
+    }
     for layer in network.modules():
-        layer.__class__ = forms.get(type(layer), type(layer))
-        if isinstance(layer, nn.Conv2d):  # Channels first, however they arrive.
+        layer.__class__ = replacements.get(type(layer), type(layer))
+        if isinstance(layer, nn.Conv2d):  # The reference runs channels-first.
             layer.register_forward_pre_hook(lambda _, inputs: inputs[0].contiguous())
     return network

@@ -1,7 +1,8 @@
-"""Other enlargers, for Table 3. They take the prior as seven more channels of their input.
+"""Other super-resolution networks, for Table 3. They take the prior as seven more input channels.
 
 With the authors' `nearest` upsampler they have their published form. With `shuffle` they have the
-recipe's width and work at the small size throughout, as its SAM3D does.
+recipe's width and work at the low resolution throughout, as its SAM3D does.
+
 To add one, write a function like these and name it in `BODIES`.
 """
 
@@ -17,7 +18,7 @@ from models.face.sam3d import PRIOR_CHANNELS, Network, SAM3DConfig
 _INPUTS = 3 + PRIOR_CHANNELS
 
 
-def _plain(config: SAM3DConfig, widths: list[int], kernels: list[int]) -> nn.Module:
+def _conv_stack(config: SAM3DConfig, widths: list[int], kernels: list[int]) -> nn.Module:
     """Convolutions with ReLU between them."""
     shuffled, layers = config.upsampler == "shuffle", nn.Sequential()
     channels = _INPUTS, *widths, 3 * config.scale**2 if shuffled else 3
@@ -31,11 +32,11 @@ def _plain(config: SAM3DConfig, widths: list[int], kernels: list[int]) -> nn.Mod
 
 
 def _srcnn(config: SAM3DConfig) -> nn.Module:
-    return _plain(config, [64, 32], [5, 3, 3] if config.upsampler == "shuffle" else [9, 5, 5])
+    return _conv_stack(config, [64, 32], [5, 3, 3] if config.upsampler == "shuffle" else [9, 5, 5])
 
 
 def _vdsr(config: SAM3DConfig) -> nn.Module:
-    return _plain(config, [config.width] * 19, [3] * 20)
+    return _conv_stack(config, [config.width] * 19, [3] * 20)
 
 
 def _rcan(config: SAM3DConfig) -> nn.Module:
@@ -49,7 +50,7 @@ def _rcan(config: SAM3DConfig) -> nn.Module:
     return network
 
 
-# Each enlarges, ends in a convolution, and gives three channels or more.
+# Each body upscales, ends in a convolution, and gives three channels or more.
 BODIES: dict[str, Callable[[SAM3DConfig], nn.Module]] = {
     "srcnn": _srcnn,
     "vdsr": _vdsr,
@@ -64,7 +65,7 @@ class Baseline(Network):
         if self.residual:
             zero_init_last_conv(self.body)
 
-    def draw(self, small: Tensor, prior: Tensor) -> Tensor:
-        seen = torch.cat([small, prior], dim=1).contiguous(memory_format=torch.channels_last)
-        large: Tensor = self.body(seen)[:, :3]
-        return large
+    def predict(self, low_res: Tensor, prior: Tensor) -> Tensor:
+        inputs = torch.cat([low_res, prior], dim=1).contiguous(memory_format=torch.channels_last)
+        high_res: Tensor = self.body(inputs)[:, :3]
+        return high_res

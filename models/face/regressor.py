@@ -1,4 +1,4 @@
-"""A ResNet that reads a face's coefficients from a small image, and its loss."""
+"""A ResNet that regresses a face's coefficients from a low-resolution image, and its losses."""
 
 from dataclasses import dataclass
 from itertools import pairwise
@@ -37,7 +37,7 @@ class RegressorConfig:
 
 
 class Regressor(nn.Module):
-    """Faces (batch, 3, any size, the same) in -1..1 to their coefficients."""
+    """Maps square faces (batch, 3, n, n) in -1..1, of any size, to their coefficients."""
 
     typical: Tensor
     spreads: Tensor
@@ -50,7 +50,7 @@ class Regressor(nn.Module):
         else:
             self.backbone = timm.create_model(config.backbone, num_classes=0)
             width = cast(int, self.backbone.num_features)
-        # The head gives departures from a typical face, and starts at none.
+        # The head predicts an offset from a typical face, and starts at zero.
         self.head = nn.Linear(width, COUNT)
         nn.init.zeros_(self.head.weight)
         nn.init.zeros_(self.head.bias)
@@ -58,20 +58,20 @@ class Regressor(nn.Module):
         self.register_buffer("spreads", torch.tensor(_SPREADS), persistent=False)
 
     def start_from(self, pose: Tensor) -> None:
-        """Makes the typical face the mean one in this pose (6,)."""
+        """Sets the starting prediction to the mean face in this pose, of shape (6,)."""
         self.typical[-POSE:] = pose
 
-    def forward(self, small: Tensor) -> Coefficients:
-        enlarged = F.interpolate(small, self.config.input_size, mode="bicubic")
+    def forward(self, low_res: Tensor) -> Coefficients:
+        upscaled = F.interpolate(low_res, self.config.input_size, mode="bicubic")
         # Doubling -1..1 gives about the spread that ImageNet's networks expect.
-        features = self.backbone(2 * enlarged).float()
-        with torch.autocast(small.device.type, enabled=False):
-            departure = self.head(features) * self.spreads
-        return Coefficients.from_vector(self.typical + departure)
+        features = self.backbone(2 * upscaled).float()
+        with torch.autocast(low_res.device.type, enabled=False):
+            offset = self.head(features) * self.spreads
+        return Coefficients.from_vector(self.typical + offset)
 
 
 def _small_resnet() -> nn.Module:
-    """It keeps a 4x4 grid to the end: a global mean would hide where the face is."""
+    """A small backbone. It keeps a 4x4 grid, since global pooling would hide where the face is."""
     layers: list[nn.Module] = []
     for inputs, outputs in pairwise((3, 16, 32, 64, 64)):
         layers += [nn.Conv2d(inputs, outputs, 3, 2, 1, bias=False), nn.BatchNorm2d(outputs)]
@@ -86,12 +86,13 @@ def photometric_loss(render: Render, face: Tensor) -> Tensor:
     return (distance * render.skin).sum() / render.skin.sum().clamp(min=1)
 
 
-def landmark_loss(found: Tensor, landmarks: Tensor) -> Tensor:
+def landmark_loss(predicted: Tensor, landmarks: Tensor) -> Tensor:
     """The mean squared distance, in pixels of a 224 px image."""
-    return ((found - landmarks) * _LANDMARK_PIXELS).square().sum(dim=2).mean()
+    return ((predicted - landmarks) * _LANDMARK_PIXELS).square().sum(dim=2).mean()
 
 
 def coefficient_loss(face: Coefficients) -> Tensor:
+    """A weighted L2 penalty, which keeps the face near the morphable model's mean."""
     groups = ((1.0, face.identity), (0.8, face.expression), (0.017, face.texture))
     return torch.stack(
         [weight * group.square().sum(dim=1).mean() for weight, group in groups]

@@ -14,14 +14,14 @@ from models.architectures import zero_init_last_conv
 from models.face.mesh.coefficients import Coefficients
 
 PRIOR_CHANNELS, CONDITION_CHANNELS, REDUCTION = 7, 32, 16
-_PLANES = 4  # Of coefficients, before the render's three.
+_COEFFICIENT_PLANES = 4  # They come first in the prior, before the render's three channels.
 
 
 @dataclass(frozen=True)
 class SAM3DConfig:
     """The authors' network has the `nearest` upsampler and no `residual`.
 
-    `network` and `with_prior` are for Table 3: another network, and a prior of zeros.
+    For Table 3, `network` names a baseline, and `with_prior=False` gives it a prior of zeros.
     """
 
     scale: int
@@ -42,9 +42,9 @@ def assemble_prior(face: Coefficients, rendered: Tensor) -> Tensor:
 
 
 class Network(nn.Module, ABC):
-    """A face (batch, 3, n, n) in -1..1 and its prior (batch, 7, n, n) to the enlarged face.
+    """Super-resolves a face (batch, 3, n, n) in -1..1, given its prior (batch, 7, n, n).
 
-    With `mirror_average` it is, once trained, the mean of its results for a face and its mirror
+    With `mirror_average`, in evaluation mode, it averages its results for the face and its mirror
     image, whose errors partly cancel (Timofte and others, 2016).
     """
 
@@ -53,19 +53,21 @@ class Network(nn.Module, ABC):
         self.config, self.residual = config, residual
 
     @abstractmethod
-    def draw(self, small: Tensor, prior: Tensor) -> Tensor:
-        """The large face or, if `residual`, what bicubic enlargement lacks of it."""
+    def predict(self, low_res: Tensor, prior: Tensor) -> Tensor:
+        """The high-resolution face or, if `residual`, its difference from bicubic upscaling."""
 
-    def forward(self, small: Tensor, prior: Tensor) -> Tensor:
+    def forward(self, low_res: Tensor, prior: Tensor) -> Tensor:
         prior = prior if self.config.with_prior else torch.zeros_like(prior)
-        large = self.draw(small, prior).float()
+        high_res = self.predict(low_res, prior).float()
         if self.config.mirror_average and not self.training:
-            # The planes are no picture, and reading the mirrored face's own gains nothing.
-            mirrored = torch.cat([prior[:, :_PLANES], prior[:, _PLANES:].flip(3)], dim=1)
-            large = (large + self.draw(small.flip(3), mirrored).flip(3)) / 2
+            # Only the render is flipped. The coefficient planes are not an image, and regressing
+            # them again from the mirrored face gains nothing.
+            planes, rendered = prior[:, :_COEFFICIENT_PLANES], prior[:, _COEFFICIENT_PLANES:]
+            mirrored = torch.cat([planes, rendered.flip(3)], dim=1)
+            high_res = (high_res + self.predict(low_res.flip(3), mirrored).flip(3)) / 2
         if self.residual:
-            return large + F.interpolate(small, scale_factor=self.config.scale, mode="bicubic")
-        return large
+            return high_res + F.interpolate(low_res, scale_factor=self.config.scale, mode="bicubic")
+        return high_res
 
 
 def _conv(inputs: int, outputs: int) -> nn.Conv2d:
@@ -144,11 +146,11 @@ class SAM3D(Network):
         if config.residual:
             zero_init_last_conv(self.upsampler)
 
-    def draw(self, small: Tensor, prior: Tensor) -> Tensor:
+    def predict(self, low_res: Tensor, prior: Tensor) -> Tensor:
         condition = self.condition(prior.contiguous(memory_format=torch.channels_last))
-        x = first = self.stem(small)
+        x = stem = self.stem(low_res)
         for block in self.spatial:
             x = block(x, condition)
-        x = first + self.channel(self.last_transform(x, condition))
-        large: Tensor = self.upsampler(x)
-        return large
+        x = stem + self.channel(self.last_transform(x, condition))
+        high_res: Tensor = self.upsampler(x)
+        return high_res

@@ -1,4 +1,4 @@
-"""The whole way from a small face to a large one: regressor, renderer and SAM3D."""
+"""Face super-resolution from end to end: the regressor, the renderer and SAM3D."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -19,19 +19,20 @@ def build_network(config: SAM3DConfig) -> Network:
 
 
 class PriorRenderer(nn.Module):
-    """Aligned faces (batch, 3, n, n) in -1..1 to their coefficients, and renders of that size."""
+    """Maps aligned faces (batch, 3, n, n) in -1..1 to coefficients, and renders of that size."""
 
     def __init__(self, regressor: Regressor, morphable: MorphableModel, render_size: int) -> None:
         super().__init__()
         self.regressor, self.morphable, self.render_size = regressor, morphable, render_size
 
-    def forward(self, small: Tensor) -> tuple[Coefficients, Tensor]:
-        face = self.regressor(small)
-        return face, self.draw(face, small.shape[-1])
+    def forward(self, low_res: Tensor) -> tuple[Coefficients, Tensor]:
+        face = self.regressor(low_res)
+        return face, self.draw(face, low_res.shape[-1])
 
     def draw(self, face: Coefficients, size: int) -> Tensor:
-        drawn = render(self.morphable, face, max(self.render_size, size)).image.clamp(-1, 1)
-        return F.adaptive_avg_pool2d(drawn, size)
+        """Renders at `render_size` or more, and averages down to `size` to antialias."""
+        rendered = render(self.morphable, face, max(self.render_size, size)).image.clamp(-1, 1)
+        return F.adaptive_avg_pool2d(rendered, size)
 
 
 @dataclass(frozen=True)
@@ -43,9 +44,9 @@ class FaceSuperResolverConfig:
 
 
 class FaceSuperResolver(nn.Module):
-    """Aligned faces (batch, 3, n, n) in -1..1 to faces `config.sam3d.scale` times as large."""
+    """Super-resolves aligned faces (batch, 3, n, n) in -1..1 by `config.sam3d.scale`."""
 
-    stored_name = "Enlarger"  # As weights files name this network.
+    stored_name = "Enlarger"  # The name that weights files store, which must never change.
 
     def __init__(self, config: FaceSuperResolverConfig) -> None:
         super().__init__()
@@ -58,10 +59,10 @@ class FaceSuperResolver(nn.Module):
     @classmethod
     def from_parts(cls, prior: PriorRenderer, sam3d: Network) -> Self:
         parts = prior.regressor.config, prior.morphable.config, prior.render_size, sam3d.config
-        enlarger = cls(FaceSuperResolverConfig(*parts))
-        enlarger.prior, enlarger.sam3d = prior, sam3d
-        return enlarger
+        resolver = cls(FaceSuperResolverConfig(*parts))
+        resolver.prior, resolver.sam3d = prior, sam3d
+        return resolver
 
-    def forward(self, small: Tensor) -> Tensor:
-        large: Tensor = self.sam3d(small, assemble_prior(*self.prior(small)))
-        return large
+    def forward(self, low_res: Tensor) -> Tensor:
+        high_res: Tensor = self.sam3d(low_res, assemble_prior(*self.prior(low_res)))
+        return high_res

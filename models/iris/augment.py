@@ -47,8 +47,8 @@ class AdaptiveAugment(nn.Module):
         x, y = (
             sometimes((uniform() * size / 8).round() * 2 / size) + normal(0.25) for _ in range(2)
         )
-        wide, tall, cos, sin = mirror * zoom * stretch, zoom / stretch, angle.cos(), angle.sin()
-        theta = torch.stack([wide * cos, -tall * sin, x, wide * sin, tall * cos, y], dim=1)
+        sx, sy, cos, sin = mirror * zoom * stretch, zoom / stretch, angle.cos(), angle.sin()
+        theta = torch.stack([sx * cos, -sy * sin, x, sx * sin, sy * cos, y], dim=1)
         # In bf16 the grid would be off by whole pixels.
         with torch.autocast(device.type, enabled=False):
             grid = F.affine_grid(theta.view(-1, 2, 3), list(images.shape), align_corners=False)

@@ -1,4 +1,4 @@
-"""Other restorers, for Table I. Each is given its image just as the recipe's Gformer is.
+"""Other restorers, for Table I of Gformer. Each gets the same input as the recipe's Gformer.
 
 To add one, write a function like these and name it in `BODIES`.
 """
@@ -36,11 +36,13 @@ def _edsr(inputs: int, outputs: int, small: bool) -> nn.Module:
     """EDSR (Lim and others, 2017), without its upsampler. spandrel has none."""
     width, blocks = (48, 8) if small else (64, 16)
 
-    def conv(before: int = width, after: int = width) -> nn.Module:
-        return nn.Conv2d(before, after, 3, padding=1)
+    def conv(in_channels: int = width, out_channels: int = width) -> nn.Module:
+        return nn.Conv2d(in_channels, out_channels, 3, padding=1)
 
     body = (_Residual(conv(), nn.ReLU(True), conv()) for _ in range(blocks))
-    return nn.Sequential(conv(before=inputs), _Residual(*body, conv()), conv(after=outputs))
+    return nn.Sequential(
+        conv(in_channels=inputs), _Residual(*body, conv()), conv(out_channels=outputs)
+    )
 
 
 def _rcan(inputs: int, _outputs: int, small: bool) -> nn.Module:
@@ -64,7 +66,7 @@ BODIES: dict[str, Callable[[int, int, bool], nn.Module]] = {
 
 @dataclass(frozen=True)
 class BaselineConfig:
-    """Of the `prior` it has only the image's size and packing. Packed images get a small body."""
+    """`prior` gives only the image's size and packing. Packed images get a small body."""
 
     body: str
     prior: StyleGAN2Config
@@ -72,7 +74,7 @@ class BaselineConfig:
 
 
 class Baseline(nn.Module):
-    """With Gformer's contract, and no pyramid."""
+    """A network that is called as Gformer is. It has no prior and no pyramid."""
 
     def __init__(self, config: BaselineConfig) -> None:
         super().__init__()

@@ -14,7 +14,8 @@ from models.iris.packing import add_residual, pack
 from models.iris.stylegan2 import Generator, Modulation, StyleGAN2Config
 from models.iris.transformer import TransformerBlock
 
-# SFT on half the prior's channels, SFT on all of them, or a plain sum.
+# How the encoder steers the prior: a spatial feature transform (SFT) on half its channels, an SFT
+# on all of them, or a plain sum.
 Steering = Literal["split", "whole", "sum"]
 
 
@@ -24,8 +25,8 @@ class GformerConfig:
 
     `heads` gives one Transformer level each, from the largest down; the smaller levels are
     convolutional. With `residual`, which the authors' network lacks, the encoder also sees the
-    input's fine detail amplified, and the output is a correction to the input. The last two are for
-    Table II.
+    input's fine detail amplified, and the output is a correction to the input. `transformer` and
+    `steering` are for the ablations of Table II.
     """
 
     prior: StyleGAN2Config
@@ -47,18 +48,18 @@ def _conv(inputs: int, outputs: int, stride: int = 1, bias: bool = True) -> nn.C
 
 
 class ResidualBlock(nn.Module):
-    """Halves the size or, with `double`, doubles it."""
+    """Halves the size or, with `up`, doubles it."""
 
-    def __init__(self, inputs: int, outputs: int, double: bool) -> None:
+    def __init__(self, inputs: int, outputs: int, up: bool) -> None:
         super().__init__()
-        self.double_size = double
+        self.up = up
         self.first = _conv(inputs, inputs)
-        self.second = _conv(inputs, outputs, stride=1 if double else 2)
+        self.second = _conv(inputs, outputs, stride=1 if up else 2)
         self.skip = nn.Conv2d(inputs, outputs, 1, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
         main = leaky_relu(self.first(x))
-        if self.double_size:
+        if self.up:
             main, skip = upsample(main), upsample(self.skip(x))
         else:
             skip = self.skip(F.avg_pool2d(x, 2))
@@ -66,7 +67,7 @@ class ResidualBlock(nn.Module):
 
 
 class ConvolutionBlock(nn.Module):
-    """In a Transformer block's place."""
+    """Takes a Transformer block's place, in the ablation without them."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -77,7 +78,7 @@ class ConvolutionBlock(nn.Module):
 
 
 class Encoder(nn.Module):
-    """A packed image to its features at each level, from 4 px up."""
+    """Maps a packed image to its features at each level, from 4 px up."""
 
     def __init__(self, inputs: int, config: GformerConfig) -> None:
         super().__init__()
@@ -91,10 +92,10 @@ class Encoder(nn.Module):
         self.levels = nn.ModuleList([nn.Sequential(_conv(inputs, widths[0], bias=False), block(0))])
         for level, (before, width) in enumerate(pairwise(widths), 1):
             if level < len(heads):
-                halve = _conv(before, width // 4, bias=False), nn.PixelUnshuffle(2)
-                self.levels.append(nn.Sequential(*halve, block(level)))
+                downsample = _conv(before, width // 4, bias=False), nn.PixelUnshuffle(2)
+                self.levels.append(nn.Sequential(*downsample, block(level)))
             else:
-                self.levels.append(ResidualBlock(before, width, double=False))
+                self.levels.append(ResidualBlock(before, width, up=False))
 
     def forward(self, x: Tensor) -> list[Tensor]:
         features = []
@@ -105,7 +106,7 @@ class Encoder(nn.Module):
 
 
 class Modulator(nn.Module):
-    """Fig. 1(b): up-path features to a scale and a shift for a level of the prior."""
+    """Fig. 1(b): maps up-path features to a scale and a shift for one level of the prior."""
 
     def __init__(self, width: int, steered: int, steering: Steering) -> None:
         super().__init__()
@@ -124,7 +125,7 @@ class Modulator(nn.Module):
 
 
 class Gformer(nn.Module):
-    """Degraded crops (batch, channels, size, size) in -1..1 to restored ones. Safe in bf16."""
+    """Restores degraded crops (batch, channels, size, size) in -1..1. It is safe in bf16."""
 
     def __init__(self, config: GformerConfig) -> None:
         super().__init__()
@@ -133,7 +134,7 @@ class Gformer(nn.Module):
         self.encoder = Encoder(packed * (2 if config.residual else 1), config)
         self.refine = nn.Sequential(_conv(widths[0], widths[0]), nn.LeakyReLU(0.2))
         self.to_latents = nn.Linear(16 * widths[0], prior.latent_count * prior.latent_size)
-        self.up_path = nn.ModuleList(ResidualBlock(*pair, double=True) for pair in pairwise(widths))
+        self.up_path = nn.ModuleList(ResidualBlock(*pair, up=True) for pair in pairwise(widths))
         self.modulators = nn.ModuleList(
             Modulator(width, steered, config.steering)
             for width, steered in zip(widths[1:], prior.widths[1:], strict=True)
@@ -146,16 +147,16 @@ class Gformer(nn.Module):
 
     @torch.no_grad()
     def adopt_prior(self, prior: Generator) -> None:
-        """Takes a trained prior, and starts the latents at the middle of its W."""
+        """Copies a trained prior's weights, and starts the latents at the mean of its W."""
         self.prior.load_state_dict(prior.state_dict())
-        if self.config.residual:  # Its noise is texture that no iris has, and must be undone.
+        if self.config.residual:  # Turn off the prior's noise, which is texture that no iris has.
             for name, strength in self.prior.named_parameters():
                 strength.mul_(not name.endswith("noise_strength"))
         noise = torch.randn(4096, prior.config.latent_size)
         self.to_latents.bias.copy_(prior.map(noise).mean(dim=0).flatten())
 
     def fold(self, dtype: torch.dtype) -> Self:
-        """Does once what each pass would do to the weights. Never train or save it after."""
+        """Precomputes what each pass does to the weights. Never train or save it afterwards."""
         for layer in self.modules():
             if isinstance(layer, ModulatedConv):
                 layer.fold()
@@ -188,8 +189,9 @@ class Gformer(nn.Module):
 
         if not residual:
             return Restoration(self.prior(latents, modulations), pyramid)  # Eq. 4
-        drawn = self.prior.features(latents, modulations)[-1]
+        generated = self.prior.features(latents, modulations)[-1]
         # The prior's features have no fixed scale, and would drown the up path's.
-        drawn = drawn * torch.rsqrt(drawn.square().mean((1, 2, 3), keepdim=True) + 1e-8).to(x.dtype)
-        correction = self.to_correction(torch.cat([drawn, x], dim=1))
+        mean_square = generated.square().mean((1, 2, 3), keepdim=True)
+        generated = generated * torch.rsqrt(mean_square + 1e-8).to(x.dtype)
+        correction = self.to_correction(torch.cat([generated, x], dim=1))
         return Restoration(add_residual(degraded, correction, patch), pyramid)

@@ -1,4 +1,4 @@
-"""StyleGAN2's building blocks, in PyTorch alone. models/reference.py has the plain forms.
+"""StyleGAN2's building blocks, in PyTorch alone. models/reference.py has the reference forms.
 
 Weights are stored at unit variance and scaled as they are used (the equalised learning rate).
 Constant factors go on the smallest tensor that can carry them: most layers wait for memory, and
@@ -16,12 +16,12 @@ SQRT2 = math.sqrt(2)
 
 
 def leaky_relu(x: Tensor) -> Tensor:
-    """In place. It commutes with positive factors, so its gain of √2 is applied before it."""
+    """Works in place, without StyleGAN2's gain of √2: callers fold that into an earlier factor."""
     return F.leaky_relu_(x, 0.2)
 
 
 def upsample(x: Tensor) -> Tensor:
-    """Bilinear. On CUDA `interpolate` would work in fp32, and slowly when told to be repeatable."""
+    """Bilinear 2x. On CUDA, `interpolate` would work in fp32, and slowly when deterministic."""
     with torch.autocast(x.device.type, enabled=False):
         return torch.ops.aten.upsample_bilinear2d.vec(x, None, False, [2.0, 2.0])
 
@@ -33,7 +33,7 @@ def mix_channels(weights: Tensor, x: Tensor) -> Tensor:
 
 
 class _SymmetricFilter(torch.autograd.Function):
-    """Its gradient is the same filter. PyTorch's second derivative loops over the channels."""
+    """A filter whose gradient is itself. PyTorch's second derivative would loop over channels."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, kernel: Tensor, padding: int) -> Tensor:
@@ -76,17 +76,17 @@ class Linear(nn.Module):
 
 
 class Conv(nn.Module):
-    """Keeps the size or, with `halve`, blurs and halves it. Its result is multiplied by `scale`."""
+    """Keeps the size or, with `down`, blurs and halves it. Its result is multiplied by `scale`."""
 
     def __init__(
-        self, inputs: int, outputs: int, kernel: int, scale: float, halve: bool = False
+        self, inputs: int, outputs: int, kernel: int, scale: float, down: bool = False
     ) -> None:
         super().__init__()
         self.weight = nn.Parameter(torch.randn(outputs, inputs, kernel, kernel))
         self.bias = nn.Parameter(torch.zeros(outputs))
         self.gain, self.scale = 1 / math.sqrt(inputs * kernel**2), scale
-        self.blur = Blur(inputs, kernel // 2 + 1) if halve else nn.Identity()
-        self.stride, self.padding = (2, 0) if halve else (1, kernel // 2)
+        self.blur = Blur(inputs, kernel // 2 + 1) if down else nn.Identity()
+        self.stride, self.padding = (2, 0) if down else (1, kernel // 2)
 
     def forward(self, x: Tensor) -> Tensor:
         weight, bias = self.weight * (self.gain * self.scale), self.bias * self.scale
@@ -99,19 +99,19 @@ class ModulatedConv(nn.Module):
     It returns the convolution, and the factors (batch, outputs, 1, 1) that demodulate it.
     """
 
-    energy: Tensor | None
+    squared_weights: Tensor | None
 
-    def __init__(self, inputs: int, outputs: int, latent_size: int, double: bool) -> None:
+    def __init__(self, inputs: int, outputs: int, latent_size: int, up: bool) -> None:
         super().__init__()
         self.style = Linear(latent_size, inputs, bias=1)
         self.weight = nn.Parameter(torch.randn(outputs, inputs, 3, 3))
         self.gain = 1 / math.sqrt(inputs * 9)
-        self.blur = Blur(outputs, 1, gain=4) if double else None
-        self.register_buffer("energy", None, persistent=False)
+        self.blur = Blur(outputs, 1, gain=4) if up else None
+        self.register_buffer("squared_weights", None, persistent=False)
 
     def fold(self) -> None:
-        """For weights that will never change again."""
-        self.energy = self._energy().detach()
+        """Precomputes what it can for inference. The weights must never change afterwards."""
+        self.squared_weights = self._sum_squares().detach()
         if self.blur:  # Laid out as the transposed convolution reads them.
             transposed = self.weight.data.transpose(0, 1).clone(memory_format=torch.channels_last)
             self.weight.data = transposed.transpose(0, 1)
@@ -123,8 +123,9 @@ class ModulatedConv(nn.Module):
             x = self.blur(F.conv_transpose2d(x, self.weight.transpose(0, 1), stride=2))
         else:
             x = F.conv2d(x, self.weight, padding=1)
-        variance = F.linear(style.square(), self._energy() if self.energy is None else self.energy)
+        squares = self._sum_squares() if self.squared_weights is None else self.squared_weights
+        variance = F.linear(style.square(), squares)
         return x, torch.rsqrt(variance.float() + 1e-8)[:, :, None, None]
 
-    def _energy(self) -> Tensor:
+    def _sum_squares(self) -> Tensor:
         return (self.weight * self.weight).sum((2, 3))

@@ -53,18 +53,19 @@ def pyramid_loss(pyramid: Sequence[Tensor], clean: Tensor) -> Tensor:
     return torch.stack(losses).sum()
 
 
-def normalized_iris_loss(restored: Tensor, clean: Tensor, sheet: Tensor, visible: Tensor) -> Tensor:
-    """L1 on the unwrapped iris, where it is visible, less the error's local mean round the iris.
+def normalized_iris_loss(restored: Tensor, clean: Tensor, grid: Tensor, visible: Tensor) -> Tensor:
+    """L1 on the visible part of the normalized iris, less the error's local mean along each ring.
 
-    `sheet` is (batch, rings, angles, 2) in -1..1, and `visible` (batch, 1, rings, angles).
+    `grid` holds the rubber-sheet points, as (batch, rings, angles, 2) in -1..1. `visible` is
+    (batch, 1, rings, angles).
     """
 
-    def around(values: Tensor) -> Tensor:
+    def angular_mean(values: Tensor) -> Tensor:
         reach = values.shape[-1] // 16
         return F.avg_pool2d(F.pad(values, (reach, reach, 0, 0), "circular"), (1, 2 * reach + 1), 1)
 
-    error = F.grid_sample((restored - clean).mean(1, keepdim=True), sheet, align_corners=False)
-    detail = error - around(error * visible) / (around(visible) + 1e-3)
+    error = F.grid_sample((restored - clean).mean(1, keepdim=True), grid, align_corners=False)
+    detail = error - angular_mean(error * visible) / (angular_mean(visible) + 1e-3)
     return ((detail.abs() * visible).sum((1, 2, 3)) / (visible.sum((1, 2, 3)) + 1)).mean()
 
 
@@ -86,23 +87,23 @@ class PerceptualLoss(nn.Module):
         """The perceptual loss and the style loss."""
         perceptual = style = restored.new_zeros(())
         pairs = zip(_BLOCK_WEIGHTS, self.features(restored), self.features(clean), strict=True)
-        for weight, ours, theirs in pairs:
-            perceptual = perceptual + weight * (ours - theirs).abs().mean().float()
-            style = style + weight * F.l1_loss(_gram(ours), _gram(theirs))
+        for weight, of_restored, of_clean in pairs:
+            perceptual = perceptual + weight * (of_restored - of_clean).abs().mean().float()
+            style = style + weight * F.l1_loss(_gram(of_restored), _gram(of_clean))
         return perceptual, style
 
     def features(self, images: Tensor) -> list[Tensor]:
-        """Each is (batch, pixels, channels): as it lies in memory, and so will its gradient."""
-        x, taken = imagenet_normalize(images), []
+        """Each tap, as (batch, pixels, channels): its order in memory, and so its gradient's."""
+        x, features = imagenet_normalize(images), []
         for index, layer in enumerate(self.layers):
             x = layer(x)
             if index in self.taps:
-                taken.append(x.permute(0, 2, 3, 1).flatten(1, 2))
-        return taken
+                features.append(x.permute(0, 2, 3, 1).flatten(1, 2))
+        return features
 
 
 def imagenet_normalize(images: Tensor) -> Tensor:
-    """Grey or RGB in -1..1 to what a network trained on ImageNet takes."""
+    """Converts grey or RGB in -1..1 to what a network trained on ImageNet takes."""
     rgb = ((images + 1) / 2).expand(-1, 3, -1, -1)
     return normalize(rgb, IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD)
 

@@ -1,4 +1,4 @@
-"""How an iris restorer takes its image, and corrects it. The authors' does neither.
+"""How an iris restorer packs its input and adds a residual. The authors' network does neither.
 
 A small network works on squares of `patch` x `patch` pixels, each packed into one pixel's channels.
 """
@@ -11,9 +11,9 @@ _CORRECTION_GAIN = 1 / 8
 
 
 def pack(degraded: Tensor, patch: int, with_detail: bool) -> Tensor:
-    """`with_detail` doubles the channels."""
-    seen = torch.cat([degraded, _high_pass(degraded)], dim=1) if with_detail else degraded
-    return F.pixel_unshuffle(seen, patch).contiguous(memory_format=torch.channels_last)
+    """Packs patches into channels. `with_detail` adds a high-pass copy, which doubles them."""
+    inputs = torch.cat([degraded, _high_pass(degraded)], dim=1) if with_detail else degraded
+    return F.pixel_unshuffle(inputs, patch).contiguous(memory_format=torch.channels_last)
 
 
 def add_residual(degraded: Tensor, packed_correction: Tensor, patch: int) -> Tensor:

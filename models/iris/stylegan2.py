@@ -64,17 +64,15 @@ class Modulation:
 class StyledLayer(nn.Module):
     fixed_noise: Tensor
 
-    def __init__(
-        self, inputs: int, outputs: int, latent_size: int, size: int, double: bool
-    ) -> None:
+    def __init__(self, inputs: int, outputs: int, latent_size: int, size: int, up: bool) -> None:
         super().__init__()
-        self.conv = ModulatedConv(inputs, outputs, latent_size, double)
+        self.conv = ModulatedConv(inputs, outputs, latent_size, up)
         self.bias = nn.Parameter(torch.zeros(outputs, 1, 1))
         self.noise_strength = nn.Parameter(torch.zeros(()))
         self.register_buffer("fixed_noise", torch.randn(1, 1, size, size))
 
     def noise(self, x: Tensor) -> Tensor:
-        """Outside training it is fixed, so that one image always restores the same way."""
+        """Outside training the noise is fixed, so that an image always restores the same way."""
         shape = x.shape[0], 1, *x.shape[2:]
         noise = torch.randn(shape, device=x.device) if self.training else self.fixed_noise
         return noise * self.noise_strength
@@ -104,7 +102,7 @@ class ToImage(nn.Module):
 
 
 class Generator(nn.Module):
-    """W+ latents (batch, latent_count, latent_size) to images (batch, channels, size, size)."""
+    """Maps W+ latents (batch, latent_count, latent_size) to images (batch, channels, n, n)."""
 
     def __init__(self, config: StyleGAN2Config) -> None:
         super().__init__()
@@ -114,10 +112,10 @@ class Generator(nn.Module):
             Linear(latent, latent, lr_scale=0.01) for _ in range(config.mapping_layers)
         )
         self.constant = nn.Parameter(torch.randn(1, first, 4, 4))
-        self.layers = nn.ModuleList([StyledLayer(first, first, latent, 4, double=False)])
+        self.layers = nn.ModuleList([StyledLayer(first, first, latent, 4, up=False)])
         for level, (inputs, outputs) in enumerate(pairwise(config.widths)):
-            self.layers.append(StyledLayer(inputs, outputs, latent, 8 << level, double=True))
-            self.layers.append(StyledLayer(outputs, outputs, latent, 8 << level, double=False))
+            self.layers.append(StyledLayer(inputs, outputs, latent, 8 << level, up=True))
+            self.layers.append(StyledLayer(outputs, outputs, latent, 8 << level, up=False))
         self.to_images = nn.ModuleList(
             ToImage(width, config.channels, latent) for width in config.widths
         )
@@ -125,7 +123,7 @@ class Generator(nn.Module):
             self.to_detail = ToImage(config.widths[-1], config.packed_channels, latent)
 
     def map(self, noise: Tensor) -> Tensor:
-        """Z (batch, latent_size) to W+, the same latent at every layer."""
+        """Maps Z (batch, latent_size) to W+, with the same latent at every layer."""
         latent = noise * torch.rsqrt(noise.square().mean(dim=1, keepdim=True) + 1e-8)
         for layer in self.mapping:
             latent = leaky_relu(SQRT2 * layer(latent))
@@ -149,7 +147,7 @@ class Generator(nn.Module):
             image = self.to_images[level](levels[level], latents[:, 2 * level + 1], image)
         if (patch := self.config.patch) == 1:
             return image
-        # Detail is a faint addition to a smooth enlargement, or the patches would show as a grid.
+        # Detail is a faint addition to a smooth upscaling, or the patches would show as a grid.
         detail = F.pixel_shuffle(self.to_detail(levels[-1], latents[:, -1]), patch)
         return F.interpolate(image, scale_factor=patch, mode="bilinear") + _DETAIL_GAIN * detail
 
@@ -159,16 +157,16 @@ class DownBlock(nn.Module):
         super().__init__()
         # The sum of the two branches is divided by √2.
         self.first = Conv(inputs, inputs, 3, SQRT2)
-        self.second = Conv(inputs, outputs, 3, 1, halve=True)
-        self.skip = Conv(inputs, outputs, 1, 1 / SQRT2, halve=True)
+        self.second = Conv(inputs, outputs, 3, 1, down=True)
+        self.skip = Conv(inputs, outputs, 1, 1 / SQRT2, down=True)
 
     def forward(self, x: Tensor) -> Tensor:
-        joined: Tensor = leaky_relu(self.second(leaky_relu(self.first(x)))) + self.skip(x)
-        return joined
+        output: Tensor = leaky_relu(self.second(leaky_relu(self.first(x)))) + self.skip(x)
+        return output
 
 
 class Discriminator(nn.Module):
-    """Images to logits (batch,), higher for the ones it takes for real."""
+    """Maps images to logits (batch,), which are higher for those that it takes for real."""
 
     def __init__(self, config: StyleGAN2Config) -> None:
         super().__init__()

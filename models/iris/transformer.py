@@ -19,7 +19,7 @@ class Expansion(nn.Module):
         self.depthwise = nn.Conv2d(total, total, 3, padding=1, groups=total, bias=False)
 
     def forward(self, x: Tensor) -> list[Tensor]:
-        """A part at a time: slices of one channels-last tensor would each have to be copied."""
+        """Convolves part by part, since slices of one channels-last tensor would need copying."""
         weights = (layer.weight.split(self.outputs) for layer in (self.pointwise, self.depthwise))
         return [
             F.conv2d(F.conv2d(x, pointwise), depthwise, padding=1, groups=self.outputs)
@@ -49,8 +49,10 @@ class ChannelAttention(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         query, key, value = self.query_key_value(x)
         query, key = (part.permute(0, 2, 3, 1).flatten(1, 2) for part in (query, key))
-        rows, columns = (((part * part).sum(1).float() + 1e-12).rsqrt() for part in (query, key))
-        scores = (query.mT @ key) * rows[:, :, None] * columns[:, None]  # Eq. 1
+        query_scale, key_scale = (
+            ((part * part).sum(1).float() + 1e-12).rsqrt() for part in (query, key)
+        )
+        scores = (query.mT @ key) * query_scale[:, :, None] * key_scale[:, None]  # Eq. 1
         scores = (scores.unflatten(1, (self.heads, -1)) * self.temperature).flatten(1, 2)
         attention = scores.masked_fill(self.other_head, -torch.inf).softmax(dim=-1)
         return mix_channels(self.project.weight.flatten(1) @ attention, value)  # Eq. 2
@@ -70,7 +72,7 @@ class GatedFeedForward(nn.Module):
 
 
 class TransformerBlock(nn.Module):
-    """(batch, width, height, width in pixels) to the same."""
+    """Channel attention, then a gated feed-forward network. It keeps its input's shape."""
 
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()

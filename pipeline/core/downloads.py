@@ -13,7 +13,10 @@ def cache_folder() -> Path:
 
 
 def download(url: str, sha256: str, name: str, way_out: str = "") -> Path:
-    """The cached file `name`, fetched first if it is absent or its hash differs."""
+    """The cached file `name`, fetched first if it is absent or its hash differs.
+
+    `way_out` replaces the advice that a failed download gives.
+    """
     path = cache_folder() / name
     try:
         pooch.retrieve(url, f"sha256:{sha256}", fname=path.name, path=path.parent)

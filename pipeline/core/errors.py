@@ -1,9 +1,10 @@
-"""The error that the command line prints as a sentence, with no traceback."""
+"""Errors that the command line prints as one sentence, with no traceback."""
 
 import errno
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 
 class UserError(Exception):
@@ -18,15 +19,20 @@ class TransientError(UserError):
     prefix = "Error (may be temporary): "
 
 
+def check_format_version(path: Path, version: int, supported: int) -> None:
+    if version > supported:
+        raise UserError(f"{path} was written by a later biorestore: upgrade to read it.")
+
+
 def parse_error(line: str) -> UserError | None:
-    """The one that a command printed as this line. DVC passes on nothing else of a stage's."""
+    """The error that a command printed as this line, if any. DVC passes on nothing but output."""
     kinds = (kind for kind in (UserError, TransientError) if line.startswith(kind.prefix))
     return next((kind(line.removeprefix(kind.prefix)) for kind in kinds), None)
 
 
 @contextmanager
 def reporting_full_disk() -> Iterator[None]:
-    """Libraries wrap it in errors of their own: PyTorch's speaks of an unexpected position."""
+    """Turns a full disk into a UserError, even when a library wraps it in an error of its own."""
     try:
         yield
     except Exception as error:

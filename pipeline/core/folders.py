@@ -1,4 +1,4 @@
-"""The one walk through a user's folders, and the one way to open a file that it finds."""
+"""Walks a user's folders and opens their files, safely among links, pipes and system files."""
 
 import heapq
 import os
@@ -14,7 +14,10 @@ _SYSTEM_FILES = {"__macosx", "thumbs.db", "desktop.ini"}
 
 @dataclass(frozen=True)
 class Folder:
-    """`parts` lead to it from the root. `files` are all names but folders', dead links too."""
+    """One folder's listing.
+
+    `parts` is its path from the root. `files` names all that is not a folder, dead links too.
+    """
 
     path: Path
     parts: tuple[str, ...]
@@ -31,23 +34,23 @@ def walk(root: Path, skip: Path | None = None, with_litter: bool = False) -> Ite
     """
     real_root = Path(os.path.realpath(root))
     seen = {*real_root.parents, *([skip.resolve()] if skip else [])}
-    waiting: list[tuple[bool, int, tuple[str, ...], Path]] = [(False, 0, (), real_root)]
-    while waiting:
-        hidden, links, parts, real = heapq.heappop(waiting)
+    queue: list[tuple[bool, int, tuple[str, ...], Path]] = [(False, 0, (), real_root)]
+    while queue:
+        hidden, links, parts, real = heapq.heappop(queue)
         if real in seen:
             continue
         seen.add(real)
-        folder = _listed(root.joinpath(*parts), parts, with_litter)
+        folder = _list_folder(root.joinpath(*parts), parts, with_litter)
         yield folder
         for name in folder.folders:
             is_link = os.path.islink(real / name)  # noqa: PTH114 (pathlib's may raise)
             target = Path(os.path.realpath(real / name)) if is_link else real / name
             if not (is_link and real.is_relative_to(target)):
-                rank = hidden or is_system_file(name), links + is_link
-                heapq.heappush(waiting, (*rank, (*parts, name), target))
+                priority = hidden or is_system_file(name), links + is_link
+                heapq.heappush(queue, (*priority, (*parts, name), target))
 
 
-def _listed(path: Path, parts: tuple[str, ...], with_litter: bool) -> Folder:
+def _list_folder(path: Path, parts: tuple[str, ...], with_litter: bool) -> Folder:
     errors: list[OSError] = []
     _, folders, files = next(os.walk(path, onerror=errors.append), ("", [], []))
     files, folders = (
@@ -63,7 +66,7 @@ def is_system_file(name: str) -> bool:
 
 
 def open_file(path: Path) -> BufferedReader:
-    """Opening a pipe would wait for ever, and a device may never end."""
+    """Opens only a regular file: a pipe would wait for ever, and a device may never end."""
     if not stat.S_ISREG(path.stat().st_mode):
         raise OSError(EINVAL, "Not a regular file", str(path))
     return path.open("rb")

@@ -1,7 +1,7 @@
-"""A run's own record, in plain files. It is the truth, of which MLflow gets a copy.
+"""A run's record in plain files, of which MLflow gets a copy.
 
-The folder holds `run.json`, `curves.csv` and `pictures/`. The stage writes them as it goes, and
-DVC keeps them with its other outputs, so a result that was pulled or restored can be published.
+The folder holds `run.json`, `curves.csv` and `pictures/`. The stage writes them as it goes, and DVC
+keeps them with its other outputs, so a result that was pulled or restored can be published.
 """
 
 import csv
@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from biorestore import atomic
-from pipeline.core.errors import UserError
+from pipeline.core.errors import check_format_version
 
 FORMAT_VERSION = 1
 _AXES = ("step", "time")
@@ -28,8 +28,8 @@ class Provenance:
     data_hashes: dict[str, str] = field(default_factory=dict)
     git: dict[str, str] = field(default_factory=dict)
     experiment: str = ""  # Its name under `dvc exp run`.
-    study: str = ""  # That ran the experiment.
-    version: str = ""  # Of biorestore. Outside a checkout, `git` says nothing of the code.
+    study: str = ""  # The study that ran the experiment.
+    version: str = ""  # biorestore's version. Outside a checkout, `git` doesn't identify the code.
     files: dict[str, str] = field(default_factory=dict)  # params.yaml, dvc.lock and data pointers.
 
 
@@ -66,16 +66,16 @@ class Journal:
 
     def begin(self, run: Run) -> None:
         self._write_rows([])
-        atomic.write(self._run, json.dumps(asdict(run), indent=2).encode())
+        self._write_run(run)
 
     def contents(self) -> dict[str, bytes]:
-        """For a checkpoint, which may be resumed on another machine."""
+        """Every file by name, for a checkpoint that may be resumed on another machine."""
         return {
             path.name: path.read_bytes() for path in (*self.pictures(), self._curves, self._run)
         }
 
     def restore(self, contents: Mapping[str, bytes]) -> None:
-        """It loses the points after the checkpoint, which a resumed run is about to log again."""
+        """Puts back a checkpoint's `contents`. The resumed run logs the later points again."""
         for name, data in contents.items():
             folder = self._pictures if name.endswith(".png") else self.folder
             atomic.write(folder / Path(name).name, data)
@@ -92,16 +92,13 @@ class Journal:
     def finish(self) -> None:
         run = self.run()
         assert run is not None
-        atomic.write(
-            self._run, json.dumps(asdict(replace(run, finished=time.time())), indent=2).encode()
-        )
+        self._write_run(replace(run, finished=time.time()))
 
     def run(self) -> Run | None:
         if not self._run.exists():
             return None
         record = json.loads(self._run.read_bytes())
-        if record["format"] > FORMAT_VERSION:
-            raise UserError(f"{self._run} was written by a later biorestore: upgrade to read it.")
+        check_format_version(self._run, record["format"], FORMAT_VERSION)
         return Run(**record | {"provenance": Provenance(**record["provenance"])})
 
     def points(self) -> list[Point]:
@@ -114,6 +111,9 @@ class Journal:
 
     def pictures(self) -> list[Path]:
         return sorted(self._pictures.glob("*.png"))
+
+    def _write_run(self, run: Run) -> None:
+        atomic.write(self._run, json.dumps(asdict(run), indent=2).encode())
 
     def _rows(self) -> list[dict[str, str]]:
         return list(csv.DictReader(self._curves.read_text().splitlines()))

@@ -41,13 +41,13 @@ class ParamsSection(BaseModel):
             return cls.model_validate(dict(values))
         except ValidationError as error:
             first = error.errors()[0]
-            where = ".".join([cls.section, *map(str, first["loc"][:1])])
+            location = ".".join([cls.section, *map(str, first["loc"][:1])])
             if first["type"] == "missing":
-                raise UserError(f"params.yaml: {where} is missing; add it.") from None
+                raise UserError(f"params.yaml: {location} is missing; add it.") from None
             problem = first["msg"].removeprefix("Value error, ")
-            found = f" is {first['input']!r}, but" if first["loc"] else ":"
+            value_text = f" is {first['input']!r}, but" if first["loc"] else ":"
             raise UserError(
-                f"params.yaml: {where}{found} {problem[0].lower()}{problem[1:]}."
+                f"params.yaml: {location}{value_text} {problem[0].lower()}{problem[1:]}."
             ) from None
 
 

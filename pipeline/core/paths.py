@@ -32,14 +32,14 @@ DRY_RUN = STATE / "rehearsal"  # Where `check` tries each stage.
 
 
 def state_folder() -> Path:
-    """`dvc exp run --temp` works in a copy, and names the real workspace in DVC_ROOT."""
+    """The real workspace's state folder, even in the copy that `dvc exp run --temp` works in."""
     folder = Path(os.environ.get("DVC_ROOT", ".")).resolve() / STATE
     folder.mkdir(exist_ok=True)
     return folder
 
 
 def unpublished() -> Path:
-    """Finished runs that MLflow didn't take, each with its outputs as a workspace has them."""
+    """The folder of finished runs that MLflow didn't take, each laid out like a workspace."""
     return state_folder() / "unpublished"
 
 
@@ -57,12 +57,15 @@ def journal(stage: str) -> Path:
 
 
 def study() -> str:
-    """The name of the one whose experiment this process is part of, if any."""
+    """The name of the study that this process is part of, or an empty string."""
     return os.environ.get(STUDY_VARIABLE, "")
 
 
 def checkpoints(stage: str) -> Path:
-    """A study's outlive the copy that it works in, and never displace the workspace's own."""
+    """A stage's checkpoint folder.
+
+    A study has its own, which outlives its temporary copy and never displaces the workspace's.
+    """
     return (state_folder() / STUDY.name if study() else STATE) / "checkpoints" / slug(stage)
 
 
@@ -71,5 +74,5 @@ def lock(name: str) -> Path:
 
 
 def pointers() -> list[Path]:
-    """DVC's, to the data that no stage makes."""
+    """The `.dvc` files of the data that no stage makes."""
     return sorted([*RAW.parent.glob("*.dvc"), *RAW.glob("*.dvc")])

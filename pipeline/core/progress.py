@@ -24,7 +24,7 @@ def log(message: str) -> None:
 
 @contextmanager
 def logging_to(listener: Callable[[str], None]) -> Iterator[None]:
-    """Sends what is said to the listener, in place of the terminal."""
+    """Sends log messages to the listener, in place of the terminal."""
     token = _listener.set(listener)
     try:
         yield
@@ -48,11 +48,13 @@ def track(
 ) -> Iterator[T]:
     """Yields the items, and shows how many are done beside what `status` returns."""
     started = time.monotonic()
-    yield from _shown(items, label, total, status)
+    yield from _with_progress(items, label, total, status)
     _durations.get([]).append(time.monotonic() - started)
 
 
-def _shown(items: Iterable[T], label: str, total: int, status: Callable[[], str]) -> Iterator[T]:
+def _with_progress(
+    items: Iterable[T], label: str, total: int, status: Callable[[], str]
+) -> Iterator[T]:
     if _console.is_terminal:
         columns = (*Progress.get_default_columns(), MofNCompleteColumn())
         with Progress(*columns, TextColumn("{task.fields[status]}"), console=_console) as bar:

@@ -18,7 +18,7 @@ SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 def ignore_signals(*_: object) -> None:
-    """Also for helper processes, which must last until the stage has saved."""
+    """Ignores both signals. Loader workers call it too, to last until the stage has saved."""
     for number in SIGNALS:
         signal.signal(number, signal.SIG_IGN)
 
@@ -30,16 +30,16 @@ def stop(number: int) -> NoReturn:
 
 @contextmanager
 def exiting_on_signals() -> Iterator[None]:
-    """By an exception, so that whatever is open is closed."""
-    with _handled(stop):
+    """Turns a signal into SystemExit, so that whatever is open gets closed."""
+    with _handling(stop):
         yield
 
 
 @contextmanager
 def deferring_signals(received: c_int) -> Iterator[None]:
-    """Only notes a signal's number, and stops on leaving: the block looks at it in good time."""
+    """Stores a signal's number in `received`, for the block to poll, and exits after the block."""
     try:
-        with _handled(lambda number: setattr(received, "value", number)):
+        with _handling(lambda number: setattr(received, "value", number)):
             yield
     finally:
         if received.value:
@@ -49,19 +49,19 @@ def deferring_signals(received: c_int) -> Iterator[None]:
 
 
 @contextmanager
-def _handled(handler: Callable[[int], None]) -> Iterator[None]:
-    earlier = [signal.signal(number, lambda number, _: handler(number)) for number in SIGNALS]
+def _handling(handler: Callable[[int], None]) -> Iterator[None]:
+    originals = [signal.signal(number, lambda number, _: handler(number)) for number in SIGNALS]
     try:
         yield
     finally:
-        for number, former in zip(SIGNALS, earlier, strict=True):
-            signal.signal(number, former)
+        for number, original in zip(SIGNALS, originals, strict=True):
+            signal.signal(number, original)
 
 
 def stop_with_dvc() -> None:
-    """Left alone, a stage would write on where the next `dvc repro` puts its own results."""
+    """Stops this stage if DVC dies, or it would write over the next `dvc repro`'s results."""
     if "DVC_STAGE" in os.environ:
-        # Between the two there may be a shell, which has DVC's variable too.
+        # DVC is the nearest ancestor without the variable: a shell in between has it too.
         with suppress(psutil.Error, StopIteration):
             parents = psutil.Process().parents()
             dvc = next(parent for parent in parents if "DVC_STAGE" not in parent.environ())

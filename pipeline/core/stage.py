@@ -24,19 +24,19 @@ class Stage:
     sections: Mapping[str, Any]
     fingerprint: str
     provenance: Provenance = field(default_factory=Provenance)
-    hashes: Mapping[str, str] = field(default_factory=dict)  # Of its data and code, by path.
+    hashes: Mapping[str, str] = field(default_factory=dict)  # Its data and code, by path.
 
     def params(self, kind: type[S]) -> S:
         return kind.parse(self.sections)
 
     @property
     def variant(self) -> str:
-        """`4` for `face_train@4`."""
+        """The part of the name after the `@`: `4` for `face_train@4`."""
         return self.name.partition("@")[2]
 
     @property
     def folder(self) -> Path:
-        """Other parameters, data or code have another fingerprint, and never resume from here."""
+        """The checkpoint folder. It is named by the fingerprint, so a changed stage starts anew."""
         return paths.checkpoints(self.name) / self.fingerprint
 
     def checkpoint(self, step: int) -> Path:
@@ -44,12 +44,12 @@ class Stage:
 
     @property
     def saved_step(self) -> int:
-        """Of the newest checkpoint, or 0."""
+        """The step of the newest checkpoint, or 0 if there is none."""
         return max((int(path.stem) for path in self.folder.glob("*.pt")), default=0)
 
     @property
     def journal(self) -> Journal:
-        """Kept beside the checkpoint while the stage runs, and copied to `runs/` when it ends."""
+        """The journal lies beside the checkpoint, and is copied to `runs/` when the stage ends."""
         return Journal(self.folder / "journal")
 
     def begin_run(self, title: str, device: str, model: str = "", report: str = "") -> Journal:

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from biorestore import atomic
-from pipeline.core.errors import UserError
+from pipeline.core.errors import UserError, check_format_version
 
 FORMAT_VERSION = 1
 FILE_NAME = "manifest.parquet"
@@ -70,15 +70,18 @@ class Manifest:
         return "\n".join([f"Kept {len(self.kept())} of {len(self.rows)} files.", *reasons])
 
     @property
+    def layouts(self) -> str:
+        return " + ".join(sorted({row.layout for row in self.kept()}))
+
+    @property
     def label(self) -> str:
         """The data in a few words, for the names of runs."""
-        layouts = " + ".join(sorted({row.layout for row in self.kept()}))
-        return "sample data" if self.is_sample else layouts
+        return "sample data" if self.is_sample else self.layouts
 
     def write(self, folder: Path) -> None:
         columns = {name: [getattr(row, name) for row in self.rows] for name in _SCHEMA.names}
-        about = {"format": FORMAT_VERSION, "shards": self.shards, "is_sample": self.is_sample}
-        schema = _SCHEMA.with_metadata({"biorestore": json.dumps(about)})
+        metadata = {"format": FORMAT_VERSION, "shards": self.shards, "is_sample": self.is_sample}
+        schema = _SCHEMA.with_metadata({"biorestore": json.dumps(metadata)})
         with atomic.writing(folder / FILE_NAME) as file:
             pq.write_table(pa.table(columns, schema=schema), file)
 
@@ -87,26 +90,28 @@ class Manifest:
         path = folder / FILE_NAME
         try:
             table = pq.read_table(path)
-            about = json.loads((table.schema.metadata or {})[b"biorestore"])
+            metadata = json.loads((table.schema.metadata or {})[b"biorestore"])
         except (OSError, KeyError, pa.ArrowException):
             raise UserError(
                 f"{path} is missing or damaged: restore it with `dvc checkout --force`, or run "
                 "`dvc repro`."
             ) from None
-        if about["format"] > FORMAT_VERSION:
-            raise UserError(f"{path} was written by a later biorestore: upgrade to read it.")
+        check_format_version(path, metadata["format"], FORMAT_VERSION)
         records = table.drop_columns("status").to_pylist(maps_as_pydicts="strict")
         return cls(
-            [ManifestRow(**record) for record in records], about["shards"], about["is_sample"]
+            [ManifestRow(**record) for record in records], metadata["shards"], metadata["is_sample"]
         )
 
 
 def sample_per_eye(
-    rows: Sequence[ManifestRow], per_eye: int, most_eyes: int | None = None
+    rows: Sequence[ManifestRow], per_eye: int, max_eyes: int | None = None
 ) -> list[int]:
-    """Indices into `rows`. Eyes with two images come first, since only they can be matched."""
+    """The indices of up to `per_eye` rows of each eye.
+
+    Eyes with two images or more come first, since only they can be matched.
+    """
     eyes = defaultdict(list)
     for index, row in enumerate(rows):
         eyes[row.person, row.eye].append(index)
     paired_first = sorted(eyes.values(), key=lambda indices: len(indices) < 2)
-    return [index for indices in paired_first[:most_eyes] for index in indices[:per_eye]]
+    return [index for indices in paired_first[:max_eyes] for index in indices[:per_eye]]

@@ -23,56 +23,59 @@ from pipeline.data.scan import (
 from pipeline.data.shards import Fields, write_shards
 from pipeline.data.splits import SPLITS
 
-# No picture of a person is lost for these reasons, so they don't count towards `max_rejected`.
+# These reasons lose no image of a person, so they don't count towards `max_rejected`.
 _HARMLESS = {DUPLICATE, NOT_AN_IMAGE, NO_FILE, NOT_A_PHOTOGRAPH, UNUSED_SET}
 Sample = tuple[ManifestRow, Fields]
 
 
 def scan_source(reader: Reader, params: PreparationParams) -> DatasetScan:
-    found = scan_dataset(Path(params.source), reader, params)
-    if found.is_sample and not params.allow_sample:
+    scan = scan_dataset(Path(params.source), reader, params)
+    if scan.is_sample and not params.allow_sample:
         raise UserError(
             f"{params.source} is the built-in sample data, on which this recipe would be wasted: "
             f"bring real data with `biorestore add`, or set {params.section}.allow_sample to true."
         )
-    _require_usable(found.manifest, params)
-    return found
+    _check_usable(scan.manifest, params)
+    return scan
 
 
 def write_prepared(
     folder: Path,
-    found: DatasetScan,
-    work: Callable[[Entry], Sample],
+    scan: DatasetScan,
+    make_sample: Callable[[Entry], Sample],
     label: str,
     params: PreparationParams,
     review: Callable[[Iterator[Sample]], Iterator[Sample]] = iter,
 ) -> None:
-    """`work` makes one sample, and `review` may reject some in the light of all the others."""
-    entries = sorted(found.entries, key=lambda entry: (entry.row.split, entry.row.key))
+    """Writes the shards and the manifest of a scanned data set.
+
+    `make_sample` prepares one entry. `review` sees all the samples, and may reject some.
+    """
+    entries = sorted(scan.entries, key=lambda entry: (entry.row.split, entry.row.key))
     total = sum(entry.row.reason not in _HARMLESS for entry in entries)
-    samples = _until_too_many_are_lost(parallel_map(work, entries, label), total, params)
-    manifest = write_shards(folder, review(samples), found.is_sample)
-    _require_usable(manifest, params)
+    samples = _limit_rejections(parallel_map(make_sample, entries, label), total, params)
+    manifest = write_shards(folder, review(samples), scan.is_sample)
+    _check_usable(manifest, params)
     manifest.write(folder)
     log(manifest.tally())
 
 
-def _until_too_many_are_lost(
+def _limit_rejections(
     samples: Iterable[Sample], total: int, params: PreparationParams
 ) -> Iterator[Sample]:
-    lost = []
+    rejected = []
     for row, fields in samples:
         if row.reason and row.reason not in _HARMLESS:
-            lost.append(row)
-            _require_few(lost, total, params)
+            rejected.append(row)
+            _check_rejected_share(rejected, total, params)
         yield row, fields
 
 
-def _require_usable(manifest: Manifest, params: PreparationParams) -> None:
-    lost = [row for row in manifest.left_out() if row.reason not in _HARMLESS]
-    if not (total := len(lost) + len(manifest.kept())):
+def _check_usable(manifest: Manifest, params: PreparationParams) -> None:
+    rejected = [row for row in manifest.left_out() if row.reason not in _HARMLESS]
+    if not (total := len(rejected) + len(manifest.kept())):
         raise UserError(f"{params.source} holds no images: bring some with `biorestore add`.")
-    _require_few(lost, total, params)
+    _check_rejected_share(rejected, total, params)
     for split in SPLITS:
         if not manifest.kept(split):
             raise UserError(
@@ -81,12 +84,14 @@ def _require_usable(manifest: Manifest, params: PreparationParams) -> None:
             )
 
 
-def _require_few(lost: Sequence[ManifestRow], total: int, params: PreparationParams) -> None:
-    if len(lost) > params.max_rejected * total:
-        ((reason, count),) = Counter(row.reason for row in lost).most_common(1)
-        example = next(row.source for row in lost if row.reason == reason)
+def _check_rejected_share(
+    rejected: Sequence[ManifestRow], total: int, params: PreparationParams
+) -> None:
+    if len(rejected) > params.max_rejected * total:
+        ((reason, count),) = Counter(row.reason for row in rejected).most_common(1)
+        example = next(row.source for row in rejected if row.reason == reason)
         raise UserError(
-            f"At least {len(lost)} of the {total} images in {params.source} are left out, {count} "
-            f"of them as {example} is ({reason}): mend or remove them, or raise "
+            f"At least {len(rejected)} of the {total} images in {params.source} are left out, "
+            f"{count} for the same reason as {example} ({reason}): fix or remove them, or raise "
             f"{params.section}.max_rejected."
         )

@@ -21,8 +21,8 @@ DUPLICATE = "duplicate of a file that is kept"
 CONFLICT = "the same file is filed under different identities"
 NOT_AN_IMAGE = "not an image"
 UNSUPPORTED = "a picture or archive that biorestore can't read; convert or unpack it"
-_UNSUPPORTED = {".heic", ".heif", ".avif", ".gif", ".jxl", ".dng", ".raw", ".zip", ".7z", ".rar"}
-_UNSUPPORTED |= {".tar", ".tgz", ".gz"}
+_UNSUPPORTED_SUFFIXES = {".heic", ".heif", ".avif", ".gif", ".jxl", ".dng", ".raw"}
+_UNSUPPORTED_SUFFIXES |= {".zip", ".7z", ".rar", ".tar", ".tgz", ".gz"}
 NO_FILE = "listed, but there is no such file"
 NOT_A_PHOTOGRAPH = "an unwrapped strip, not a photograph"
 UNUSED_SET = "of CASIA-Iris-Distance or -Syn, which show both eyes or no real one"
@@ -30,7 +30,7 @@ UNUSED_SET = "of CASIA-Iris-Distance or -Syn, which show both eyes or no real on
 
 @dataclass(frozen=True, slots=True)
 class Entry:
-    """A row and the file behind it, which a row that only a list names doesn't have.
+    """A row and its file. A row that a list names, but that has no file, has None.
 
     `named_in` is the folder or list that gave the person's name, unless names are unique by design.
     """
@@ -63,7 +63,7 @@ class DatasetScan:
         kept = manifest.kept()
         splits = Counter(row.split for row in kept)
         return {
-            "layout": " + ".join(sorted({row.layout for row in kept})),
+            "layout": manifest.layouts,
             "images": len(kept),
             "people": len({row.person for row in kept}),
             "eyes": len({(row.person, row.eye) for row in kept if row.eye}),
@@ -78,16 +78,18 @@ def scan_dataset(root: Path, reader: Reader, params: PreparationParams) -> Datas
     entries = list(parallel_map(_hash_and_check, reader(images, documents), "Reading files"))
     others = set(files) - set(images) - set(documents)
     for file in others:
-        reason = UNSUPPORTED if file.path.suffix.lower() in _UNSUPPORTED else NOT_AN_IMAGE
+        reason = UNSUPPORTED if file.path.suffix.lower() in _UNSUPPORTED_SUFFIXES else NOT_AN_IMAGE
         entries.append(Entry(ManifestRow(file.name, reason=reason), file))
     entries.sort(key=lambda entry: entry.row.source)
     rows = _without_duplicates([entry.row for entry in entries])
-    _require_clear_names(rows, [entry.named_in for entry in entries])
+    _require_unambiguous_names(rows, [entry.named_in for entry in entries])
     rows = _with_one_spelling([_with_split(row, params) for row in rows])
     entries = [replace(entry, row=row) for entry, row in zip(entries, rows, strict=True)]
-    drawn = {file.path.parent for file in documents if file.path.name == SAMPLE_MARKER}
-    # Real people beside the drawn ones make it real data, in which `forget` must find them.
-    is_sample = bool(drawn) and not any(drawn.isdisjoint(file.path.parents) for file in images)
+    sample_folders = {file.path.parent for file in documents if file.path.name == SAMPLE_MARKER}
+    # Real people beside the synthetic ones make it real data, in which `forget` must find them.
+    is_sample = bool(sample_folders) and not any(
+        sample_folders.isdisjoint(file.path.parents) for file in images
+    )
     return DatasetScan(entries, is_sample)
 
 
@@ -116,21 +118,24 @@ def _without_duplicates(rows: list[ManifestRow]) -> list[ManifestRow]:
             if row.person:
                 identities[row.sha256].add((person_key(row.person), row.eye))
 
-    def judged(row: ManifestRow) -> ManifestRow:
+    def checked(row: ManifestRow) -> ManifestRow:
         if len(identities[row.sha256]) > 1:
             return row.rejected(CONFLICT)
         return row if first[row.sha256] is row else row.rejected(DUPLICATE)
 
-    return [row if row.reason else judged(row) for row in rows]
+    return [row if row.reason else checked(row) for row in rows]
 
 
-def _require_clear_names(rows: list[ManifestRow], named_in: list[str]) -> None:
-    """Two sets may both count from 001, or show the same people. A guess would corrupt scores."""
-    places: dict[tuple[str, str], str] = {}
+def _require_unambiguous_names(rows: list[ManifestRow], named_in: list[str]) -> None:
+    """Refuses a name that two places use, or that has two spellings.
+
+    Two sets may both count from 001, or show the same people. A guess would corrupt the scores.
+    """
+    first_seen: dict[tuple[str, str], str] = {}
     for row, place in zip(rows, named_in, strict=True):
         if place and not row.reason:
             named = f"{row.person!r} of {place}"
-            first = places.setdefault((row.layout, person_key(row.person)), named)
+            first = first_seen.setdefault((row.layout, person_key(row.person)), named)
             if first != named:
                 raise UserError(
                     f"{first} and {named} may be one person or two: rename one of them, or give "
@@ -139,13 +144,13 @@ def _require_clear_names(rows: list[ManifestRow], named_in: list[str]) -> None:
 
 
 def _with_split(row: ManifestRow, params: PreparationParams) -> ManifestRow:
-    """A kept image of no known person stands for a person of its own."""
+    """Assigns the split. A kept image of no known person counts as a person of its own."""
     person = row.person or ("" if row.reason else row.key)
     return replace(row, person=person, split=row.split or (person and split_of(person, params)))
 
 
 def _with_one_spelling(rows: list[ManifestRow]) -> list[ManifestRow]:
-    """The one in the earliest split, so that no one who has trained is ever tested on."""
+    """Gives each person one spelling and their earliest split, so no one trained on is tested."""
     kept = (row for row in rows if not row.reason)
     people = KnownPeople(sorted(kept, key=lambda row: (SPLITS.index(row.split), row.person)))
     return [people.as_known(row) for row in rows]

@@ -18,7 +18,7 @@ from pipeline.core.errors import UserError
 from pipeline.data.manifest import Manifest, ManifestRow
 
 SAMPLES_PER_SHARD = 1000
-CACHE_BYTES = 2**28  # Of one set, in each process that loads it.
+CACHE_BYTES = 2**28  # The limit on decoded samples, for each set in each process.
 Fields = dict[str, bytes]
 
 
@@ -33,12 +33,12 @@ def write_shards(
     The kept samples of a group must arrive together. The caller writes the manifest, once it has
     checked it: a folder without one is no result.
     """
-    from webdataset import TarWriter  # It brings PyTorch, which no worker that crops needs.
+    from webdataset import TarWriter  # Imported late: it loads PyTorch, which workers don't need.
 
     folder.mkdir(parents=True, exist_ok=True)
     rows: list[ManifestRow] = []
 
-    def placed() -> Iterator[tuple[ManifestRow, Fields]]:
+    def assign_shards() -> Iterator[tuple[ManifestRow, Fields]]:
         counts: dict[str, int] = defaultdict(int)
         for row, fields in samples:
             if row.reason:
@@ -50,7 +50,7 @@ def write_shards(
             yield rows[-1], fields
 
     hashes = {}
-    for name, members in groupby(placed(), key=lambda sample: sample[0].shard):
+    for name, members in groupby(assign_shards(), key=lambda sample: sample[0].shard):
         assert name not in hashes, "a group's samples must arrive together"
         with (folder / name).open("wb") as file, TarWriter(file, encoder=False, mtime=0) as tar:
             for row, fields in members:
@@ -74,12 +74,12 @@ class Shards:
     def __init__(self, folder: Path, split: str | None = None, memory: int = CACHE_BYTES) -> None:
         self.folder, self._memory = folder, memory
         self.manifest = Manifest.read(folder)
-        # Keys are content hashes, so the first few samples are a fair draw.
+        # Keys are content hashes, so the first few samples are a random subset.
         self.rows = sorted(self.manifest.kept(split), key=lambda row: row.key)
         # Offset and size by field and index: at CelebA's size, tuples would take a gigabyte.
         self._spans: dict[str, NDArray[np.int64]] = {}
-        self._decoded: dict[tuple[int, str], NDArray[Any]] = {}
-        self._room = 0
+        self._cache: dict[tuple[int, str], NDArray[Any]] = {}
+        self._cache_bytes_left = 0
         indices = {row.key: index for index, row in enumerate(self.rows)}
         for name in {row.shard for row in self.rows}:
             path = folder / name
@@ -99,7 +99,7 @@ class Shards:
         return len(self.rows)
 
     def batches(self, size: int) -> list[range]:
-        """Every index once, in order."""
+        """Splits the indices, in order, into batches of `size`."""
         return [range(len(self))[start : start + size] for start in range(0, len(self), size)]
 
     def read(self, index: int, field: str) -> bytes:
@@ -109,8 +109,8 @@ class Shards:
             return file.read(size)
 
     def cached(self) -> Self:
-        """For samples that are read again and again: as many as fit are decoded only once."""
-        self._room = self._memory
+        """Turns on the cache, so that as many samples as fit in it are decoded only once."""
+        self._cache_bytes_left = self._memory
         return self
 
     def image(self, index: int, field: str = "png") -> Pixels:
@@ -120,10 +120,11 @@ class Shards:
         return self._decode(index, field, lambda data: np.load(io.BytesIO(data)))
 
     def _decode(self, index: int, field: str, decode: Callable[[bytes], Any]) -> NDArray[Any]:
-        if (values := self._decoded.get((index, field))) is None:
+        if (values := self._cache.get((index, field))) is None:
             values = decode(self.read(index, field))
-            if values.nbytes <= self._room:
-                self._decoded[index, field], self._room = values, self._room - values.nbytes
+            if values.nbytes <= self._cache_bytes_left:
+                self._cache[index, field] = values
+                self._cache_bytes_left -= values.nbytes
         return values.copy()
 
 

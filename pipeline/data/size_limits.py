@@ -7,20 +7,21 @@ from biorestore.errors import TooLargeError
 MIB = 2**20
 MAX_FILE_BYTES = 1024 * MIB  # 100 megapixels of 16-bit RGBA take 763.
 MAX_LIST_BYTES = 64 * MIB  # CelebA's longest list takes 26.
-_LISTS = {".csv", ".tsv", ".txt"}
+_LIST_SUFFIXES = {".csv", ".tsv", ".txt"}
 # IIT Delhi's bitmaps pack 3 to 1, or 5 to 1 with LZMA. A zip bomb packs 1,000 to 1 or more.
 MAX_ZIP_RATIO = 30
-_ANY_ZIP_BYTES = 16 * MIB  # A few flat pictures pack as well as a bomb does.
+_ZIP_ALLOWANCE = 16 * MIB  # Any zip may unpack to this, since flat images pack as a bomb does.
 
 
 def check_file_size(name: str, size: int) -> None:
-    limit = MAX_LIST_BYTES if PurePosixPath(name).suffix.lower() in _LISTS else MAX_FILE_BYTES
+    is_list = PurePosixPath(name).suffix.lower() in _LIST_SUFFIXES
+    limit = MAX_LIST_BYTES if is_list else MAX_FILE_BYTES
     if size > limit:
         raise TooLargeError(f"larger than {limit // MIB} MiB")
 
 
 def check_zip_size(packed: int, unpacked: int) -> None:
-    if unpacked > _ANY_ZIP_BYTES + MAX_ZIP_RATIO * packed:
+    if unpacked > _ZIP_ALLOWANCE + MAX_ZIP_RATIO * packed:
         raise TooLargeError(
             f"a zip that unpacks to {unpacked // MIB} MiB, over {MAX_ZIP_RATIO} times its size"
         )

@@ -12,7 +12,7 @@ SPLITS = ("train", "val", "test")
 
 
 def split_of(person: str, params: PreparationParams) -> str:
-    """From a hash of the id alone, so that adding data never moves anyone."""
+    """The split follows from a hash of the name alone, so adding data never moves anyone."""
     position = seed_for("split", person) / 2**64
     if position < params.test_fraction:
         return "test"
@@ -20,12 +20,12 @@ def split_of(person: str, params: PreparationParams) -> str:
 
 
 def person_key(name: str) -> str:
-    """The same for every spelling of one name. Ledgers store its hash, so it must never change."""
+    """A key that all spellings of a name share. Ledgers store its hash, so it must never change."""
     return normalize_name(name).casefold()
 
 
 def normalize_name(name: str) -> str:
-    """Names that look alike are one name: macOS splits accents off, and web pages harden spaces."""
+    """Unifies look-alike names: macOS decomposes accents, and web pages use no-break spaces."""
     return unicodedata.normalize("NFKC", name)
 
 

@@ -21,7 +21,7 @@ def read_lines(file: SourceFile) -> list[str]:
     except UnicodeDecodeError:
         raise UserError(f"{file.name} isn't UTF-8 text: save it as UTF-8.") from None
     except UnusableImageError as error:
-        raise UserError(f"{file.name}: {error}; mend it, or copy it again.") from None
+        raise UserError(f"{file.name}: {error}; fix it, or copy it again.") from None
 
 
 def read_columns(file: SourceFile, columns: Sequence[str]) -> list[Line] | None:
@@ -44,9 +44,9 @@ def _below_header(file: SourceFile, lines: list[str], columns: Sequence[str]) ->
             rows = csv.DictReader(
                 lines[index + 1 :], header, restval="", delimiter=delimiter, skipinitialspace=True
             )
-            found = [
+            parsed = [
                 Line(index + 1 + rows.line_num, {name: row[name].strip() for name in columns})
                 for row in rows
             ]
-            return [row for row in found if any(row.cells.values())]
+            return [row for row in parsed if any(row.cells.values())]
     return None

@@ -1,4 +1,4 @@
-"""Pretrained networks from timm. One that can't be had is an error, never random weights."""
+"""Pretrained networks from timm. A failed download is an error, never random weights."""
 
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ KID_BACKBONE, LPIPS_BACKBONE = "resnet18.a1_in1k", "vgg16.tv_in1k"
 
 
 def backbone_file(name: str) -> Path:
-    """A plain file in the cache, which is copied with ease and never asks the network again."""
+    """Downloads the weights once, to a plain file that can be copied to an offline machine."""
     path = cache_folder() / "timm" / name / "model.safetensors"
     if not path.exists():
         try:

@@ -25,14 +25,14 @@ class Examples:
     load: Callable[[int, np.random.Generator], Batch]
 
     def first(self, count: int, device: torch.device) -> Batch:
-        """The same batch each time, for validation."""
+        """The first examples, as the same batch each time, for validation."""
         indices = range(min(count, self.count))
         batch = _stack([self.load(index, rng_for("validation", index)) for index in indices])
         return {name: values.to(device) for name, values in batch.items()}
 
 
 class StepBatches(Dataset[Batch]):
-    """Item `step` is one rank's share of that step's batch, which any number of ranks share alike.
+    """Item `step` is one rank's share of a batch that doesn't depend on the number of ranks.
 
     Each epoch is a new permutation of all the examples, whatever shards they lie in.
     """
@@ -54,6 +54,7 @@ class StepBatches(Dataset[Batch]):
 
 @contextmanager
 def loading(batches: StepBatches, steps: range, device: Device) -> Iterator[Iterator[Batch]]:
+    """Yields an iterator over the steps' batches, and stops its workers afterwards."""
     loader = DataLoader(
         batches,
         batch_size=None,

@@ -10,21 +10,21 @@ from pipeline.core.stage import Stage
 from pipeline.training.task import Task
 
 
-def save_checkpoint(stage: Stage, task: Task, done: int) -> None:
-    """It replaces the last one only once it is whole."""
+def save_checkpoint(stage: Stage, task: Task, step: int) -> None:
+    """Saves the state after `step` steps, and deletes older checkpoints once it is whole."""
     state = {
         "task": task.state_dict(),
         "optimizers": [optimizer.state_dict() for optimizer in task.optimizers],
         "journal": stage.journal.contents(),
     }
-    with atomic.writing(stage.checkpoint(done)) as file:
+    with atomic.writing(stage.checkpoint(step)) as file:
         torch.save(state, file)
-    for older in {*stage.folder.glob("*.pt*")} - {stage.checkpoint(done)}:
+    for older in {*stage.folder.glob("*.pt*")} - {stage.checkpoint(step)}:
         older.unlink()
 
 
-def restore_checkpoint(stage: Stage, task: Task, done: int, journal_too: bool) -> None:
-    path = stage.checkpoint(done)
+def restore_checkpoint(stage: Stage, task: Task, step: int, with_journal: bool) -> None:
+    path = stage.checkpoint(step)
     try:
         state = torch.load(path, map_location="cpu", weights_only=True)
     except (RuntimeError, EOFError, OSError, pickle.UnpicklingError):
@@ -32,5 +32,5 @@ def restore_checkpoint(stage: Stage, task: Task, done: int, journal_too: bool) -
     task.load_state_dict(state["task"])
     for optimizer, saved in zip(task.optimizers, state["optimizers"], strict=True):
         optimizer.load_state_dict(saved)
-    if journal_too:
+    if with_journal:
         stage.journal.restore(state["journal"])

@@ -18,7 +18,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
 def env_int(name: str, default: int) -> int:
-    """A whole number from the environment."""
+    """The whole number in the environment variable BIORESTORE_`name`, or the default."""
     text = os.environ.get(f"BIORESTORE_{name}") or str(default)
     if not text.isdecimal():
         raise UserError(f"BIORESTORE_{name} is {text!r}: set it to a whole number, or unset it.")
@@ -32,7 +32,7 @@ def is_out_of_memory(error: RuntimeError) -> bool:
 
 @cache
 def _keep_freed_memory() -> None:
-    """glibc hands each large tensor back to the system, which must clear it again for the next."""
+    """Stops glibc from returning each large tensor's memory, which the system must clear again."""
     if platform.libc_ver()[0] == "glibc":
         for option, value in ((_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, -1)):
             ctypes.CDLL(None).mallopt(option, value)
@@ -60,7 +60,7 @@ class Device:
 
     @classmethod
     def deterministic(cls) -> Self:
-        """For restoring, where one image must always give the same result: with no tuning."""
+        """The best device with autotuning off, so that an image always restores the same way."""
         best = cls.best()
         if best.device.type == "cuda":
             os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
@@ -70,13 +70,13 @@ class Device:
 
     @property
     def loader_workers(self) -> int:
-        """On a CPU the cores are better spent on the network."""
+        """The number of loader processes. On a CPU the cores are better spent on the network."""
         cores = cpu_count() // self.processes
         return env_int("WORKERS", 0 if self.device.type == "cpu" else min(14, max(1, cores - 2)))
 
     @property
     def processes(self) -> int:
-        """That train together: one for each visible GPU."""
+        """The number of processes that train together: by default, one for each visible GPU."""
         gpus = torch.cuda.device_count() if self.device.type == "cuda" else 0
         count = env_int("PROCESSES", gpus) or 1
         return min(count, gpus or count)
@@ -89,7 +89,7 @@ class Device:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16)
 
     def place(self, module: M) -> M:
-        """Readies it, and this process, to run fast."""
+        """Moves the module to the device, channels-last, and tunes the CPU's allocator."""
         if self.device.type == "cpu":
             _keep_freed_memory()
         for weight in module.parameters():

@@ -28,7 +28,7 @@ from pipeline.core.signals import deferring_signals
 
 @dataclass(frozen=True)
 class Rank:
-    """This process among `count`. `signal` is the number of one that asked them to stop, or 0."""
+    """This process among `count`. `signal` holds the number of a stop signal, or 0."""
 
     index: int = 0
     count: int = 1
@@ -36,12 +36,12 @@ class Rank:
 
     @property
     def is_main(self) -> bool:
-        """The first alone validates, logs and saves."""
+        """Only the main rank validates, logs and saves."""
         return self.index == 0
 
     @torch.no_grad()
     def all_reduce(self, tensors: Sequence[Tensor], factor: float = 1) -> None:
-        """Each becomes the sum of its values in all processes, times `factor`."""
+        """Replaces each tensor with its sum over all processes, times `factor`."""
         if self.count > 1 and tensors:
             flat = torch.cat([tensor.flatten() for tensor in tensors])
             distributed.all_reduce(flat)
@@ -49,15 +49,18 @@ class Rank:
             for tensor, part in zip(tensors, parts, strict=True):
                 tensor.copy_(part.view(tensor.shape))
 
-    def any(self, *wishes: bool) -> list[bool]:
-        """Whether any process has each. It goes by the CPU, and never waits for a GPU's queue."""
-        votes = torch.tensor(wishes, dtype=torch.float32)
+    def any(self, *flags: bool) -> list[bool]:
+        """Whether each flag is set in any process. It uses the CPU, and never waits for a GPU."""
+        votes = torch.tensor(flags, dtype=torch.float32)
         self.all_reduce([votes])
         return [bool(vote) for vote in votes.tolist()]
 
 
 def launch(work: Callable[[Rank], None], count: int) -> None:
-    """Each process gets a copy of `work`. A signal is theirs to act on, before it ends this one."""
+    """Runs a copy of `work` in each of `count` processes.
+
+    A stop signal is left to them to act on, and ends this process only after they have returned.
+    """
     if count == 1:
         with deferring_signals((rank := Rank()).signal):
             work(rank)
@@ -88,9 +91,9 @@ def launch(work: Callable[[Rank], None], count: int) -> None:
         )
         try:
             # As bytes: PyTorch would otherwise give all processes the same tensors' memory.
-            elastic_launch(config, _join)(pickle.dumps(work), Path(folder), signal)
+            elastic_launch(config, _run_rank)(pickle.dumps(work), Path(folder), signal)
         except ChildFailedError as error:
-            # The others fail too, for want of the one that was killed.
+            # The others fail too, once one has been killed.
             killed = any(rank.exitcode == -SIGKILL for rank in error.failures.values())
             failure = Path(folder, "failure")
             if not killed and failure.exists() and failure.stat().st_size:
@@ -101,7 +104,7 @@ def launch(work: Callable[[Rank], None], count: int) -> None:
             ) from None
 
 
-def _join(work: bytes, folder: Path, signal: c_int) -> None:
+def _run_rank(work: bytes, folder: Path, signal: c_int) -> None:
     threading.Thread(target=_die_with_parent, daemon=True).start()
     rank = Rank(int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]), signal)
     torch.set_num_threads(max(1, torch.get_num_threads() // rank.count))
@@ -122,13 +125,13 @@ def _join(work: bytes, folder: Path, signal: c_int) -> None:
     except Exception as error:
         # The first to fail has the cause. The others only find that it has gone.
         with suppress(FileExistsError), (folder / "failure").open("xb") as file:
-            known = isinstance(error, UserError)
-            pickle.dump(error if known else RuntimeError(traceback.format_exc()), file)
+            is_user_error = isinstance(error, UserError)
+            pickle.dump(error if is_user_error else RuntimeError(traceback.format_exc()), file)
         raise SystemExit(1) from None
 
 
 def _die_with_parent() -> None:
-    """Only the parent holds the stage's lock."""
+    """Exits when the parent does, since only the parent holds the stage's lock."""
     parent = multiprocessing.parent_process()
     assert parent is not None
     parent.join()

@@ -48,7 +48,7 @@ def train(
     log(f"{stage.name}: {params.steps} steps on {examples.count} images ({hardware})")
     launch(partial(_take_steps, stage, task, examples, params, done), count)
     if count > 1:
-        restore_checkpoint(stage, task, params.steps, journal_too=False)
+        restore_checkpoint(stage, task, params.steps, with_journal=False)
 
 
 def _take_steps(
@@ -58,7 +58,7 @@ def _take_steps(
     device.place(task).train()
     task.set_world_size(rank.count)
     if done:
-        restore_checkpoint(stage, task, done, journal_too=rank.is_main)
+        restore_checkpoint(stage, task, done, with_journal=rank.is_main)
     batches = StepBatches(examples, params.batch_size, params.seed, rank.index, rank.count)
     steps: Iterable[int] = (remaining := range(done, params.steps))
     if rank.is_main:
@@ -82,22 +82,25 @@ def _take_steps(
             stopping, due = rank.any(bool(rank.signal.value), due)
             if stopping or due:
                 if not all(values.isfinite().all() for values in task.state_dict().values()):
-                    raise meter.diverged("The weights stopped being numbers", done)
+                    raise meter.diverged("The weights became NaN or infinite", done)
                 if rank.is_main:
                     save_checkpoint(stage, task, done)
                 saved_at = time.monotonic()
             if stopping:
                 if rank.is_main:
-                    log(f"{stage.name}: saved after step {done}; run it again to go on from there.")
+                    log(f"{stage.name}: saved after step {done}; run it again to resume.")
                 return
 
 
 def take_step(
     task: Task, batch: Batch, step: int, device: Device, rank: Rank, batch_size: int
 ) -> Losses:
-    """`batch` is this process's share of `batch_size` samples, and so are the losses returned."""
+    """Runs every phase of one step, and returns this process's share of the losses.
+
+    `batch` is this process's share of `batch_size` samples.
+    """
     parts = _micro_batches(batch, device, task.smallest_batch)
-    record: Losses = defaultdict(partial(torch.zeros, (), device=device.device))
+    totals: Losses = defaultdict(partial(torch.zeros, (), device=device.device))
     try:
         for phase in task.phases(step):
             trained = [p for group in phase.optimizer.param_groups for p in group["params"]]
@@ -109,7 +112,7 @@ def take_step(
                 shares = shares * (_size(part) / batch_size)
                 torch.autograd.backward(shares.sum(), inputs=trained)
                 for name, share in zip(losses, shares.detach(), strict=True):
-                    record[name] += share
+                    totals[name] += share
             rank.all_reduce([p.grad for p in trained if p.grad is not None])
             if phase.clip:
                 torch.nn.utils.clip_grad_norm_(trained, phase.clip)
@@ -124,7 +127,7 @@ def take_step(
             f"which keeps the batch of {batch_size} and the checkpoint."
         ) from None
     rank.all_reduce(task.statistics(), 1 / rank.count)
-    return record
+    return totals
 
 
 def _micro_batches(batch: Batch, device: Device, smallest: int) -> list[Batch]:

@@ -1,4 +1,4 @@
-"""Means of the losses, and the pace, between two points of the curves."""
+"""Averages the losses and the step times between two points of the training curves."""
 
 import math
 import time
@@ -33,6 +33,7 @@ class Meter:
         self._steps += 1
 
     def drain(self, done: int) -> dict[str, float]:
+        """Returns the means since the last call, and resets. Raises if a loss is not finite."""
         with self.timing("step"):  # Here the host waits for a GPU to catch up.
             shares = torch.stack([torch.stack(values).mean() for values in self._losses.values()])
             self._rank.all_reduce([shares])

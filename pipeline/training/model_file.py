@@ -1,4 +1,4 @@
-"""The model in use, as outputs record it."""
+"""A weights file in use, with the name, hash and warning that outputs record."""
 
 import hashlib
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ PARTLY_SAMPLE_WARNING = (
 
 @dataclass(frozen=True)
 class ModelFile:
-    """`name` is the file's own, with no folder, or a registered version's."""
+    """`name` is the file's name without its folder, or the name of a registered version."""
 
     file: Path
     name: str

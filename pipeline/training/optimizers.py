@@ -10,9 +10,9 @@ from torch import Tensor, nn
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 _MOMENTUM = 0.95
-_QUINTIC, _ITERATIONS = (3.4445, -4.775, 2.0315), 5
-_TYPICAL_STEP = 0.2  # Of Adam's, as a share of its rate (Liu and others, 2025).
-_NARROWEST = 16  # Fewer channels are an image's, a depthwise filter's or a bottleneck's.
+_COEFFICIENTS, _ITERATIONS = (3.4445, -4.775, 2.0315), 5  # Of the Newton-Schulz iteration.
+_ADAM_UPDATE_RMS = 0.2  # Muon's steps are scaled to match Adam's (Liu and others, 2025).
+_MIN_CHANNELS = 16  # A narrower layer is an input, an output, depthwise or a bottleneck.
 
 
 def adam(
@@ -33,7 +33,7 @@ class Muon(torch.optim.Adam):
         by_shape = defaultdict(list)
         for weight in (weight for weight in parameters if weight.requires_grad):
             # A last layer that starts at zero would leap to full strength in every direction.
-            hidden = weight.dim() == 4 and min(weight.shape[:2]) >= _NARROWEST and weight.any()
+            hidden = weight.dim() == 4 and min(weight.shape[:2]) >= _MIN_CHANNELS and weight.any()
             by_shape[tuple(weight.shape) if hidden else ()].append(weight)
         groups = [{"params": weights, "shape": shape} for shape, weights in by_shape.items()]
         super().__init__(groups, lr, betas, fused=True)
@@ -44,16 +44,16 @@ class Muon(torch.optim.Adam):
             shape, weights = group["shape"], [w for w in group["params"] if w.grad is not None]
             if not (shape and weights):
                 continue
-            directions = newton_schulz(torch.stack([self._direction(w) for w in weights]))
-            size = group["lr"] * _TYPICAL_STEP * max(directions.shape[1:]) ** 0.5
+            directions = newton_schulz(torch.stack([self._nesterov_direction(w) for w in weights]))
+            size = group["lr"] * _ADAM_UPDATE_RMS * max(directions.shape[1:]) ** 0.5
             steps = directions.unflatten(2, (*shape[2:], shape[1])).permute(0, 1, 4, 2, 3)
             for weight, step in zip(weights, steps, strict=True):
                 weight.sub_(step, alpha=size)
                 weight.grad = None  # So that Adam passes it by.
         return super().step(closure)
 
-    def _direction(self, weight: Tensor) -> Tensor:
-        """Nesterov's, with a row for each output, in the order of channels-last memory."""
+    def _nesterov_direction(self, weight: Tensor) -> Tensor:
+        """Updates the momentum, and returns the direction with a channels-last row per output."""
         assert weight.grad is not None
         state = self.state[weight]
         if not state:  # Adam expects a step in every state that it loads.
@@ -66,10 +66,10 @@ OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {"adam": adam, "mu
 
 
 def newton_schulz(matrices: Tensor) -> Tensor:
-    """(batch, rows, columns), with the singular values brought near 1 by Newton-Schulz steps."""
+    """Orthogonalises matrices (batch, rows, columns): their singular values come near 1."""
     if matrices.shape[1] > matrices.shape[2]:
         return newton_schulz(matrices.mT).mT
-    x, (a, b, c) = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-20), _QUINTIC
+    x, (a, b, c) = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-20), _COEFFICIENTS
     for _ in range(_ITERATIONS):
         gram = x @ x.mT
         x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
@@ -87,9 +87,9 @@ def warmup_cosine(step: int, steps: int) -> float:
 
 
 @torch.no_grad()
-def update_ema(average: nn.Module, network: nn.Module, decay: float, step: int) -> None:
-    """An exponential average of the weights, with a short memory while training is young."""
+def update_ema(ema: nn.Module, network: nn.Module, decay: float, step: int) -> None:
+    """Moves the EMA towards the network's trained weights. The decay is lower in early steps."""
     decay = min(decay, (1 + step) / (10 + step))
-    pairs = zip(average.parameters(), network.parameters(), strict=True)
-    kept, current = zip(*(pair for pair in pairs if pair[1].requires_grad), strict=True)
-    get_ema_multi_avg_fn(decay)(kept, current, step)
+    pairs = zip(ema.parameters(), network.parameters(), strict=True)
+    averaged, current = zip(*(pair for pair in pairs if pair[1].requires_grad), strict=True)
+    get_ema_multi_avg_fn(decay)(averaged, current, step)

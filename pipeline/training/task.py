@@ -20,7 +20,7 @@ class Phase:
 
     optimizer: torch.optim.Optimizer
     losses: Callable[[Batch], Losses]
-    clip: float = 0  # The gradient's largest length; 0 leaves it alone.
+    clip: float = 0  # The largest gradient norm, or 0 for no clipping.
 
 
 @dataclass(frozen=True)
@@ -37,13 +37,13 @@ class Task(nn.Module, ABC):
     """
 
     optimizers: list[torch.optim.Optimizer]
-    smallest_batch = 1  # That one forward pass can take.
+    smallest_batch = 1  # The fewest samples that one forward pass can take.
 
     def set_world_size(self, processes: int) -> None:
-        """Told, before the first step, how many copies of it divide each batch between them."""
+        """Called before the first step, with the number of processes that share each batch."""
 
     def statistics(self) -> list[Tensor]:
-        """What forward passes change, and is therefore averaged over the processes each step."""
+        """The buffers that forward passes change, which are averaged over processes each step."""
         return []
 
     @abstractmethod

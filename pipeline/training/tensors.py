@@ -1,4 +1,4 @@
-"""Between 8-bit images and the networks' range of -1..1."""
+"""Converts between 8-bit images and tensors in the networks' range of -1..1."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,7 @@ from biorestore.images.pixels import Pixels
 
 
 def to_tensor(image: Pixels) -> Tensor:
-    """Grey or RGB pixels to (channels, height, width)."""
+    """Converts grey or RGB pixels to (channels, height, width)."""
     return torch.from_numpy(np.atleast_3d(image).astype(np.float32)).permute(2, 0, 1) / 127.5 - 1
 
 
@@ -19,7 +19,7 @@ def to_batch(images: Sequence[Pixels]) -> Tensor:
 
 
 def from_uint8(batch: Tensor) -> Tensor:
-    """uint8 (batch, height, width, channels) to (batch, channels, height, width)."""
+    """Converts uint8 (batch, height, width, channels) to (batch, channels, height, width)."""
     return batch.permute(0, 3, 1, 2).float().div_(127.5).sub_(1)
 
 
@@ -29,5 +29,5 @@ def to_images(batch: Tensor) -> list[Pixels]:
 
 
 def grey_to_tensor(crop: Pixels, channels: int) -> Tensor:
-    """The authors' networks take grey as three equal channels."""
+    """Repeats grey in each channel, since the authors' networks take three."""
     return to_tensor(crop).expand(channels, -1, -1)

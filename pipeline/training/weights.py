@@ -13,7 +13,7 @@ from pydantic import TypeAdapter, ValidationError
 from safetensors import SafetensorError, safe_open
 
 from biorestore import atomic
-from pipeline.core.errors import UserError
+from pipeline.core.errors import UserError, check_format_version
 
 if TYPE_CHECKING:
     from torch import nn
@@ -33,15 +33,15 @@ class ThresholdCalibration:
 
 @dataclass(frozen=True)
 class WeightsMetadata:
-    """What a weights file says of itself. The last two are a finished iris model's."""
+    """A weights file's header. Only a finished iris model has `limits` and `calibration`."""
 
     format: int
     network: str
     config: dict[str, Any]
-    sample_data: bool  # It learnt from the built-in data alone.
-    partly_sample_data: bool = False  # It learnt from that, and from real images too.
+    sample_data: bool  # It trained on the built-in sample data alone.
+    partly_sample_data: bool = False  # It trained on that and on real images.
     limits: dict[str, float] = field(default_factory=dict)
-    calibration: ThresholdCalibration | None = None  # Only ever from real eyes.
+    calibration: ThresholdCalibration | None = None  # Set only on real eyes.
 
 
 def stored_name(network_class: Callable[..., Any]) -> str:
@@ -57,12 +57,12 @@ def save_weights(
     calibration: ThresholdCalibration | None = None,
     partly_sample_data: bool = False,
 ) -> None:
-    """The network keeps its configuration, a dataclass, as `config`."""
+    """Saves the network with its `config`, which must be a dataclass."""
     from safetensors.torch import save
 
     config: Any = network.config
     as_json = TypeAdapter(type(config)).dump_python(config, mode="json")
-    about = WeightsMetadata(
+    metadata = WeightsMetadata(
         format=FORMAT_VERSION,
         network=stored_name(type(network)),
         config=as_json,
@@ -73,16 +73,15 @@ def save_weights(
     )
     tensors = {name: value.cpu().contiguous() for name, value in network.state_dict().items()}
     # One entry: safetensors orders several at random, and equal weights would hash differently.
-    atomic.write(path, save(tensors, {"biorestore": json.dumps(asdict(about))}))
+    atomic.write(path, save(tensors, {"biorestore": json.dumps(asdict(metadata))}))
 
 
 def read_metadata(path: Path) -> WeightsMetadata:
     try:
         with safe_open(path, "numpy") as file:
-            about = json.loads((file.metadata() or {})["biorestore"])
-        if about["format"] > FORMAT_VERSION:
-            raise UserError(f"{path} was written by a later biorestore: upgrade to read it.")
-        return TypeAdapter(WeightsMetadata).validate_python(about)
+            metadata = json.loads((file.metadata() or {})["biorestore"])
+        check_format_version(path, metadata["format"], FORMAT_VERSION)
+        return TypeAdapter(WeightsMetadata).validate_python(metadata)
     except (OSError, SafetensorError, KeyError, ValidationError):
         raise UserError(
             f"{path} is missing or holds no biorestore weights: run `dvc repro`."
@@ -93,15 +92,15 @@ def load_weights(path: Path, build: Callable[[C], M], config_type: type[C]) -> M
     """The network in the file, in evaluation mode on the CPU."""
     from safetensors.torch import load_file
 
-    about = read_metadata(path)
-    if about.network != (name := stored_name(build)):
-        raise UserError(f"{path} holds a {about.network}: give the weights of a {name}.")
+    metadata = read_metadata(path)
+    if metadata.network != (name := stored_name(build)):
+        raise UserError(f"{path} holds a {metadata.network}: give the weights of a {name}.")
     try:
-        network = build(TypeAdapter(config_type).validate_python(about.config))
+        network = build(TypeAdapter(config_type).validate_python(metadata.config))
         network.load_state_dict(load_file(path))
     except (RuntimeError, ValidationError):
         raise UserError(
-            f"The weights in {path} don't fit the {about.network} that it describes: copy it "
+            f"The weights in {path} don't fit the {metadata.network} that it describes: copy it "
             "again, or restore it with `dvc checkout --force`."
         ) from None
     return network.eval()

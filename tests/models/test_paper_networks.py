@@ -19,7 +19,7 @@ def millions(network):
     return sum(parameter.numel() for parameter in network.parameters()) / 1e6
 
 
-def test_gformer():
+def test_gformer_and_its_prior_have_the_published_sizes():
     prior, train = prior_config(IrisPriorParams.parse(PAPER), 256), IrisTrainParams.parse(PAPER)
     with torch.device("meta"):
         network = Gformer(GformerConfig(prior, train.widths, train.heads, train.residual))
@@ -28,7 +28,7 @@ def test_gformer():
     assert millions(network.prior) == pytest.approx(24.8, rel=0.03)
 
 
-def test_sam3d():
+def test_sam3d_has_the_published_size():
     assert millions(SAM3D(sam3d_config(FaceTrainParams.parse(PAPER), 4))) == pytest.approx(
         3.27, rel=0.03
     )

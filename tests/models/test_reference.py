@@ -1,4 +1,4 @@
-"""The fast layers give the plain ones' results, gradients and second derivatives."""
+"""The fast layers give the reference layers' results, gradients and second derivatives."""
 
 import copy
 
@@ -20,7 +20,7 @@ def images(channels=3):
     return torch.randn(2, channels, 16, 16)
 
 
-def drawn(generator):
+def latents(generator):
     return generator.map(torch.randn(2, 8))
 
 
@@ -29,8 +29,8 @@ def gformer(residual=False):
 
 
 CASES = {
-    "generator": (lambda: Generator(PRIOR), lambda net: net(drawn(net))),
-    "path length": (lambda: Generator(PRIOR), lambda net: PathLengthPenalty()(net, drawn(net))),
+    "generator": (lambda: Generator(PRIOR), lambda net: net(latents(net))),
+    "path length": (lambda: Generator(PRIOR), lambda net: PathLengthPenalty()(net, latents(net))),
     "discriminator": (lambda: Discriminator(PRIOR), lambda net: net(images())),
     "r1": (lambda: Discriminator(PRIOR), lambda net: r1_penalty(net, images())),
     "gformer": (gformer, lambda net: net(images())),
@@ -42,7 +42,7 @@ CASES = {
 }
 
 
-def shaken(build):
+def perturbed(build):
     """Biases, noise strengths and temperatures start at values that would hide a mistake."""
     torch.manual_seed(0)
     network = build()
@@ -61,29 +61,29 @@ def result_and_gradient(network, run, bf16=False):
     return result, torch.cat([gradient.flatten() for gradient in gradients])
 
 
-def error(ours, plain):
-    return (ours - plain).norm() / plain.norm()
+def error(fast, reference):
+    return (fast - reference).norm() / reference.norm()
 
 
-@pytest.mark.parametrize(("bf16", "rounding"), [(False, 1e-4), (True, 0.15)])
+@pytest.mark.parametrize(("bf16", "tolerance"), [(False, 1e-4), (True, 0.15)])
 @pytest.mark.parametrize("case", CASES)
-def test_fast_equals_plain(case, bf16, rounding):
+def test_fast_layers_equal_the_reference(case, bf16, tolerance):
     build, run = CASES[case]
-    network = shaken(build)
+    network = perturbed(build)
     expected = result_and_gradient(as_reference(copy.deepcopy(network)), run)
-    found = result_and_gradient(Device(CPU, bf16).place(network), run, bf16)
-    assert max(map(error, found, expected)) < rounding
+    actual = result_and_gradient(Device(CPU, bf16).place(network), run, bf16)
+    assert max(map(error, actual, expected)) < tolerance
 
 
-@pytest.mark.parametrize(("bf16", "rounding"), [(False, 1e-5), (True, 0.03)])
-def test_folding_keeps_the_result(bf16, rounding):
-    network, degraded, device = shaken(gformer).eval(), images(), Device(CPU, bf16)
+@pytest.mark.parametrize(("bf16", "tolerance"), [(False, 1e-5), (True, 0.03)])
+def test_folding_keeps_the_result(bf16, tolerance):
+    network, degraded, device = perturbed(gformer).eval(), images(), Device(CPU, bf16)
     expected = as_reference(copy.deepcopy(network))(degraded)
     with device.autocast():
-        assert error(device.place(network).fold(device.dtype)(degraded), expected) < rounding
+        assert error(device.place(network).fold(device.dtype)(degraded), expected) < tolerance
 
 
-def test_the_plain_form_has_a_group_a_sample_and_blurs_plane_by_plane():
+def test_the_reference_has_a_group_a_sample_and_blurs_plane_by_plane():
     with torch.profiler.profile(record_shapes=True) as profile:
         as_reference(gformer())(images())
     shapes = [event.input_shapes[:2] for event in profile.events() if event.name == "aten::conv2d"]

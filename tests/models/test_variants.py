@@ -33,7 +33,7 @@ def error_after_training(network, inputs, target):
 
 
 @pytest.mark.parametrize("name", RESTORERS)
-def test_a_restorer_starts_harmless_and_learns(name):
+def test_a_restorer_starts_as_the_identity_and_learns(name):
     torch.manual_seed(0)
     build, config = RESTORERS[name]
     network, clean = build(config), F.interpolate(torch.rand(2, 1, 8, 8) - 0.5, 16, mode="bilinear")
@@ -55,12 +55,12 @@ def test_each_ablation_takes_its_part_away():
 
 @pytest.mark.parametrize("with_prior", [True, False])
 @pytest.mark.parametrize("name", ["sam3d", *face.BODIES])
-def test_an_enlarger_learns_from_the_prior_only_if_it_is_given_it(name, with_prior):
+def test_a_face_network_learns_from_the_prior_only_if_it_is_given_it(name, with_prior):
     torch.manual_seed(0)
     network = build_network(SAM3DConfig(4, 16, 16, 1, 1, "shuffle", True, name, with_prior))
-    small, prior = torch.zeros(2, 3, 4, 4), torch.arange(2.0).view(2, 1, 1, 1).expand(2, 7, 4, 4)
+    low_res, prior = torch.zeros(2, 3, 4, 4), torch.arange(2.0).view(2, 1, 1, 1).expand(2, 7, 4, 4)
     faces = F.interpolate(prior[:, :3], scale_factor=4) - 0.5
-    error = error_after_training(network, [small, prior], faces)
+    error = error_after_training(network, [low_res, prior], faces)
     assert error < 0.1 if with_prior else error >= 0.2499
 
 
@@ -68,6 +68,6 @@ def test_an_enlarger_learns_from_the_prior_only_if_it_is_given_it(name, with_pri
 def test_under_the_papers_recipe_a_baseline_has_its_published_size(name, millions):
     with torch.device("meta"):
         network = build_network(SAM3DConfig(4, 64, 128, 8, 32, "nearest", False, name))
-        large = network(torch.zeros(1, 3, 32, 32), torch.zeros(1, 7, 32, 32))
+        high_res = network(torch.zeros(1, 3, 32, 32), torch.zeros(1, 7, 32, 32))
     assert sum(p.numel() for p in network.parameters()) / 1e6 == pytest.approx(millions, rel=0.07)
-    assert large.shape == (1, 3, 128, 128)
+    assert high_res.shape == (1, 3, 128, 128)

@@ -14,7 +14,7 @@ COUNT = IDENTITY + EXPRESSION + TEXTURE + LIGHT + POSE
 
 @dataclass(frozen=True)
 class Coefficients:
-    """Each is (batch, its count). All zeros is the mean face, facing the camera in even light.
+    """Each field is (batch, its count). All zeros is the mean face, seen head-on in even light.
 
     `pose` is pitch, yaw and roll in radians, then a shift right, up and towards the camera.
     """

@@ -18,10 +18,10 @@ _X, _Y, _Z = torch.eye(3)
 
 
 def built_in_head(detail: float = 1) -> MorphableModel:
-    """A coefficient means the same at any `detail`, which multiplies the vertices along a side."""
+    """`detail` multiplies the vertices along each side. It changes no coefficient's meaning."""
     grid = _Grid(rows=round(56 * detail) + 1, columns=round(48 * detail) + 1)
-    shape = _shape(grid)
-    texture, texture_basis, hair = _colours(grid)
+    shape = _mean_shape(grid)
+    texture, texture_basis, hair = _texture(grid)
     landmarks = [
         (-_EYE[0], _EYE[1]),
         _EYE,
@@ -33,8 +33,8 @@ def built_in_head(detail: float = 1) -> MorphableModel:
         "builtin",
         mean_shape=shape,
         mean_texture=texture,
-        identity_basis=_identities(grid, shape),
-        expression_basis=_expressions(grid),
+        identity_basis=_identity_basis(grid, shape),
+        expression_basis=_expression_basis(grid),
         texture_basis=texture_basis,
         triangles=grid.triangles(),
         landmark_vertices=torch.tensor([grid.nearest_two(*place) for place in landmarks]),
@@ -56,15 +56,17 @@ class _Grid:
         self.u = _HALF_WIDTH * self.longitude * self.girth
         self.v = _HALF_HEIGHT * self.latitude.sin()
 
-    def reach(self, u: float, v: float, wide: float, tall: float) -> Tensor:
+    def squared_distance(self, u: float, v: float, half_width: float, half_height: float) -> Tensor:
         """The squared distance from (u, v) and from its mirror image, in half-axes."""
-        return ((self.u.abs() - u) / wide) ** 2 + ((self.v - v) / tall) ** 2
+        return ((self.u.abs() - u) / half_width) ** 2 + ((self.v - v) / half_height) ** 2
 
-    def bump(self, u: float, v: float, wide: float, tall: float) -> Tensor:
-        return torch.exp(-self.reach(u, v, wide, tall))
+    def bump(self, u: float, v: float, half_width: float, half_height: float) -> Tensor:
+        return torch.exp(-self.squared_distance(u, v, half_width, half_height))
 
-    def patch(self, u: float, v: float, wide: float, tall: float, edge: float = 6) -> Tensor:
-        return torch.sigmoid(edge * (1 - self.reach(u, v, wide, tall)))
+    def patch(
+        self, u: float, v: float, half_width: float, half_height: float, edge: float = 6
+    ) -> Tensor:
+        return torch.sigmoid(edge * (1 - self.squared_distance(u, v, half_width, half_height)))
 
     def nearest_two(self, u: float, v: float) -> list[int]:
         return ((self.u - u) ** 2 + (self.v - v) ** 2)[:, 0].argsort(stable=True)[:2].tolist()
@@ -75,7 +77,7 @@ class _Grid:
         return torch.cat([torch.stack([a, b, c], -1), torch.stack([a, c, d], -1)]).reshape(-1, 3)
 
 
-def _shape(grid: _Grid) -> Tensor:
+def _mean_shape(grid: _Grid) -> Tensor:
     jaw = 1 - 0.13 * (-grid.v).clamp(min=0) ** 2
     x = _HALF_WIDTH * grid.longitude.sin() * grid.girth * jaw
     z = _HALF_DEPTH * grid.longitude.cos() * grid.girth - 0.3
@@ -94,7 +96,7 @@ def _shape(grid: _Grid) -> Tensor:
     return torch.cat([x, grid.v, z], dim=1)
 
 
-def _identities(grid: _Grid, shape: Tensor) -> Tensor:
+def _identity_basis(grid: _Grid, shape: Tensor) -> Tensor:
     x, below = shape[:, :1], (-grid.v).clamp(min=0)
     eyes, nose = grid.bump(*_EYE, 0.25, 0.25), grid.bump(*_NOSE, 0.18, 0.18)
     mouth = grid.bump(0, -0.64, 0.4, 0.2)
@@ -120,7 +122,7 @@ def _identities(grid: _Grid, shape: Tensor) -> Tensor:
     return torch.stack(modes)
 
 
-def _expressions(grid: _Grid) -> Tensor:
+def _expression_basis(grid: _Grid) -> Tensor:
     corners = grid.bump(*_MOUTH_CORNER, 0.14, 0.14)
     return torch.stack(
         [
@@ -132,8 +134,8 @@ def _expressions(grid: _Grid) -> Tensor:
     )
 
 
-def _colours(grid: _Grid) -> tuple[Tensor, Tensor, Tensor]:
-    """The mean colour, its modes, and where the hair is."""
+def _texture(grid: _Grid) -> tuple[Tensor, Tensor, Tensor]:
+    """The mean texture, its basis, and the hair's mask."""
     hairline = 0.66 - 0.62 * (grid.longitude.abs() / 1.3) ** 3
     hair = torch.sigmoid(45 * (grid.v - hairline.clamp(min=-0.45)))
     arched = grid.v - 0.2 + 1.3 * (grid.u.abs() - 0.33) ** 2
@@ -161,17 +163,17 @@ def _colours(grid: _Grid) -> tuple[Tensor, Tensor, Tensor]:
             colour = colour + where * (paint_colour - colour)
         return colour
 
-    none = (0.0, 0.0, 0.0)
+    zero = (0.0, 0.0, 0.0)
     mean = paint(
         (0.8, 0.6, 0.49), (0.3, 0.21, 0.15), (0.28, 0.26, 0.22), (0.7, 0.37, 0.36), (0.95,) * 3
     )
     modes = [
-        paint((0.13, 0.125, 0.115), (0.03, 0.025, 0.02), none, (0.11, 0.07, 0.07), none),
-        paint((0.012, -0.012, -0.015), none, none, none, none),
-        paint(none, (0.12, 0.09, 0.06), none, none, none),
-        paint(none, (0.035, 0, -0.015), none, none, none),
-        paint(none, none, (-0.03, 0.05, 0.1), none, none),
-        paint(none, none, none, (0.03, -0.045, -0.03), none),
+        paint((0.13, 0.125, 0.115), (0.03, 0.025, 0.02), zero, (0.11, 0.07, 0.07), zero),
+        paint((0.012, -0.012, -0.015), zero, zero, zero, zero),
+        paint(zero, (0.12, 0.09, 0.06), zero, zero, zero),
+        paint(zero, (0.035, 0, -0.015), zero, zero, zero),
+        paint(zero, zero, (-0.03, 0.05, 0.1), zero, zero),
+        paint(zero, zero, zero, (0.03, -0.045, -0.03), zero),
         -0.04 * beard * (1 - lips) * mean,
         grid.bump(0.42, -0.32, 0.18, 0.15) * torch.tensor([0.015, -0.025, -0.02]),
     ]

@@ -1,4 +1,4 @@
-"""A linear model of a face's shape and colour."""
+"""A 3D morphable model: a linear model of a face's shape and colour."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from models.face.mesh.coefficients import EXPRESSION, IDENTITY, TEXTURE, Coefficients
 
 # The five landmarks, each the mean of two of the usual 68: eyes, nose tip, mouth corners, from the
-# picture's left.
+# image's left.
 FIVE_OF_68 = ((36, 39), (42, 45), (30, 30), (48, 48), (54, 54))
 
 
@@ -22,7 +22,7 @@ class MorphableConfig:
 
 
 class MorphableModel(nn.Module):
-    """Lengths are decimetres, with x to the picture's right, y up and z towards the viewer.
+    """Lengths are decimetres, with x to the image's right, y up and z towards the viewer.
 
     Colours are 0..1. Bases are (modes, vertices, 3), scaled so that coefficients are N(0, 1).
     Triangles run anticlockwise seen from outside. `skin` weights the photometric loss.
@@ -54,7 +54,7 @@ class MorphableModel(nn.Module):
 
     @classmethod
     def from_parts(cls, name: str, **parts: Tensor) -> Self:
-        """Every buffer by its name. A basis with too few modes is filled up with zeros."""
+        """Builds a model from its buffers, by name. A basis with too few modes gets zero ones."""
         model = cls(MorphableConfig(name, len(parts["mean_shape"]), len(parts["triangles"])))
         for part, buffer in model.named_buffers():
             if part.endswith("_basis"):
@@ -64,7 +64,7 @@ class MorphableModel(nn.Module):
         return model
 
     def shape(self, face: Coefficients) -> Tensor:
-        """(batch, vertices, 3), before the pose."""
+        """The vertices (batch, vertices, 3), before the pose is applied."""
         identity = torch.tensordot(face.identity, self.identity_basis, dims=1)
         expression = torch.tensordot(face.expression, self.expression_basis, dims=1)
         shape: Tensor = self.mean_shape + identity + expression
@@ -75,5 +75,5 @@ class MorphableModel(nn.Module):
         return texture
 
     def landmarks(self, vertices: Tensor) -> Tensor:
-        """(batch, vertices, n) to (batch, 5, n)."""
+        """Picks the landmarks (batch, 5, n) from per-vertex values (batch, vertices, n)."""
         return vertices[:, self.landmark_vertices].mean(dim=2)

@@ -1,4 +1,4 @@
-"""Coefficients to a picture: pose, a perspective camera and spherical-harmonic light."""
+"""Renders a face's coefficients, with a perspective camera and spherical-harmonic light."""
 
 import math
 from dataclasses import dataclass
@@ -27,29 +27,29 @@ class Render:
 def render(model: MorphableModel, face: Coefficients, size: int) -> Render:
     # Always fp32: bf16 can't place a vertex within a pixel.
     with torch.autocast(face.pose.device.type, enabled=False):
-        vertices = posed(model.shape(face), face.pose)
+        vertices = apply_pose(model.shape(face), face.pose)
         points, depth = project(vertices)
         colour = model.texture(face) * shading(normals(vertices, model.triangles), face.light)
         skin = model.skin[None, :, None].expand(colour.shape[0], -1, -1)
         fragments = rasterise(points * size, depth, model.triangles, size)
-        drawn = fragments.draw(torch.cat([colour, torch.ones_like(skin), skin], dim=2))
-        masks, landmarks = drawn[:, 3:].detach(), project(model.landmarks(vertices))[0]
-        return Render(drawn[:, :3] * 2 - 1, masks[:, :1], masks[:, 1:], landmarks)
+        channels = fragments.interpolate(torch.cat([colour, torch.ones_like(skin), skin], dim=2))
+        masks, landmarks = channels[:, 3:].detach(), project(model.landmarks(vertices))[0]
+        return Render(channels[:, :3] * 2 - 1, masks[:, :1], masks[:, 1:], landmarks)
 
 
 def projected_landmarks(model: MorphableModel, face: Coefficients) -> Tensor:
-    """`render(...).landmarks`, without the cost of drawing."""
+    """Equals `render(...).landmarks`, without the cost of rasterising."""
     with torch.autocast(face.pose.device.type, enabled=False):
-        return project(posed(model.landmarks(model.shape(face)), face.pose))[0]
+        return project(apply_pose(model.landmarks(model.shape(face)), face.pose))[0]
 
 
-def posed(shape: Tensor, pose: Tensor) -> Tensor:
-    """Turns (batch, n, 3) about x, then y, then z, and shifts it."""
+def apply_pose(shape: Tensor, pose: Tensor) -> Tensor:
+    """Rotates points (batch, n, 3) about x, then y, then z, and translates them."""
     x, y, z = shape.unbind(dim=2)
     pitch, yaw, roll = pose[:, :3, None].unbind(dim=1)
-    y, z = _turned(y, z, pitch)
-    z, x = _turned(z, x, yaw)
-    x, y = _turned(x, y, roll)
+    y, z = _rotate(y, z, pitch)
+    z, x = _rotate(z, x, yaw)
+    x, y = _rotate(x, y, roll)
     return torch.stack([x, y, z], dim=2) + pose[:, None, 3:]
 
 
@@ -85,5 +85,5 @@ def shading(normal: Tensor, light: Tensor) -> Tensor:
     return (light[:, None] @ torch.stack(basis, dim=1)).mT + AMBIENT * constant
 
 
-def _turned(u: Tensor, v: Tensor, angle: Tensor) -> tuple[Tensor, Tensor]:
+def _rotate(u: Tensor, v: Tensor, angle: Tensor) -> tuple[Tensor, Tensor]:
     return u * angle.cos() - v * angle.sin(), u * angle.sin() + v * angle.cos()

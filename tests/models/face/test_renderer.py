@@ -15,19 +15,21 @@ POSE = torch.tensor([0.1, -0.3, 0.08, 0.05, 0.1, -0.4])
 
 
 def face(pose=POSE):
-    made = Coefficients.from_vector(torch.zeros(1, COUNT))
-    made.pose[:] = pose
-    return made
+    coefficients = Coefficients.from_vector(torch.zeros(1, COUNT))
+    coefficients.pose[:] = pose
+    return coefficients
 
 
 def test_the_nearer_triangle_wins_and_values_are_interpolated():
     corners = torch.tensor([[0.0, 0], [0, 8], [8, 0]])
     points, triangles = torch.cat([corners, corners / 2])[None], torch.arange(6).view(2, 3)
     depth = torch.tensor([[5.0, 5, 5, 4, 4, 4]])
-    drawn = rasterise(points, depth, triangles, 8).draw(torch.cat([depth[..., None], points], 2))[0]
-    assert drawn[0, 0].tolist() == pytest.approx([4] * 4 + [5] * 4)
-    assert drawn[1:, 2, 3].tolist() == pytest.approx([3.5, 2.5])
-    assert (drawn[0] > 0).sum() == 36
+    rendered = rasterise(points, depth, triangles, 8).interpolate(
+        torch.cat([depth[..., None], points], 2)
+    )[0]
+    assert rendered[0, 0].tolist() == pytest.approx([4] * 4 + [5] * 4)
+    assert rendered[1:, 2, 3].tolist() == pytest.approx([3.5, 2.5])
+    assert (rendered[0] > 0).sum() == 36
     assert not len(rasterise(points, depth, triangles.flip(1), 8).pixels)
 
 
@@ -53,29 +55,29 @@ def test_gradients_through_the_render_recover_a_known_face():
     optimizer = torch.optim.Adam([vector], 0.05)
     for step in range(400):
         optimizer.param_groups[0]["lr"] = 0.025 * (1 + math.cos(math.pi * step / 400))
-        drawn = render(HEAD, Coefficients.from_vector(vector), 64)
-        loss = photometric_loss(drawn, target.image)
+        rendered = render(HEAD, Coefficients.from_vector(vector), 64)
+        loss = photometric_loss(rendered, target.image)
         optimizer.zero_grad()
-        (loss + 0.002 * landmark_loss(drawn.landmarks, target.landmarks)).backward()
+        (loss + 0.002 * landmark_loss(rendered.landmarks, target.landmarks)).backward()
         optimizer.step()
-    found = Coefficients.from_vector(vector.detach())
-    assert (found.pose - truth.pose)[0, :3].abs().max().rad2deg() < 2
+    fitted = Coefficients.from_vector(vector.detach())
+    assert (fitted.pose - truth.pose)[0, :3].abs().max().rad2deg() < 2
     error, at_start = (
-        (HEAD.shape(f) - HEAD.shape(truth)).norm(dim=2).mean() for f in (found, face())
+        (HEAD.shape(f) - HEAD.shape(truth)).norm(dim=2).mean() for f in (fitted, face())
     )
     assert error < 0.6 * at_start
     assert loss < 0.02
 
 
-def test_a_texture_basis_is_learned_from_posed_pictures():
+def test_a_texture_basis_is_learned_from_posed_images():
     faces = Coefficients.from_vector(face().as_vector().repeat(12, 1))
     faces.texture[:, 0] = torch.linspace(-1, 1, 12)
-    drawn = render(HEAD, faces, 128)
-    poses = fit_pose(HEAD, drawn.landmarks)
+    rendered = render(HEAD, faces, 128)
+    poses = fit_pose(HEAD, rendered.landmarks)
     torch.testing.assert_close(poses, faces.pose, atol=0.03, rtol=0)
-    albedo, seen = sample_texture(HEAD, drawn.image, poses)
-    mean, modes = principal_components(albedo, seen)
-    visible = seen.mean(dim=0)[:, 0] > 0.99
+    albedo, visibility = sample_texture(HEAD, rendered.image, poses)
+    mean, modes = principal_components(albedo, visibility)
+    visible = visibility.mean(dim=0)[:, 0] > 0.99
     assert (mean - HEAD.mean_texture)[visible].abs().median() < 0.02
-    ours, true = modes[0, visible].flatten(), HEAD.texture_basis[0, visible].flatten()
-    assert torch.cosine_similarity(ours, true, dim=0).abs() > 0.95
+    learned, true = modes[0, visible].flatten(), HEAD.texture_basis[0, visible].flatten()
+    assert torch.cosine_similarity(learned, true, dim=0).abs() > 0.95

@@ -14,11 +14,11 @@ from models.face.sam3d import SAM3D, SAM3DConfig, assemble_prior
 def test_it_learns_what_only_the_prior_can_tell_it(scale, upsampler, residual):
     torch.manual_seed(0)
     network = SAM3D(SAM3DConfig(scale, 16, 16, 1, 1, upsampler, residual))
-    small, prior = torch.zeros(2, 3, 4, 4), torch.arange(2.0).view(2, 1, 1, 1).expand(2, 7, 4, 4)
+    low_res, prior = torch.zeros(2, 3, 4, 4), torch.arange(2.0).view(2, 1, 1, 1).expand(2, 7, 4, 4)
     faces = F.interpolate(prior[:, :3], scale_factor=scale) - 0.5
     optimizer = torch.optim.Adam(network.parameters(), 3e-3)
     for _ in range(100):
-        loss = F.mse_loss(network(small, prior), faces)
+        loss = F.mse_loss(network(low_res, prior), faces)
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
@@ -39,9 +39,9 @@ def test_the_mirror_average_treats_left_and_right_alike_and_only_once_trained():
     both, single = SAM3D(config), SAM3D(replace(config, mirror_average=False)).eval()
     single.load_state_dict(both.state_dict())
     face = Coefficients.from_vector(torch.randn(1, COUNT))
-    small, drawn = torch.randn(2, 1, 3, 16, 16)
-    given = small, assemble_prior(face, drawn)
-    mirrored = small.flip(3), assemble_prior(face, drawn.flip(3))
+    low_res, rendered = torch.randn(2, 1, 3, 16, 16)
+    given = low_res, assemble_prior(face, rendered)
+    mirrored = low_res.flip(3), assemble_prior(face, rendered.flip(3))
     assert both(*given).equal(single(*given))
     assert not single(*given).allclose(single(*mirrored).flip(3), atol=1e-3)
     assert both.eval()(*given).equal((single(*given) + single(*mirrored).flip(3)) / 2)

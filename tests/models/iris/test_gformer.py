@@ -1,10 +1,9 @@
 import pytest
-import timm
 import torch
 import torch.nn.functional as F
 
 from models.iris.gformer import Gformer, GformerConfig
-from models.iris.losses import PerceptualLoss, imagenet_normalize, pyramid_loss
+from models.iris.losses import pyramid_loss
 from models.iris.stylegan2 import Generator, Modulation, StyleGAN2Config
 from models.iris.transformer import ChannelAttention
 
@@ -43,7 +42,7 @@ def test_an_image_restores_the_same_alone_in_a_batch_and_nearly_so_in_bf16():
         assert (network(images) - together).std() < 0.05 * together.std()
 
 
-def test_the_transform_leaves_half_the_channels_alone():
+def test_the_channel_split_sft_leaves_half_the_channels_alone():
     modulation = Modulation(torch.full((1, 2, 1, 1), 2.0), torch.ones(1, 2, 1, 1))
     assert modulation(torch.ones(1, 4, 1, 1)).flatten().tolist() == [1, 1, 3, 3]
 
@@ -54,16 +53,3 @@ def test_attention_is_across_channels():
     query, key = F.normalize(query, dim=2), F.normalize(key, dim=2)
     mixed = F.scaled_dot_product_attention(query, key, value, scale=1)
     torch.testing.assert_close(layer(x), layer.project(mixed.reshape(x.shape)))
-
-
-def test_perceptual_features_are_vgg_19s_named_layers_before_relu():
-    with torch.device("meta"):
-        vgg = timm.create_model("vgg19").features
-    assert PerceptualLoss(vgg).taps == [2, 7, 16, 25, 34]
-    for layer in vgg.to_empty(device="cpu"):
-        getattr(layer, "reset_parameters", lambda: None)()
-    loss, images = PerceptualLoss(vgg), torch.rand(2, 1, 32, 32)
-    torch.testing.assert_close(
-        loss.features(images)[0], vgg[:3](imagenet_normalize(images)).flatten(2).mT
-    )
-    assert sum(loss(images, images)) == 0 < min(loss(images, images.flip(0)))

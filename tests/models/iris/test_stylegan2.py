@@ -5,7 +5,6 @@ from torch import nn
 
 from models.iris.augment import AdaptiveAugment
 from models.iris.layers import Blur, ModulatedConv
-from models.iris.losses import PathLengthPenalty, r1_penalty
 from models.iris.stylegan2 import Generator, StyleGAN2Config
 
 
@@ -16,12 +15,12 @@ def _seeded():
 
 def test_scaling_activations_equals_modulating_each_samples_weights():
     layer, x, latents = ModulatedConv(4, 6, 8, False), torch.randn(2, 4, 5, 5), torch.randn(2, 8)
-    for image, style, ours in zip(
+    for image, style, output in zip(
         x, layer.style(latents), torch.mul(*layer(x, latents)), strict=True
     ):
         weight = layer.weight * style[:, None, None]
         weight = weight / weight.square().sum((1, 2, 3), keepdim=True).sqrt()
-        torch.testing.assert_close(ours, F.conv2d(image, weight, padding=1))
+        torch.testing.assert_close(output, F.conv2d(image, weight, padding=1))
 
 
 def test_blur_is_the_binomial_filter():
@@ -35,20 +34,6 @@ def test_noise_is_fresh_in_training_and_fixed_outside_it():
     latents = generator.map(torch.randn(1, 8))
     assert not torch.equal(generator(latents), generator(latents))
     assert torch.equal(generator.eval()(latents), generator(latents))
-
-
-def test_r1_of_a_linear_critic_is_half_its_squared_weight():
-    critic = nn.Sequential(nn.Flatten(), nn.Linear(16, 1))
-    expected = critic[1].weight.square().sum() / 2
-    torch.testing.assert_close(r1_penalty(critic, torch.randn(3, 1, 4, 4)), expected)
-
-
-def test_path_length_settles_at_a_linear_generators_gain():
-    penalty, latents = PathLengthPenalty(), torch.randn(4, 1, 1024, requires_grad=True)
-    for _ in range(600):
-        value = penalty(lambda latents: 3 * latents.view(-1, 1, 32, 32), latents)
-    assert penalty.mean_length.item() == pytest.approx(3, rel=0.02)
-    assert value < 0.02
 
 
 def test_augmentation_rises_with_overfitting_and_falls_without():

@@ -35,8 +35,8 @@ def test_a_folder_goes_by_its_own_name_unless_that_is_hidden_or_outside(with_lit
     write_images(".", "set/zoe/1.png", "set/.store/2.png", "elsewhere/3.png")
     for link, target in {"alias": "zoe", "bo": ".store", "cy": "../elsewhere"}.items():
         Path("set", link).symlink_to(target)
-    found = {folder.parts: folder.files for folder in walk(Path("set"), with_litter=with_litter)}
-    assert found == {(): [], ("zoe",): ["1.png"], ("bo",): ["2.png"], ("cy",): ["3.png"]}
+    listings = {folder.parts: folder.files for folder in walk(Path("set"), with_litter=with_litter)}
+    assert listings == {(): [], ("zoe",): ["1.png"], ("bo",): ["2.png"], ("cy",): ["3.png"]}
 
 
 def test_a_store_lists_hidden_files_but_no_pipe_or_dead_link():

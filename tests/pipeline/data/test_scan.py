@@ -41,7 +41,7 @@ def test_a_person_keeps_one_split_when_data_is_added():
     assert before < after
 
 
-def test_a_zip_with_litter_reads_as_the_clean_folder():
+def test_a_zip_with_system_files_reads_as_the_clean_folder():
     write_images("set", *PEOPLE[:4])
     clean = [(row.key, row.person, row.eye, row.split) for row in rows("set")]
     write_images("set", "__MACOSX/person0/L/1.png", "person0/L/._1.png")
@@ -73,14 +73,14 @@ def test_long_recipes_refuse_the_sample_data(profile):
 
 
 def test_real_people_beside_the_sample_data_make_it_real():
-    write_images("set/drawn", *PEOPLE)
-    Path("set/drawn", SAMPLE_MARKER).touch()
+    write_images("set/synthetic", *PEOPLE)
+    Path("set/synthetic", SAMPLE_MARKER).touch()
     assert scan_source(read_irises, params()).is_sample
     write_images("set/real", "ann/L/1.png")
     assert not scan_source(read_irises, params()).is_sample
 
 
-def test_pictures_that_cannot_be_read_count_as_lost():
+def test_images_that_cannot_be_read_count_as_lost():
     write_images("set", *PEOPLE)
     for n in range(30):
         Path(f"set/{n}.HEIC").write_text(str(n))
@@ -99,14 +99,14 @@ def test_unusable_data_stops_the_run_and_says_why():
 
 def test_preparing_ends_once_too_many_are_lost_and_leaves_no_manifest():
     write_images("set", *PEOPLE)
-    found, tried = scan_source(read_irises, params()), []
+    scan, tried = scan_source(read_irises, params()), []
 
     def finding_nothing(entry):
         tried.append(entry)
         return entry.row.rejected("no iris found"), {}
 
     with pytest.raises(UserError, match=r"At least 13 of the 40 .*no iris found"):
-        write_prepared(Path("out"), found, finding_nothing, "Locating", params())
+        write_prepared(Path("out"), scan, finding_nothing, "Locating", params())
     assert len(tried) < 20
     assert not Path("out/manifest.parquet").exists()
 

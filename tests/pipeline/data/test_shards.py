@@ -39,13 +39,13 @@ def test_the_manifest_reads_back_with_a_row_for_every_file():
     assert sorted(written.shards) == ["train-00000.tar", "train-00001.tar", "val-00000.tar"]
 
 
-def test_our_reader_and_the_stock_one_agree():
+def test_shards_read_the_same_by_index_and_with_webdataset():
     write("a")
     train = Shards(Path("a"), "train")
-    ours = {row.key: int(train.image(index)[0, 0]) for index, row in enumerate(train.rows)}
+    by_index = {row.key: int(train.image(index)[0, 0]) for index, row in enumerate(train.rows)}
     stock = webdataset.WebDataset("a/train-{00000..00001}.tar", shardshuffle=False)
-    assert ours == {sample["__key__"]: int(from_png(sample["png"])[0, 0]) for sample in stock}
-    assert ours == {f"k{n}": n for n in range(5)}
+    assert by_index == {sample["__key__"]: int(from_png(sample["png"])[0, 0]) for sample in stock}
+    assert by_index == {f"k{n}": n for n in range(5)}
 
 
 def test_two_runs_write_the_same_bytes():
@@ -60,10 +60,10 @@ def test_batches_hold_each_sample_once():
 
 
 @pytest.mark.parametrize("name", ["val-00000.tar", "manifest.parquet"])
-@pytest.mark.parametrize("spoil", [lambda data: data[:2048], lambda data: data[:-1] + b"!"])
-def test_a_truncated_or_altered_file_is_an_error(name, spoil):
+@pytest.mark.parametrize("corrupt", [lambda data: data[:2048], lambda data: data[:-1] + b"!"])
+def test_a_truncated_or_altered_file_is_an_error(name, corrupt):
     write("a")
-    Path("a", name).write_bytes(spoil(Path("a", name).read_bytes()))
+    Path("a", name).write_bytes(corrupt(Path("a", name).read_bytes()))
     with pytest.raises(UserError, match=f"{name} is missing or .*dvc checkout"):
         Shards(Path("a"), "val")
 

@@ -33,11 +33,11 @@ def inbox():
 
 def offered(reader, known=()):
     """Each image's name and contents."""
-    found = inbox_images(reader.survey(dict(known)))
-    return {offer.name: reader.read(offer, digest) for digest, offer in found.items()}
+    offers = inbox_images(reader.survey(dict(known)))
+    return {offer.name: reader.read(offer, digest) for digest, offer in offers.items()}
 
 
-def found():
+def dataset_files():
     return {file.name: file.read() for file in find_files(Path("set"))}
 
 
@@ -46,7 +46,11 @@ def test_the_inbox_and_a_data_set_read_a_zip_alike(method):
     large = os.urandom(20_000)
     members = {"ann\\": "", "ann\\L\\1.png": large, "./bo//R/1.png": "b", "ann\\L\\._1.png": "c"}
     Path("set/a.zip").write_bytes(zipped(members | {"../up.png": "d"}, method))
-    assert found() == offered(inbox()) == {"a.zip/ann/L/1.png": large, "a.zip/bo/R/1.png": b"b"}
+    assert (
+        dataset_files()
+        == offered(inbox())
+        == {"a.zip/ann/L/1.png": large, "a.zip/bo/R/1.png": b"b"}
+    )
     claims = [offer.claims for offer in inbox_images(inbox().survey({})).values()]
     assert claims == [[("ann", "L")], [("bo", "R")]]
 
@@ -55,7 +59,7 @@ def test_links_add_nothing_to_a_data_set():
     write_images("set", "ann/L/1.png")
     for link, target in {"latest": ".", "ann/up": "..", "alias": "ann"}.items():
         Path("set", link).symlink_to(target)
-    assert found().keys() == offered(inbox()).keys() == {"ann/L/1.png"}
+    assert dataset_files().keys() == offered(inbox()).keys() == {"ann/L/1.png"}
 
 
 def test_a_zips_directory_is_not_read_again_for_each_member(monkeypatch):
@@ -106,10 +110,10 @@ def test_a_member_that_understates_its_size_is_not_unpacked_and_spoils_no_other(
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < MIB
-    said = []
-    with logging_to(said.append):
+    messages = []
+    with logging_to(messages.append):
         assert offered(inbox()) == {"a.zip/true.png": b"a"}
-    assert "a.zip/lie.png" in said[0]
+    assert "a.zip/lie.png" in messages[0]
 
 
 def test_a_huge_file_is_refused_unread():
@@ -138,10 +142,10 @@ def test_a_pipe_or_a_dead_link_is_named_and_never_waited_for():
     os.mkfifo("set/pipe.zip")
     with pytest.raises(UserError, match=r"pipe\.zip.*Not a regular"):
         find_files(Path("set"))
-    said = []
-    with logging_to(said.append):
+    messages = []
+    with logging_to(messages.append):
         assert not inbox().survey({})
-    assert len(said) == 3
+    assert len(messages) == 3
 
 
 def test_zips_that_the_first_release_read_are_read_again_once():

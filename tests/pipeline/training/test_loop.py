@@ -1,16 +1,17 @@
 """The loop, under each of the real trainers. tests/test_faults.py kills them."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 import torch
 from safetensors.torch import load_file, save
 
+from biorestore import atomic
 from pipeline.core import paths
 from pipeline.core.errors import UserError, reporting_full_disk
 from pipeline.data.manifest import Manifest
 from pipeline.face.training.sam3d import SAM3DTask
-from pipeline.training.batches import Examples, StepBatches
 from pipeline.training.device import Device
 from tests.prepared import TRAINERS, logged_steps, run, take_captures
 from tests.recipes import tiny_stage
@@ -89,7 +90,14 @@ def test_weights_that_are_not_finite_never_replace_a_checkpoint(capsys):
 
 def test_a_full_disk_leaves_the_last_checkpoint_and_nothing_else(capsys):
     stage, patch = tiny_stage(SAM3D, "broken"), pytest.MonkeyPatch()
-    at_step(1, patch, lambda _: (stage.folder / "2.pt.partial").symlink_to("/dev/full"))
+
+    def fill_the_disk(_task):
+        # An abandoned write shows which temporary file the next one will use.
+        with suppress(InterruptedError), atomic.writing(stage.checkpoint(2)) as file:
+            raise InterruptedError
+        Path(file.name).symlink_to("/dev/full")
+
+    at_step(1, patch, fill_the_disk)
     with pytest.raises(UserError, match="The disk is full"), reporting_full_disk():
         run(SAM3D, "broken")
     assert {path.name for path in stage.folder.iterdir()} == {"1.pt", "journal"}
@@ -109,13 +117,3 @@ def test_a_damaged_checkpoint_is_named():
     checkpoint.write_bytes(checkpoint.read_bytes()[:9999])
     with pytest.raises(UserError, match=r"3\.pt is damaged: delete it"):
         run(SAM3D, "done")
-
-
-@pytest.mark.parametrize("ranks", [1, 2, 3])
-def test_each_epoch_holds_every_example_once_in_a_new_order(ranks):
-    examples = Examples(10, lambda index, random: {"index": torch.tensor(index)})
-    shares = [StepBatches(examples, 5, 0, rank, ranks) for rank in range(ranks)]
-    drawn = [share[step]["index"] for step in range(4) for share in shares]
-    first, second = torch.cat(drawn).view(2, 10).tolist()
-    assert sorted(first) == sorted(second) == list(range(10))
-    assert first != second

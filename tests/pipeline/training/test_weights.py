@@ -46,10 +46,14 @@ def test_damaged_weights_end_in_a_sentence(damage):
 
 
 def test_a_file_from_before_thresholds_were_stored_still_opens():
-    about = {"format": 1, "network": "Gformer", "config": {}, "sample_data": True, "limits": {}}
-    save_file({}, FILE, {"biorestore": json.dumps(about)})
-    found = weights.read_metadata(FILE)
-    assert (found.sample_data, found.partly_sample_data, found.calibration) == (True, False, None)
+    header = {"format": 1, "network": "Gformer", "config": {}, "sample_data": True, "limits": {}}
+    save_file({}, FILE, {"biorestore": json.dumps(header)})
+    metadata = weights.read_metadata(FILE)
+    assert (metadata.sample_data, metadata.partly_sample_data, metadata.calibration) == (
+        True,
+        False,
+        None,
+    )
 
 
 def test_match_reads_a_files_header_without_importing_pytorch():
