@@ -1,7 +1,7 @@
-"""Workspaces outside a checkout: making one, and keeping it in step with the installed package.
+"""Creates a workspace outside a checkout, and keeps it in step with the installed package.
 
-dvc.yaml names modules by their paths in a checkout. A workspace has ignored links of those names
-to the installed packages, so that DVC hashes the code that runs, and sees an upgrade.
+dvc.yaml names modules by their paths in a checkout. A workspace has links of those names to the
+installed packages, so that DVC hashes the code that runs and sees an upgrade. Git ignores them.
 """
 
 import hashlib
@@ -34,23 +34,23 @@ _SAMPLE_DATA = {
     "iris_crop": {"source": (paths.SAMPLE / "iris").as_posix()},
     "face_align": {"source": (paths.SAMPLE / "face").as_posix()},
 }
-# Not by this file's own path, which under `python -m` leads through a workspace's link.
+# `__file__` won't do: under `python -m` it leads through a workspace's link.
 _INSTALLED = Path(str(files("biorestore_cli"))).resolve().parent
 
 
 def is_workspace(folder: Path) -> bool:
-    """Whether `init` made it. A checkout is no such workspace."""
+    """Returns whether `init` made this folder, which is false of a checkout."""
     return (folder / _GRAPH).is_file() and _STAMP.encode() in (folder / _GRAPH).read_bytes()
 
 
 def create_workspace(folder: Path) -> None:
-    """A workspace with the demo's recipe."""
+    """Creates a workspace with the demo's recipe and the sample data as its source."""
     for name in (_GRAPH, paths.PARAMS, Path(".dvc"), *LINKS):
         if os.path.lexists(folder / name):
             raise UserError(f"{folder / name} is in the way: name a new or empty folder.")
     try:
         (folder / paths.CAPTURES).mkdir(parents=True, exist_ok=True)
-        (folder / paths.PARAMS).write_text(_original(paths.PARAMS.name))
+        (folder / paths.PARAMS).write_text(_template(paths.PARAMS.name))
     except OSError as error:
         raise UserError(
             f"Can't write {error.filename} ({error.strerror}): name another folder."
@@ -64,29 +64,34 @@ def create_workspace(folder: Path) -> None:
 
 
 def upgrade_workspace(folder: Path) -> None:
-    """Brings in the installed code and dvc.yaml. It needs no params.yaml, as a worker's is old."""
+    """Links the installed code and writes its dvc.yaml.
+
+    It doesn't read params.yaml, because a worker's is left over from its last run.
+    """
     with chdir(folder):
         _bring_up_to_date()
 
 
 def complete_params() -> list[ParamChange]:
-    """Adds the installed package's new parameters to this workspace's. Values stay."""
+    """Adds the parameters that params.yaml lacks, and changes no value that it has."""
     return add_missing_params({profile: shipped_recipe(profile) for profile in PROFILES})
 
 
 def shipped_recipe(profile: str) -> dict[str, Any]:
-    """The parameters that a new workspace with this profile has."""
-    values, changes = YAML(typ="safe").load(_original(paths.PARAMS.name)), read_profile(profile)
+    """Returns the parameters that a new workspace with this profile has."""
+    values, changes = YAML(typ="safe").load(_template(paths.PARAMS.name)), read_profile(profile)
     return {section: keys | dict(changes.get(section, {})) for section, keys in values.items()}
 
 
 def check_installation() -> None:
-    """Before a stage. A clone of a workspace has no links yet, and gets them here."""
+    """Refuses a workspace that another installation made. A clone gets its links here."""
     if not is_workspace(Path()):
         return
     _link([link for link in LINKS if not link.exists()])
-    elsewhere = any(link.is_symlink() and link.resolve() != _INSTALLED / link for link in LINKS)
-    if elsewhere or _stamp(_original(_GRAPH.name)) not in _GRAPH.read_text():
+    links_elsewhere = any(
+        link.is_symlink() and link.resolve() != _INSTALLED / link for link in LINKS
+    )
+    if links_elsewhere or _stamp(_template(_GRAPH.name)) not in _GRAPH.read_text():
         raise UserError(
             "This workspace was made by another version or installation of biorestore: run "
             "`biorestore init .` to bring it up to date."
@@ -94,9 +99,9 @@ def check_installation() -> None:
 
 
 def provide_untracked_folders() -> None:
-    """DVC needs these even when empty, but neither it nor git carries them into a clone.
+    """Creates the folders that DVC needs even when empty, and that no clone receives.
 
-    Nor into the copy that `dvc exp run --temp` works in, which must see the real workspace's.
+    The copy in which `dvc exp run --temp` works gets links to the real workspace's folders.
     """
     for folder in (paths.CAPTURES, paths.MORPHABLE_FILES):
         real = Path(os.environ.get("DVC_ROOT", ".")).resolve() / folder
@@ -106,41 +111,62 @@ def provide_untracked_folders() -> None:
             folder.symlink_to(real)
 
 
+def checked_params() -> dict[str, Any]:
+    """Checks the installation and every stage's parameters, and returns the parameters.
+
+    A mistake then shows at once, and not hours later when its own stage starts.
+    """
+    check_installation()
+    params = read_params()
+    provide_untracked_folders()
+    require_folders(params)
+    return params
+
+
 def _bring_up_to_date() -> None:
+    # First, so that git never comes to ignore a user's folder that has a link's name.
+    _link([link for link in LINKS if link.is_symlink() or not link.exists()])
     ignored_links = "".join(f"/{link}\n" for link in LINKS)
-    _include(Path(".gitignore"), f"{_original('.gitignore')}\n# Installed code.\n{ignored_links}")
-    _include(Path(".dvcignore"), _original(".dvcignore"))
+    _append_if_missing(
+        Path(".gitignore"), f"{_template('.gitignore')}\n# Installed code.\n{ignored_links}"
+    )
+    _append_if_missing(Path(".dvcignore"), _template(".dvcignore"))
     for folder in (paths.CAPTURES, paths.MORPHABLE_FILES):
         folder.mkdir(parents=True, exist_ok=True)
-    _link([link for link in LINKS if link.is_symlink() or not link.exists()])
 
-    graph, present = _original(_GRAPH.name), _GRAPH.read_text() if _GRAPH.exists() else ""
-    if _stamp(graph) not in present:
-        body = present.partition("\n")[2]
-        if present and present != _stamp(body) + body:
-            kept = _GRAPH.rename(f"{_GRAPH}.{_digest(present)}.old")
-            log(f"Your edited {_GRAPH} is kept as {kept}: carry the edits over.")
+    graph, existing = _template(_GRAPH.name), _GRAPH.read_text() if _GRAPH.exists() else ""
+    if _stamp(graph) not in existing:
+        body = existing.partition("\n")[2]
+        if existing and existing != _stamp(body) + body:
+            backup = _GRAPH.rename(f"{_GRAPH}.{_digest(existing)}.old")
+            log(f"Your edited {_GRAPH} is kept as {backup}: carry the edits over.")
         _GRAPH.write_text(_stamp(graph) + graph)
 
 
 def _link(links: list[Path]) -> None:
-    for other in LINKS:  # An experiment's copy of the workspace has real packages there.
-        if other.exists() and not other.is_symlink() and not (other / "__init__.py").exists():
-            raise UserError(f"{other.resolve()} is in the way of a link to the code: move it.")
+    for path in LINKS:
+        if path.exists() and not path.is_symlink() and not _is_copy_of_package(path):
+            raise UserError(f"{path.resolve()} is in the way of a link to the code: move it.")
     for link in links:
         link.unlink(missing_ok=True)
         link.symlink_to(_INSTALLED / link, target_is_directory=True)
 
 
-def _include(path: Path, text: str) -> None:
-    """After whatever the user has in the file, unless it has every line already."""
-    present = path.read_bytes() if path.exists() else b""
-    if not set(text.encode().splitlines()) <= set(present.splitlines()):
-        path.write_bytes((present + b"\n" + text.encode()).lstrip())
+def _is_copy_of_package(folder: Path) -> bool:
+    """An experiment's copy of the workspace has copies of the packages in place of the links."""
+    marker = folder / "__init__.py"
+    return marker.is_file() and marker.read_bytes() == (_INSTALLED / marker).read_bytes()
 
 
-def _original(name: str) -> str:
-    """From a checkout's root, where a wheel gets them too: see pyproject.toml."""
+def _append_if_missing(path: Path, text: str) -> None:
+    """Appends the text to the user's file, unless the file has every line of it already."""
+    existing = path.read_bytes() if path.exists() else b""
+    if not set(text.encode().splitlines()) <= set(existing.splitlines()):
+        path.write_bytes((existing + b"\n" + text.encode()).lstrip())
+
+
+def _template(name: str) -> str:
+    """Reads a template from the wheel (see pyproject.toml), or else from the checkout's root."""
     packaged = _INSTALLED / "pipeline" / "templates" / f"{name}.in"
     return (packaged if packaged.exists() else _INSTALLED / name).read_text()
 
@@ -151,12 +177,3 @@ def _stamp(graph: str) -> str:
 
 def _digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:12]
-
-
-def checked_params() -> dict[str, Any]:
-    """Every stage's, so that a mistake shows now and not after the hours before its own stage."""
-    check_installation()
-    params = read_params()
-    provide_untracked_folders()
-    require_folders(params)
-    return params
