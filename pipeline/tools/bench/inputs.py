@@ -1,4 +1,4 @@
-"""Drawn eyes and faces in real shards, and untrained networks of a recipe's size."""
+"""The benchmark's inputs: synthetic eyes and faces in real shards, and untrained networks."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -33,13 +33,15 @@ def untrained_gformer(params: Params) -> Network:
 
 
 def write_inputs(params: Params) -> None:
-    """The frames are JPEGs of 640x480, as CASIA's are."""
-    cut, crops, faces = IrisCropParams.parse(params), [], []
+    """Writes frames, crops and priors. The frames are JPEGs of 640x480, as CASIA's are."""
+    crop_params, crops, faces = IrisCropParams.parse(params), [], []
     for number, file in enumerate(FRAMES):
-        random = rng_for("bench", number)
-        frame, iris = capture(Eye.draw(random), random)
+        rng = rng_for("bench", number)
+        frame, iris = capture(Eye.draw(rng), rng)
         Image.fromarray(frame).save(file, quality=95)
-        crops.append({"png": to_png(crop_iris(frame, iris, cut.window_radii, cut.size)[0])})
+        crops.append(
+            {"png": to_png(crop_iris(frame, iris, crop_params.window_radii, crop_params.size)[0])}
+        )
         faces.append(CELEBA_WINDOW.cut(draw_portrait(0, number, 0).image, FACE_SIZE))
     renderer = PriorRenderer(Regressor(RegressorConfig(SMALL, 64)), built_in_head(), 64).eval()
     _write(paths.IRIS_CROPS, crops)

@@ -1,4 +1,4 @@
-"""The device's ceiling, and the work that prepares data."""
+"""Measures the device's ceiling, and the speed of the work that prepares data."""
 
 from functools import partial
 
@@ -21,12 +21,12 @@ from pipeline.tools.bench.inputs import FRAMES, Params
 from pipeline.tools.bench.timing import Figures, median_seconds
 from pipeline.training.device import Device
 
-_AS_FINE_AS_BASEL = 3.62  # The built-in head then has its 70,000 triangles.
+_BASEL_DETAIL = 3.62  # This gives the built-in head 70,000 triangles, as Basel's model has.
 
 
 @torch.no_grad()
 def ceiling(_: Params) -> Figures:
-    """The better of two batch sizes."""
+    """Measures one large convolution, at the better of two batch sizes."""
     device, width, side, rates = Device.best(), 256, 64, []
     layer = torch.nn.Conv2d(width, width, 3, padding=1, bias=False, dtype=device.dtype)
     for count in (32, 128) if device.device.type == "cuda" else (2, 8):
@@ -39,16 +39,16 @@ def ceiling(_: Params) -> Figures:
 @torch.no_grad()
 def render_priors(params: Params) -> Figures:
     device = Device.best()
-    head = device.place(built_in_head(_AS_FINE_AS_BASEL))
+    head = device.place(built_in_head(_BASEL_DETAIL))
     vectors = [draw_portrait(0, person, 0).truth.as_vector() for person in range(BATCH_SIZE)]
     faces = Coefficients.from_vector(torch.cat(vectors).to(device.device))
-    draw = partial(render, head, faces, FacePriorsParams.parse(params).render_size)
-    rate = BATCH_SIZE / median_seconds(draw, device)
+    render_batch = partial(render, head, faces, FacePriorsParams.parse(params).render_size)
+    rate = BATCH_SIZE / median_seconds(render_batch, device)
     return {"images_per_second": rate, "triangles": head.config.triangles}
 
 
 def locate_irises(params: Params) -> Figures:
-    """From the file to the crop's PNG, on one core."""
+    """Measures the path from an image file to its crop's PNG, on one core."""
     entries = [Entry(ManifestRow(file.name), SourceFile(file.name, str(file))) for file in FRAMES]
     crop = partial(screen_and_crop, IrisCropParams.parse(params))
     cv2.setNumThreads(1)

@@ -1,4 +1,7 @@
-"""The networks' speed, through the code that trains and restores: as it is, or as published."""
+"""Measures the networks through the code that trains and restores.
+
+With `baseline`, each runs as its authors' code runs it.
+"""
 
 import time
 from collections import Counter, defaultdict
@@ -30,14 +33,14 @@ from pipeline.training.tensors import to_batch
 
 # On a CPU the baseline would take minutes a step at the recipe's batch size.
 _IRISES_ON_CPU, _FACES_ON_CPU = 2, 16
-_LEAD_STEPS = 10  # For each loader process.
+_PREFETCH_STEPS = 10  # For each loader process, these use up the batches that it has prefetched.
 
 
 def gformer_inference(params: Params, baseline: bool) -> Figures:
-    """`restore` takes one image at a time, and evaluation a batch."""
+    """Measures one image at a time, as `restore` runs, and batches, as evaluation runs."""
     network, crops = untrained_gformer(params).eval(), _shards(paths.IRIS_CROPS)
     if baseline:
-        device = _in_fp32()
+        device = _fp32_device()
         as_reference(network).requires_grad_(False).to(device.device)
         image = to_batch([crops.image(0)]).expand(-1, network.config.prior.channels, -1, -1)
         seconds = median_seconds(lambda: network(image.to(device.device)).cpu(), device)
@@ -46,75 +49,86 @@ def gformer_inference(params: Params, baseline: bool) -> Figures:
         return {"images_per_second": 1 / seconds, "gflop": counter.get_total_flops() / 1e9}
     restore = CropRestorer(network, device := Device.deterministic())
     images = [crops.image(index % len(crops)) for index in range(restore.batch_size)]
-    alone = median_seconds(partial(restore, images[:1]), device)
-    together = median_seconds(partial(restore, images), device)
-    return {"images_per_second": 1 / alone, "images_per_second_in_batches": len(images) / together}
+    single_seconds = median_seconds(partial(restore, images[:1]), device)
+    batch_seconds = median_seconds(partial(restore, images), device)
+    return {
+        "images_per_second": 1 / single_seconds,
+        "images_per_second_in_batches": len(images) / batch_seconds,
+    }
 
 
 def gformer_step(params: Params, baseline: bool) -> Figures:
-    recipe, network = IrisTrainParams.parse(params), untrained_gformer(params)
-    pairs = degraded_pairs(_shards(paths.IRIS_CROPS), recipe, network.config.prior.channels)
-    task = gformer.GformerTask(network, recipe, recipe, backbone=timm.create_model)
-    size = _batch_size(recipe.batch_size, _IRISES_ON_CPU)
-    return _steps(task, pairs, size, baseline, cycle=gformer.R1_EVERY)
+    settings, network = IrisTrainParams.parse(params), untrained_gformer(params)
+    pairs = degraded_pairs(_shards(paths.IRIS_CROPS), settings, network.config.prior.channels)
+    task = gformer.GformerTask(network, settings, settings, backbone=timm.create_model)
+    size = _batch_size(settings.batch_size, _IRISES_ON_CPU)
+    return _measure_steps(task, pairs, size, baseline, cycle=gformer.R1_EVERY)
 
 
 def stylegan2_step(params: Params, baseline: bool) -> Figures:
-    recipe = IrisPriorParams.parse(params).model_copy(update={"kid_images": 0})
-    reals = stylegan2.real_examples(_shards(paths.IRIS_CROPS), recipe.channels)
+    settings = IrisPriorParams.parse(params).model_copy(update={"kid_images": 0})
+    reals = stylegan2.real_examples(_shards(paths.IRIS_CROPS), settings.channels)
     task = stylegan2.StyleGAN2Task(
-        stylegan2.prior_config(recipe, IrisCropParams.parse(params).size), recipe, reals
+        stylegan2.prior_config(settings, IrisCropParams.parse(params).size), settings, reals
     )
-    size = _batch_size(recipe.batch_size, _IRISES_ON_CPU)
-    figures = _steps(task, reals, size, baseline, stylegan2.R1_EVERY, stylegan2.PATH_LENGTH_EVERY)
+    size = _batch_size(settings.batch_size, _IRISES_ON_CPU)
+    figures = _measure_steps(
+        task, reals, size, baseline, stylegan2.R1_EVERY, stylegan2.PATH_LENGTH_EVERY
+    )
     return figures | {"seconds_per_kimg": 1000 / figures["images_per_second"]}
 
 
 def sam3d_step(params: Params, baseline: bool) -> Figures:
-    recipe = FaceTrainParams.parse(params)
-    faces = face_examples(_shards(paths.FACE_PRIORS), 4, recipe.shift)
-    task = SAM3DTask(build_network(sam3d_config(recipe, 4)), recipe, faces)
-    return _steps(task, faces, _batch_size(recipe.batch_size, _FACES_ON_CPU), baseline)
+    settings = FaceTrainParams.parse(params)
+    faces = face_examples(_shards(paths.FACE_PRIORS), 4, settings.shift)
+    task = SAM3DTask(build_network(sam3d_config(settings, 4)), settings, faces)
+    return _measure_steps(task, faces, _batch_size(settings.batch_size, _FACES_ON_CPU), baseline)
 
 
-def _steps(
-    task: Task, examples: Examples, size: int, baseline: bool, cycle: int = 1, lazy: int = 0
+def _measure_steps(
+    task: Task, examples: Examples, size: int, baseline: bool, cycle: int = 1, interval: int = 0
 ) -> Figures:
-    """One regulariser acts once a `cycle`, and another every `lazy` steps."""
-    device = _in_fp32() if baseline else Device.best()
+    """Averages the time of a step over one `cycle` of lazy regularisation.
+
+    One regulariser runs once in a cycle, and another every `interval` steps. Each kind of step is
+    timed separately, and weighted by how often it occurs.
+    """
+    device = _fp32_device() if baseline else Device.best()
     task = as_reference(task).to(device.device) if baseline else device.place(task)
-    kinds = Counter(lazy if lazy and step % lazy == 0 else 1 for step in range(1, cycle))
-    kinds[0] = 1
+    step_counts = Counter(
+        interval if interval and step % interval == 0 else 1 for step in range(1, cycle)
+    )
+    step_counts[0] = 1
     waits: dict[int, list[float]] = defaultdict(list)
 
     with loading(StepBatches(examples, size, seed=0), range(10**6), device) as loader:
 
-        def take(step: int) -> None:
+        def run_step(step: int) -> None:
             started = time.perf_counter()
             batch = next(loader)
             waits[step].append(time.perf_counter() - started)
             take_step(task, batch, step, device, Rank(), size)
 
-        # Step 0 has every phase, and so warms up the rare ones. Then the loaders lose their lead.
-        for step in [0] + [1] * _LEAD_STEPS * device.loader_workers:
-            take(step)
+        # Step 0 has every phase, and so warms up the rare ones.
+        for step in [0] + [1] * _PREFETCH_STEPS * device.loader_workers:
+            run_step(step)
         waits.clear()
         seconds = sum(
-            often / cycle * median_seconds(partial(take, step), device, rare=often < cycle / 2)
-            for step, often in kinds.items()
+            count / cycle * median_seconds(partial(run_step, step), device, rare=count < cycle / 2)
+            for step, count in step_counts.items()
         )
-    waiting = mean(waits[kinds.most_common(1)[0][0]]) / seconds
+    waiting = mean(waits[step_counts.most_common(1)[0][0]]) / seconds
     return {"batch_size": size, "images_per_second": size / seconds, "waiting_for_data": waiting}
 
 
 def _shards(folder: Path) -> Shards:
-    """Decoded at each use, as a set too large for memory is."""
+    """Opens the shards with no cache, so that they behave like a set too large for memory."""
     return Shards(folder, memory=0)
 
 
-def _batch_size(recipes: int, on_cpu: int) -> int:
-    return recipes if Device.best().device.type == "cuda" else min(recipes, on_cpu)
+def _batch_size(in_recipe: int, on_cpu: int) -> int:
+    return in_recipe if Device.best().device.type == "cuda" else min(in_recipe, on_cpu)
 
 
-def _in_fp32() -> Device:
+def _fp32_device() -> Device:
     return Device(Device.best().device, bf16=False)

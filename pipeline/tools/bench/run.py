@@ -1,4 +1,4 @@
-"""Takes each measurement, and sets ours beside the baseline and the ceiling."""
+"""Takes each measurement, and compares it with the baseline and the ceiling."""
 
 import multiprocessing
 import platform
@@ -18,7 +18,7 @@ from pipeline.tools.bench.timing import Figures
 from pipeline.tools.check.machine import usable_device
 
 T = TypeVar("T")
-COMPARED = {
+WITH_BASELINE = {
     work.__name__: work
     for work in (
         networks.gformer_inference,
@@ -27,7 +27,14 @@ COMPARED = {
         networks.sam3d_step,
     )
 }
-ALONE = {work.__name__: work for work in (kernels.render_priors, kernels.locate_irises)}
+WITHOUT_BASELINE = {work.__name__: work for work in (kernels.render_priors, kernels.locate_irises)}
+_NOTES = {
+    "share_of_ceiling": "{:.0%} of the ceiling",
+    "images_per_second_in_batches": "{:.2f} in batches",
+    "batch_size": "batch of {}",
+    "waiting_for_data": "{:.1%} waiting for data",
+    "triangles": "{} triangles",
+}
 
 
 def bench(params: Params, only: Collection[str] = ()) -> dict[str, Any]:
@@ -39,56 +46,53 @@ def bench(params: Params, only: Collection[str] = ()) -> dict[str, Any]:
     }
     with TemporaryDirectory() as folder, chdir(folder):
         write_inputs(params)
-        found: dict[str, Any] = {"hardware": hardware, "ceiling": kernels.ceiling(params)}
-        for name in (name for name in (*COMPARED, *ALONE) if name in only or not only):
+        results: dict[str, Any] = {"hardware": hardware, "ceiling": kernels.ceiling(params)}
+        for name in (
+            name for name in (*WITH_BASELINE, *WITHOUT_BASELINE) if name in only or not only
+        ):
             log(f"Measuring {name}")
-            found[name] = (
-                _in_subprocess(ALONE[name], params) if name in ALONE else _compared(name, params)
+            results[name] = (
+                _in_subprocess(WITHOUT_BASELINE[name], params)
+                if name in WITHOUT_BASELINE
+                else _compare_with_baseline(name, params)
             )
-    if inference := found.get("gformer_inference"):
+    if inference := results.get("gformer_inference"):
         inference["gflops"] = inference["baseline"].pop("gflop") * inference["images_per_second"]
-        inference["share_of_ceiling"] = inference["gflops"] / found["ceiling"]["gflops"]
-    return found
+        inference["share_of_ceiling"] = inference["gflops"] / results["ceiling"]["gflops"]
+    return results
 
 
 def seconds_per_step(params: Params) -> float:
-    """Of `iris_train`, for one image."""
+    """Returns the time that `iris_train` takes for each image of a step."""
     with TemporaryDirectory() as folder, chdir(folder):
         write_inputs(params)
         return 1 / _in_subprocess(networks.gformer_step, params, False)["images_per_second"]
 
 
-def as_table(found: dict[str, Any]) -> Iterator[str]:
-    yield "{device}; {processor}, {cores} cores; PyTorch {torch}".format(**found["hardware"])
-    yield f"Ceiling: {found['ceiling']['gflops']:.0f} GFLOP/s, in one large convolution"
+def as_table(results: dict[str, Any]) -> Iterator[str]:
+    yield "{device}; {processor}, {cores} cores; PyTorch {torch}".format(**results["hardware"])
+    yield f"Ceiling: {results['ceiling']['gflops']:.0f} GFLOP/s, in one large convolution"
     yield "Baseline: the same networks, run as their authors' code runs them"
     yield f"{'Images a second':18}{'Ours':>9}{'Baseline':>10}{'Speed-up':>10}"
-    for name in (name for name in (*COMPARED, *ALONE) if name in found):
-        figures = found[name]
+    for name in (name for name in (*WITH_BASELINE, *WITHOUT_BASELINE) if name in results):
+        figures = results[name]
         line = f"{name:18}{figures['images_per_second']:9.2f}"
-        if name in COMPARED:
+        if name in WITH_BASELINE:
             line += f"{figures['baseline']['images_per_second']:10.2f}{figures['speedup']:9.1f}x"
         notes = (text.format(figures[key]) for key, text in _NOTES.items() if key in figures)
         yield f"{line:49}{'; '.join(notes)}".rstrip()
 
 
-_NOTES = {
-    "share_of_ceiling": "{:.0%} of the ceiling",
-    "images_per_second_in_batches": "{:.2f} in batches",
-    "batch_size": "batch of {}",
-    "waiting_for_data": "{:.1%} waiting for data",
-    "triangles": "{} triangles",
-}
-
-
-def _compared(name: str, params: Params) -> dict[str, float | Figures]:
-    ours, baseline = (_in_subprocess(COMPARED[name], params, plain) for plain in (False, True))
-    speedup = ours["images_per_second"] / baseline["images_per_second"]
-    return {"speedup": speedup, **ours, "baseline": baseline}
+def _compare_with_baseline(name: str, params: Params) -> dict[str, float | Figures]:
+    optimised, baseline = (
+        _in_subprocess(WITH_BASELINE[name], params, as_baseline) for as_baseline in (False, True)
+    )
+    speedup = optimised["images_per_second"] / baseline["images_per_second"]
+    return {"speedup": speedup, **optimised, "baseline": baseline}
 
 
 def _in_subprocess(work: Callable[..., T], *arguments: object) -> T:
-    """In a new process, which has none of the settings or memory of another measurement."""
+    """Runs the work in a new process, free of another measurement's settings and memory."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(work, *arguments).result()
 

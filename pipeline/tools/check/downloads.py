@@ -1,4 +1,4 @@
-"""Gets all that some stages would download."""
+"""Fetches everything that the given stages would download."""
 
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -40,7 +40,7 @@ def fetch_downloads(stages: Collection[str], params: Mapping[str, Any]) -> None:
 
 
 def _may_be_photographs(source: Path) -> bool:
-    """The data may not have been pulled on the machine that fills the cache."""
+    """Assumes so if the data is absent, as it may be on the machine that fills the cache."""
     if not source.exists():
         return not source.is_relative_to(paths.SAMPLE)
     entries = read_faces(*images_and_documents(find_files(source)))

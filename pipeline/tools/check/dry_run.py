@@ -21,7 +21,10 @@ from pipeline.workspace.stages import STAGE_MODULES
 
 @dataclass(frozen=True)
 class DryRun:
-    """`looping` is the part of `seconds` that grows with the data. The rest are bytes."""
+    """What a dry run took. `looping` is the part of `seconds` that grows with the data.
+
+    `memory` and `written` are in bytes.
+    """
 
     seconds: float
     looping: float
@@ -29,15 +32,15 @@ class DryRun:
     written: int
 
 
-def dry_run(stage: Stage, folder: Path, found: DatasetScan | None = None) -> DryRun:
-    """A stage that reads a data set is given `found` in its place."""
-    before, started, memory = _size(folder), time.monotonic(), 0
+def dry_run(stage: Stage, folder: Path, scan: DatasetScan | None = None) -> DryRun:
+    """Runs the stage in `folder`. One that reads a data set is given `scan` in its place."""
+    before, started, memory = _folder_size(folder), time.monotonic(), 0
     others = set(psutil.Process().children(recursive=True))
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        running = pool.submit(_perform, stage, folder, found)
+        running = pool.submit(_run_stage, stage, folder, scan)
         while wait([running], 0.5).not_done:
-            family = set(psutil.Process().children(recursive=True)) - others
-            memory = max(memory, sum(map(_memory_of, family)))
+            processes = set(psutil.Process().children(recursive=True)) - others
+            memory = max(memory, sum(map(_memory_of, processes)))
         try:
             looping = running.result()
         except BrokenProcessPool:
@@ -45,10 +48,10 @@ def dry_run(stage: Stage, folder: Path, found: DatasetScan | None = None) -> Dry
                 f"{stage.name} was killed, probably for lack of memory: set BIORESTORE_MICRO_BATCH "
                 "to fewer images, which keeps the batch size."
             ) from None
-    return DryRun(time.monotonic() - started, looping, memory, _size(folder) - before)
+    return DryRun(time.monotonic() - started, looping, memory, _folder_size(folder) - before)
 
 
-def _perform(stage: Stage, folder: Path, found: DatasetScan | None) -> float:
+def _run_stage(stage: Stage, folder: Path, scan: DatasetScan | None) -> float:
     module = import_module(STAGE_MODULES[stage.name])
     with (
         chdir(folder),
@@ -57,19 +60,19 @@ def _perform(stage: Stage, folder: Path, found: DatasetScan | None) -> float:
         reporting_full_disk(),
     ):
         try:
-            module.prepare(stage, found) if found else module.run(stage)
+            module.prepare(stage, scan) if scan else module.run(stage)
         finally:
-            get_reusable_executor(reuse=True).shutdown()  # Or this process would wait for them.
+            get_reusable_executor(reuse=True).shutdown()  # Idle workers would delay the exit.
     return sum(seconds)
 
 
 def _memory_of(process: psutil.Process) -> int:
-    """With pages that processes share counted once between them, where the system can tell."""
+    """Returns the proportional set size where the system has it, so shared pages count once."""
     with suppress(psutil.Error):
         usage = process.memory_full_info()
         return int(getattr(usage, "pss", usage.rss))
     return 0
 
 
-def _size(folder: Path) -> int:
+def _folder_size(folder: Path) -> int:
     return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())

@@ -1,4 +1,4 @@
-"""Whether this machine's GPUs can be used."""
+"""Checks that PyTorch can use this machine's GPUs."""
 
 import os
 import warnings
@@ -17,7 +17,7 @@ _WAY_OUT = (
 
 
 def usable_device() -> Device:
-    """Otherwise a driver that is too old means weeks on the CPU, with no more than a warning."""
+    """Refuses a GPU that PyTorch can't use. An old driver would else mean weeks on the CPU."""
     with warnings.catch_warnings(action="ignore"):
         hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1", "NoDevFiles")
         if any(NVIDIA_DEVICES.glob("nvidia[0-9]*")) and not (hidden or torch.cuda.is_available()):

@@ -1,8 +1,9 @@
-"""The checks in order, the quickest first."""
+"""Runs the checks in order, the quickest first."""
 
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import astuple
 from pathlib import Path
 from typing import Any
 
@@ -39,46 +40,48 @@ def check(targets: Sequence[str], downloads_only: bool) -> Iterator[str]:
     fetch_downloads({node.name for node in nodes}, params)
     yield f"Downloads: all in {cache_folder()}."
     if not downloads_only:
-        with _scratch() as folder:
+        with _scratch_folder() as folder:
             yield from _forecast(nodes, Forecaster(params, folder, device))
 
 
 def _forecast(nodes: list[StageNode], forecaster: Forecaster) -> Iterator[str]:
-    """Stages that are up to date are rehearsed too, since the later ones need their results."""
-    drawing = [node for node in nodes if node.name.startswith("sample@")]
-    needs = {node.name: forecaster.draw(node.name) for node in drawing if node.stale}
+    """Yields the table. Up-to-date stages get a dry run too, as later ones need their outputs."""
+    samples = [node for node in nodes if node.name.startswith("sample@")]
+    estimates = {node.name: forecaster.generate_sample(node.name) for node in samples if node.stale}
     for name in (node.name for node in nodes if node.name in READING):
-        found = forecaster.read(name).manifest
-        counts = ", ".join(f"{len(found.kept(split))} {split}" for split in SPLITS)
-        yield f"Images for {name}: {counts}; {len(found.left_out())} files left out."
+        manifest = forecaster.read(name).manifest
+        counts = ", ".join(f"{len(manifest.kept(split))} {split}" for split in SPLITS)
+        left_out = len(manifest.left_out())
+        yield f"Images for {name}: {counts}; {left_out} file{'s' * (left_out != 1)} left out."
 
     yield _ROW.format("Stale stage", "Hours", "Memory, GB", "Disk, GB", "GPU, GB")
-    yield from (_row(name, need) for name, need in needs.items())
-    for node in (node for node in nodes if node not in drawing):
-        need = forecaster.need(node.name, _steps_done(node, nodes, forecaster.params))
+    yield from (_row(name, estimate) for name, estimate in estimates.items())
+    for node in (node for node in nodes if node not in samples):
+        estimate = forecaster.estimate(node.name, _steps_done(node, nodes, forecaster.params))
         if node.stale:
-            needs[node.name] = need
-            yield _row(node.name, need)
-    seconds, memory, disk, gpu_memory = zip(
-        *(vars(n).values() for n in needs.values()), strict=True
-    )
+            estimates[node.name] = estimate
+            yield _row(node.name, estimate)
+    seconds, memory, disk, gpu_memory = zip(*map(astuple, estimates.values()), strict=True)
     total = ResourceEstimate(sum(seconds), max(memory), sum(disk), max(gpu_memory))
     yield _row("All", total)
     _require_room(total)
 
 
 def _steps_done(node: StageNode, nodes: list[StageNode], params: Mapping[str, Any]) -> int:
-    waits = any(other.stale for other in nodes if other.name in node.after)
+    upstream_is_stale = any(other.stale for other in nodes if other.name in node.after)
     return (
-        describe_stage(node.name, params).saved_step if node.name in TRAINING and not waits else 0
+        describe_stage(node.name, params).saved_step
+        if node.name in TRAINING and not upstream_is_stale
+        else 0
     )
 
 
-def _row(name: str, need: ResourceEstimate) -> str:
+def _row(name: str, estimate: ResourceEstimate) -> str:
     sizes = (
-        f"{size / 1e9:.2f}" if size else "" for size in (need.memory, need.disk, need.gpu_memory)
+        f"{size / 1e9:.2f}" if size else ""
+        for size in (estimate.memory, estimate.disk, estimate.gpu_memory)
     )
-    return _ROW.format(name, f"{need.seconds / 3600:.3f}", *sizes).rstrip()
+    return _ROW.format(name, f"{estimate.seconds / 3600:.3f}", *sizes).rstrip()
 
 
 def _require_room(total: ResourceEstimate) -> None:
@@ -95,8 +98,8 @@ def _require_room(total: ResourceEstimate) -> None:
 
 
 @contextmanager
-def _scratch() -> Iterator[Path]:
-    """In the workspace, as it holds crops of people."""
+def _scratch_folder() -> Iterator[Path]:
+    """Provides a temporary folder inside the workspace, because it will hold people's images."""
     folder = paths.DRY_RUN.resolve()
     with FileLock(paths.lock("check")):
         shutil.rmtree(folder, ignore_errors=True)

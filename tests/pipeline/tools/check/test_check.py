@@ -1,18 +1,24 @@
+from concurrent.futures import Executor, Future
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
 from pipeline.core import paths
 from pipeline.core.errors import UserError
-from pipeline.tools.check import machine
+from pipeline.iris.stages import crop
+from pipeline.tools.check import dry_run, forecast, machine
 from pipeline.tools.check.forecast import Forecaster, ResourceEstimate
 from pipeline.tools.check.run import check
+from pipeline.training import loop
+from pipeline.training.device import Device
 from pipeline.workspace.initialization import create_workspace
 from pipeline.workspace.params_file import update_params
 from pipeline.workspace.stages import STAGE_MODULES
 from tests.files import write_images
-from tests.recipes import TINY, recipe
+from tests.prepared import run
+from tests.recipes import TINY, recipe, tiny_stage
 
 
 @pytest.fixture(autouse=True)
@@ -21,29 +27,82 @@ def _workspace():
     update_params(recipe(TINY))
 
 
-def test_every_stale_stage_gets_a_forecast_that_follows_its_recipe_and_nothing_is_left():
-    update_params({"iris_train": {"steps": 10**6}})
+class InlineExecutor(Executor):
+    """Runs a dry run in this process, where the fake clock is."""
+
+    def __init__(self, *_):
+        pass
+
+    def submit(self, work, *arguments):
+        future = Future()
+        future.set_result(work(*arguments))
+        return future
+
+
+def test_every_stale_stage_gets_the_hours_that_its_work_costs_and_nothing_is_left(
+    monkeypatch, clock
+):
+    """A training step takes an hour, and cropping an iris two. Nothing else takes any time."""
+
+    def costing(hours, work):
+        def timed(*arguments):
+            clock.advance(3600 * hours)
+            return work(*arguments)
+
+        return timed
+
+    monkeypatch.setattr(dry_run, "ProcessPoolExecutor", InlineExecutor)
+    monkeypatch.setattr(forecast, "cpu_count", lambda: 4)
+    monkeypatch.setattr(loop, "take_step", costing(1, loop.take_step))
+    monkeypatch.setattr(crop, "screen_and_crop", costing(2, crop.screen_and_crop))
+    steps = {"iris_prior": 20, "iris_train": 1000, "face_regressor": 30, "face_train": 400}
+    update_params({section: {"steps": count} for section, count in steps.items()})
     rows = [line.split() for line in check([], downloads_only=False)]
     hours = {row[0]: float(row[1]) for row in rows if row[0] in (*STAGE_MODULES, "All")}
-    assert hours.pop("All") == pytest.approx(sum(hours.values()), abs=0.02)
-    assert hours.keys() == STAGE_MODULES.keys()
-    assert hours["iris_train"] > 20 * hours["iris_prior"] > 0
-    memory, disk = map(float, next(row for row in rows if row[0] == "All")[2:])
-    assert 0.3 < memory < 8 and 0.005 < disk < 0.5
+    assert hours == dict.fromkeys(STAGE_MODULES, 0) | {
+        "iris_crop": 24,  # 48 images, on four cores.
+        "iris_prior": 20,
+        "iris_train": 1000,
+        "face_regressor": 30,
+        "face_train@4": 400,
+        "face_train@8": 400,
+        "All": 1874,
+    }
     assert not [*Path().rglob("*.tar"), *Path().rglob("*.safetensors"), *Path().rglob("*.pt")]
 
 
+def test_the_forecast_of_disk_is_what_the_real_stage_writes_and_dvc_caches():
+    splits = {"val_fraction": 0.1, "test_fraction": 0.1}  # The dry run then sees half the images.
+    sections = {"sample_iris": {"people": 16}, "iris_crop": splits}
+    for name in ("sample@iris", "iris_crop"):
+        run(name, "real", **sections)
+    written = sum(file.stat().st_size for file in paths.IRIS_CROPS.rglob("*") if file.is_file())
+
+    params = recipe(TINY, sections, {"iris_crop": {"source": str(paths.SAMPLE.resolve() / "iris")}})
+    Path("scratch").mkdir()
+    forecaster = Forecaster(params, Path("scratch").resolve(), Device.best())
+    forecaster.read("iris_crop")
+    estimate = forecaster.estimate("iris_crop")
+    assert estimate.disk == pytest.approx(2 * written, rel=0.1)
+
+
+def test_a_dry_run_measures_the_memory_of_its_own_process():
+    held = np.ones(5 * 10**8, np.uint8)  # This process's memory mustn't count.
+    stage = tiny_stage("sample@iris", sample_iris={"people": 3})
+    assert 2e7 < dry_run.dry_run(stage, Path.cwd()).memory < held.nbytes
+
+
 @pytest.mark.parametrize(
-    ("need", "short"),
+    ("estimate", "resource"),
     [(ResourceEstimate(1, 1e15, 1), "memory"), (ResourceEstimate(1, 1, 1e18), "disk")],
 )
-def test_a_run_that_would_not_fit_is_refused(need, short, monkeypatch):
-    monkeypatch.setattr(Forecaster, "draw", lambda *_: need)
-    with pytest.raises(UserError, match=f"GB of {short}"):
+def test_a_run_that_would_not_fit_is_refused(estimate, resource, monkeypatch):
+    monkeypatch.setattr(Forecaster, "generate_sample", lambda *_: estimate)
+    with pytest.raises(UserError, match=f"GB of {resource}"):
         list(check(["sample@iris"], downloads_only=False))
 
 
-def test_data_in_which_no_iris_can_be_found_is_found_out():
+def test_data_in_which_no_iris_can_be_found_is_refused():
     write_images("set", *(f"p{n}/L/{m}.png" for n in range(12) for m in (1, 2)), size=(99, 99))
     update_params({"iris_crop": {"source": "set"}})
     with pytest.raises(UserError, match=r"images in set are left out.*no iris"):
@@ -62,7 +121,7 @@ def test_data_in_which_no_iris_can_be_found_is_found_out():
         ({"face_align": {"source": "photographs"}}, "yunet"),
     ],
 )
-def test_each_download_is_asked_for(changes, missing, monkeypatch, dead_address):
+def test_each_download_is_requested(changes, missing, monkeypatch, dead_address):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(paths.STATE))
     monkeypatch.setattr("pipeline.face.datasets.ict.URL", dead_address)
     monkeypatch.setattr("pipeline.face.datasets.aligning._DETECTOR_URL", dead_address)
