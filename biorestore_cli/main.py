@@ -13,7 +13,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for commands in (workspace, measure, restore, site):
+for commands in (workspace, measure, site, restore):
     app.add_typer(commands.app)
 
 

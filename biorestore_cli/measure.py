@@ -1,4 +1,4 @@
-"""The commands that measure: the papers' tables, and this machine's speed."""
+"""A researcher's commands that measure: the papers' tables, and this machine's speed."""
 
 import json
 from enum import StrEnum
@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from biorestore_cli.workspace import Profile
+from biorestore_cli.workspace import PANEL, Profile
 
 app = typer.Typer()
 
@@ -19,23 +19,31 @@ class Study(StrEnum):
     face_real_world = "face-real-world"
 
 
-@app.command()
+@app.command(rich_help_panel=PANEL)
 def study(
-    name: Study,
+    name: Annotated[
+        Study, typer.Argument(help=f"The study to run: {', '.join(Study)}.", show_choices=False)
+    ],
     settings: Annotated[
         list[str] | None,
         typer.Option(
-            "--set", "-S", metavar="KEY=VALUE", help="For every row: iris_train.steps=900."
+            "--set",
+            "-S",
+            metavar="KEY=VALUE",
+            help="Set a parameter in every row, such as iris_train.steps=900.",
         ),
     ] = None,
     skip: Annotated[
-        list[str] | None, typer.Option(metavar="ROW", help="Leave one out, such as other-seed.")
+        list[str] | None, typer.Option(metavar="ROW", help="Leave out a row, such as other-seed.")
     ] = None,
     faces: Annotated[
-        Path | None, typer.Option(help="For face-real-world: WIDER FACE, or any photographs.")
+        Path | None, typer.Option(help="The photographs for face-real-world, such as WIDER FACE.")
     ] = None,
 ) -> None:
-    """Rebuild one of the papers' tables, a DVC experiment a row. Repeat it to resume."""
+    """Rebuild one of the papers' tables, with a DVC experiment for each row.
+
+    Repeat the command to resume it.
+    """
     from pipeline.tools.study import run
 
     folder = run.study(name, settings or [], skip or [], faces)
@@ -51,17 +59,22 @@ class Work(StrEnum):
     locate_irises = "locate_irises"
 
 
-@app.command()
+@app.command(rich_help_panel=PANEL)
 def bench(
     works: Annotated[
-        list[Work] | None, typer.Argument(help="What to measure.", show_default="all")
+        list[Work] | None,
+        typer.Argument(
+            help=f"What to measure: {', '.join(Work)}.", show_default="all", show_choices=False
+        ),
     ] = None,
-    profile: Annotated[Profile, typer.Option(help="Whose networks.")] = Profile.paper,
+    profile: Annotated[
+        Profile, typer.Option(help="The profile whose networks are measured.")
+    ] = Profile.paper,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
-    """Measure this machine's speed, beside the networks run as their authors' code runs them."""
+    """Measure this machine's speed, against the networks run as their authors run them."""
     from pipeline.tools.bench import run
     from pipeline.workspace.initialization import shipped_recipe
 
-    found = run.bench(shipped_recipe(profile), works or ())
-    print(json.dumps(found, indent=2) if as_json else "\n".join(run.as_table(found)))
+    results = run.bench(shipped_recipe(profile), works or ())
+    print(json.dumps(results, indent=2) if as_json else "\n".join(run.as_table(results)))

@@ -9,15 +9,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from biorestore_cli.workspace import Branch
+from biorestore_cli.workspace import Branch, BranchArgument
 from pipeline.core.errors import UserError
 
 if TYPE_CHECKING:
     from biorestore.result import Status
 
+PANEL = "For the engineer: use a model on your own images"
 app = typer.Typer()
-restore = typer.Typer(help="Restore your own images.", no_args_is_help=True)
-app.add_typer(restore, name="restore")
+restore = typer.Typer(help="Restore the irises or faces in your own images.", no_args_is_help=True)
+app.add_typer(restore, name="restore", rich_help_panel=PANEL)
 
 
 class Scale(StrEnum):
@@ -38,7 +39,9 @@ ModelOption = Annotated[
 ]
 ScaleOption = Annotated[
     Scale | None,
-    typer.Option(help="Which face model: 8 suits faces of 16 px.", show_default="4, or --model's"),
+    typer.Option(
+        help="The face model's scale. 8 suits faces of 16 px.", show_default="4, or --model's"
+    ),
 ]
 
 
@@ -47,7 +50,9 @@ def iris(
     source: Source,
     destination: Destination,
     model: ModelOption = None,
-    crops: Annotated[bool, typer.Option("--crops", help="Write the iris's crop alone.")] = False,
+    crops: Annotated[
+        bool, typer.Option("--crops", help="Write only the crop of each iris.")
+    ] = False,
     keep_size: Annotated[
         bool, typer.Option("--keep-size", help="Don't enlarge a frame whose iris is small.")
     ] = False,
@@ -61,11 +66,11 @@ def iris(
     from pipeline.tools.restore.folder import RestoreJob
 
     job = RestoreJob.checked(source, destination)
-    with resolve_model("iris", model) as chosen:
+    with resolve_model("iris", model) as model_file:
         restorer = load_iris_restorer(
-            chosen, "crop" if crops else "same size" if keep_size else "frame"
+            model_file, "crop" if crops else "same size" if keep_size else "frame"
         )
-        _print_summary(job.run(restorer, chosen, COLUMNS), job.results)
+        _print_summary(job.run(restorer, model_file, COLUMNS), job.results)
 
 
 @restore.command()
@@ -75,7 +80,8 @@ def face(
     model: ModelOption = None,
     scale: ScaleOption = None,
     aligned: Annotated[
-        bool, typer.Option("--aligned", help="Each image is one upright face: detect nothing.")
+        bool,
+        typer.Option("--aligned", help="Take each image as one upright face, and skip detection."),
     ] = False,
 ) -> None:
     """Enlarge each face crop or photograph, and restore the small faces in it."""
@@ -86,15 +92,15 @@ def face(
     from pipeline.tools.restore.folder import RestoreJob
 
     job = RestoreJob.checked(source, destination)
-    with resolve_model("face", model, int(scale) if scale else None) as chosen:
-        restorer = load_face_restorer(chosen, None if aligned else detector_file())
-        _print_summary(job.run(restorer, chosen, COLUMNS), job.results)
+    with resolve_model("face", model, int(scale) if scale else None) as model_file:
+        restorer = load_face_restorer(model_file, None if aligned else detector_file())
+        _print_summary(job.run(restorer, model_file, COLUMNS), job.results)
 
 
-@app.command()
+@app.command(rich_help_panel=PANEL)
 def match(
-    first: Annotated[Path, typer.Argument(metavar="A")],
-    second: Annotated[Path, typer.Argument(metavar="B")],
+    first: Annotated[Path, typer.Argument(metavar="A", help="An image of an eye.")],
+    second: Annotated[Path, typer.Argument(metavar="B", help="The image to compare it with.")],
     threshold: Annotated[
         float | None,
         typer.Option(
@@ -109,25 +115,28 @@ def match(
     """Say whether two near-infrared images show the same iris."""
     from pipeline.tools.match import match_files
 
-    found = match_files(first, second, threshold)
+    result = match_files(first, second, threshold)
     if as_json:
-        print(json.dumps(asdict(found), indent=2))
+        print(json.dumps(asdict(result), indent=2))
         return
-    print(f"distance:  {found.distance}")
-    print(f"threshold: {found.threshold} ({found.threshold_source})")
-    print(f"match:     {'yes' if found.match else 'no'}")
-    for name in found.restored:
+    print(f"distance:  {result.distance}")
+    print(f"threshold: {result.threshold} ({result.threshold_source})")
+    print(f"match:     {'yes' if result.match else 'no'}")
+    for name in result.restored:
         print(f"{name} holds synthesised detail: never enrol it.")
 
 
-@app.command()
+@app.command(rich_help_panel=PANEL)
 def export(
-    branch: Branch,
-    file: Annotated[Path, typer.Argument(metavar="OUT.onnx")],
+    branch: BranchArgument,
+    file: Annotated[Path, typer.Argument(metavar="OUT.onnx", help="The file to write.")],
     model: ModelOption = None,
     scale: ScaleOption = None,
 ) -> None:
-    """Write a model as ONNX, for other runtimes. It takes crops and refuses nothing."""
+    """Export a model as ONNX, for use in other runtimes.
+
+    The exported model takes crops, and refuses no image.
+    """
     if file.suffix.lower() != ".onnx":
         raise UserError(f"{file} is where the model would be written: give a name ending in .onnx.")
     if scale and branch == Branch.iris:
@@ -135,22 +144,24 @@ def export(
     from pipeline.tools.model_resolution import resolve_model
     from pipeline.tracking import onnx_export
 
-    with resolve_model(branch, model, int(scale) if scale else None) as chosen:
-        exported = onnx_export.export_onnx(chosen)
+    with resolve_model(branch, model, int(scale) if scale else None) as model_file:
+        exported = onnx_export.export_onnx(model_file)
     exported.save(file)
-    takes, gives = (
+    input_shape, output_shape = (
         ", ".join(map(str, ("batch", *shape)))
         for shape in (exported.input_shape, exported.output_shape)
     )
-    given, result = onnx_export.INPUT, onnx_export.OUTPUT
-    print(f"Wrote {file}: `{given}` ({takes}) to `{result}` ({gives}), both uint8.")
+    print(
+        f"Wrote {file}: `{onnx_export.INPUT}` ({input_shape}) to "
+        f"`{onnx_export.OUTPUT}` ({output_shape}), both uint8."
+    )
     print(onnx_export.NOTICE)
 
 
-def _print_summary(tally: "Counter[Status]", results: Path) -> None:
+def _print_summary(counts: "Counter[Status]", results: Path) -> None:
     from biorestore.result import Status
 
-    counts = ", ".join(f"{tally[status]} {status}" for status in Status)
-    print(f"{counts}. {results} has each image's status and reason.")
-    if tally[Status.ERROR]:
+    summary = ", ".join(f"{counts[status]} {status}" for status in Status)
+    print(f"{summary}. {results} has each image's status and reason.")
+    if counts[Status.ERROR]:
         raise typer.Exit(1)

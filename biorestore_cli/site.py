@@ -1,4 +1,4 @@
-"""A site's commands. All but `forget` run through Prefect."""
+"""An operator's commands. All but `forget` run through Prefect."""
 
 from enum import StrEnum
 from pathlib import Path
@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+PANEL = "For the operator: retrain at a capture site"
 app = typer.Typer()
 
 
@@ -16,15 +17,22 @@ class Pool(StrEnum):
 
 Inbox = Annotated[
     str,
-    typer.Option(envvar="BIORESTORE_INBOX", help="s3://BUCKET/PREFIX, or a folder, of captures."),
+    typer.Option(
+        envvar="BIORESTORE_INBOX", help="Where captures arrive: s3://BUCKET/PREFIX, or a folder."
+    ),
 ]
 
 
-@app.command()
+@app.command(rich_help_panel=PANEL)
 def reproduce(
-    targets: Annotated[list[str] | None, typer.Argument(help="Stages.", show_default="all")] = None,
+    targets: Annotated[
+        list[str] | None, typer.Argument(help="The stages to bring up to date.", show_default="all")
+    ] = None,
 ) -> None:
-    """Run the stale stages through Prefect: here, or on the pools if PREFECT_API_URL is set."""
+    """Run the stale stages through Prefect.
+
+    They run on the work pools if PREFECT_API_URL is set, and otherwise on this machine.
+    """
     from flows import foreground, reproduce
 
     with foreground.in_foreground():
@@ -32,46 +40,54 @@ def reproduce(
     print(f"Ran {', '.join(ran)}." if ran else "No stage had to run.")
 
 
-@app.command()
+@app.command(rich_help_panel=PANEL)
 def retrain(
     inbox: Inbox,
     force: Annotated[
-        bool, typer.Option("--force", help="Go on however few captures are new.")
+        bool, typer.Option("--force", help="Retrain however few captures are new.")
     ] = False,
     release: Annotated[
-        bool, typer.Option("--release", help="End a rollback's hold, and go on as --force does.")
+        bool,
+        typer.Option(
+            "--release", help="End the hold after a rollback, and retrain as --force does."
+        ),
     ] = False,
 ) -> None:
-    """Learn from new iris captures once, now, and promote the result if it is better."""
+    """Retrain on new iris captures now, and promote the model if it is better."""
     from flows import foreground, retrain
 
     with foreground.in_foreground():
         print(retrain.retrain(inbox, force=force, release=release))
 
 
-@app.command()
+@app.command(rich_help_panel=PANEL)
 def forget(
-    person: Annotated[str, typer.Argument(help="As their images are filed, in any letter case.")],
-    yes: Annotated[bool, typer.Option("--yes", help="Remove, and not only list.")] = False,
+    person: Annotated[
+        str, typer.Argument(help="The name that their images are filed under, in any letter case.")
+    ],
+    yes: Annotated[
+        bool, typer.Option("--yes", help="Erase the images. Without this, they are only listed.")
+    ] = False,
 ) -> None:
-    """List one person's images and the models that learnt from them; --yes erases."""
+    """List or erase one person's images, and name the models that trained on them."""
     from pipeline.site.erasure import forget
 
     for line in forget.forget(person, yes):
         print(line, flush=True)
 
 
-@app.command()
+@app.command(rich_help_panel=PANEL)
 def deploy(
     remote: Annotated[
-        str, typer.Option(envvar="BIORESTORE_REMOTE", help="s3://BUCKET/PREFIX, for DVC's files.")
+        str,
+        typer.Option(envvar="BIORESTORE_REMOTE", help="Where DVC's files go: s3://BUCKET/PREFIX."),
     ],
     inbox: Inbox,
     cron: Annotated[
         str | None,
         typer.Option(
             envvar="BIORESTORE_CRON",
-            help="When to retrain.",
+            help="When to retrain, as a cron expression.",
             show_default="as last deployed, or 0 2 * * *",
         ),
     ] = None,
@@ -79,7 +95,7 @@ def deploy(
         str | None,
         typer.Option(
             envvar="BIORESTORE_TIMEZONE",
-            help="Of --cron: Asia/Tokyo.",
+            help="The time zone of --cron, such as Asia/Tokyo.",
             show_default="as last deployed, or UTC",
         ),
     ] = None,
@@ -87,26 +103,29 @@ def deploy(
         str | None,
         typer.Option(
             envvar="BIORESTORE_WEBHOOK",
-            help="Told of failures and promotions; '' removes it.",
+            help="A URL to notify of failures and promotions. '' removes it.",
             show_default="as last deployed",
         ),
     ] = None,
 ) -> None:
-    """Share this workspace with the workers, and schedule retraining. Repeat it after a change."""
+    """Share this workspace with the workers, and schedule retraining.
+
+    Repeat the command after a change to the workspace.
+    """
     from flows import deploy
 
     schedule = deploy.deploy(remote, inbox, cron, timezone, webhook)
     print(f"Retraining from {inbox} is scheduled at '{schedule.cron}', {schedule.timezone}.")
 
 
-@app.command()
+@app.command(rich_help_panel=PANEL)
 def worker(
-    pool: Pool,
-    home: Annotated[Path, typer.Option(help="For its workspaces and DVC cache.")] = Path(
-        ".biorestore/worker"
-    ),
+    pool: Annotated[Pool, typer.Argument(help="The work pool to serve.")],
+    home: Annotated[
+        Path, typer.Option(help="The folder for the worker's workspaces and DVC cache.")
+    ] = Path(".biorestore/worker"),
 ) -> None:
-    """Serve a work pool until stopped."""
+    """Run the jobs of a Prefect work pool until stopped."""
     from flows import worker
 
     worker.serve(pool, home)

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from pipeline.workspace.params_file import ParamChange
 
 FILES_PER_REASON = 20
+PANEL = "For the researcher: train and compare models"
 app = typer.Typer()
 
 
@@ -29,11 +30,17 @@ class Profile(StrEnum):
     paper = "paper"
 
 
-@app.command()
+BranchArgument = Annotated[Branch, typer.Argument(help="The branch of the pipeline.")]
+
+
+@app.command(rich_help_panel=PANEL)
 def init(
-    folder: Annotated[Path, typer.Argument(metavar="DIR")],
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The workspace's folder.")],
     profile: Annotated[
-        Profile | None, typer.Option(help="The recipe.", show_default="demo, in a new workspace")
+        Profile | None,
+        typer.Option(
+            help="The profile to write into params.yaml.", show_default="demo, in a new workspace"
+        ),
     ] = None,
 ) -> None:
     """Make a workspace in which `dvc repro` works, or bring one up to date after an upgrade."""
@@ -58,9 +65,9 @@ def init(
         print(f"Made a workspace. Next: cd {shlex.quote(str(folder))} && dvc repro")
 
 
-@app.command()
-def use(profile: Profile) -> None:
-    """Write a recipe into params.yaml. The choice of data stays."""
+@app.command(rich_help_panel=PANEL)
+def use(profile: Annotated[Profile, typer.Argument(help="The profile to use.")]) -> None:
+    """Write a profile's recipe into params.yaml, and keep the choice of data."""
     from pipeline.workspace.params_file import read_profile, update_params
 
     changes = update_params(read_profile(profile))
@@ -68,38 +75,41 @@ def use(profile: Profile) -> None:
     print(f"params.yaml {'now' if changes else 'already'} holds the {profile} recipe.")
 
 
-@app.command()
+@app.command(rich_help_panel=PANEL)
 def add(
-    branch: Branch,
-    paths: Annotated[list[Path], typer.Argument(help="Folders, zips, or lists that go with them.")],
+    branch: BranchArgument,
+    paths: Annotated[
+        list[Path],
+        typer.Argument(help="Folders or zips of images, and the lists that go with them."),
+    ],
 ) -> None:
-    """Copy data sets under data/raw/, track them with DVC, and point the branch at them."""
+    """Copy data sets under data/raw/, track them with DVC, and set them as the source."""
     from pipeline.tools import datasets
 
     _print_changes(datasets.add(branch, paths))
     print(f"Added. `biorestore inspect {branch} data/raw/{branch}` says how the data is read.")
 
 
-@app.command()
+@app.command(rich_help_panel=PANEL)
 def inspect(
-    branch: Branch,
+    branch: BranchArgument,
     path: Annotated[Path, typer.Argument(help="A folder or a zip.")],
     as_json: Annotated[
         bool, typer.Option("--json", help="Print JSON, with every file left out.")
     ] = False,
 ) -> None:
-    """Say how a data set is read, before hours are spent on it."""
+    """Show how a data set is read: its layout, its splits, and the files left out."""
     from pipeline.tools import datasets
 
-    found = datasets.inspect(branch, path)
+    summary = datasets.inspect(branch, path)
     if as_json:
-        print(json.dumps(found, indent=2))
+        print(json.dumps(summary, indent=2))
         return
     for name in ("layout", "images", "people", *(["eyes"] if branch == Branch.iris else [])):
-        print(f"{name + ':':8}{found[name]}")
-    print("splits: " + ", ".join(f"{split} {count}" for split, count in found["splits"].items()))
+        print(f"{name + ':':8}{summary[name]}")
+    print("splits: " + ", ".join(f"{split} {count}" for split, count in summary["splits"].items()))
     by_reason = defaultdict(list)
-    for item in found["left_out"]:
+    for item in summary["left_out"]:
         by_reason[item["reason"]].append(item["file"])
     for reason, files in by_reason.items():
         print(f"{len(files)} left out: {reason}", *files[:FILES_PER_REASON], sep="\n  ")
@@ -107,32 +117,36 @@ def inspect(
             print(f"  and {len(files) - FILES_PER_REASON} more, which --json lists")
 
 
-@app.command()
+@app.command(rich_help_panel=PANEL)
 def check(
-    targets: Annotated[list[str] | None, typer.Argument(help="Stages.", show_default="all")] = None,
+    targets: Annotated[
+        list[str] | None, typer.Argument(help="The stages to check.", show_default="all")
+    ] = None,
     downloads: Annotated[
-        bool, typer.Option("--downloads", help="Only fill the cache, as on a login node.")
+        bool, typer.Option("--downloads", help="Only fill the download cache, as on a login node.")
     ] = False,
 ) -> None:
-    """Find what would end a long run, and say what each stale stage will need."""
+    """Find what would end a long run, and forecast its time, memory and disk."""
     from pipeline.tools.check import run
 
     for line in run.check(targets or [], downloads):
         print(line, flush=True)
 
 
-@app.command()
-def stage(name: Annotated[str, typer.Argument(help="Such as iris_crop or face_train@4.")]) -> None:
+@app.command(rich_help_panel=PANEL)
+def stage(
+    name: Annotated[str, typer.Argument(help="The stage, such as iris_crop or face_train@4.")],
+) -> None:
     """Run one stage, as `dvc repro` does."""
     from pipeline.core.signals import stop_with_dvc
 
-    stop_with_dvc()  # Before the slow imports, while `dvc` is surely still there to be found.
+    stop_with_dvc()  # This precedes the slow imports, during which `dvc` might be killed.
     from pipeline.tools.runner import run_stage
 
     run_stage(name)
 
 
-@app.command()
+@app.command(rich_help_panel=PANEL)
 def sync() -> None:
     """Publish to MLflow the finished runs that it lacks."""
     from pipeline.tracking import runs
@@ -144,9 +158,11 @@ def sync() -> None:
     print("MLflow has every finished run.")
 
 
-@app.command()
-def ui(port: Annotated[int, typer.Option(min=1, max=65535)] = 5000) -> None:
-    """Publish what MLflow lacks, then serve it on this machine only."""
+@app.command(rich_help_panel=PANEL)
+def ui(
+    port: Annotated[int, typer.Option(min=1, max=65535, help="The port to serve on.")] = 5000,
+) -> None:
+    """Publish the runs, and serve MLflow's UI to this machine only."""
     from pipeline.tracking import store
 
     sync()

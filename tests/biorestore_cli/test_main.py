@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -36,6 +37,12 @@ def test_help_and_stages_import_only_what_they_use(modules, unused):
     assert subprocess.check_output([sys.executable, "-c", check], text=True).strip() == "set()"
 
 
+def test_help_puts_every_command_under_one_of_three_readers(biorestore):
+    text = biorestore("--help")
+    assert re.findall(r"For the (\w+)", text) == ["researcher", "operator", "engineer"]
+    assert "Commands" not in text  # Typer's heading for those that have no panel.
+
+
 def test_use_prints_changes_and_keeps_comments_and_data(biorestore):
     params = Path("params.yaml")
     params.write_text(
@@ -51,11 +58,11 @@ def test_use_prints_changes_and_keeps_comments_and_data(biorestore):
 
 def test_inspect_counts_and_names_what_is_left_out(biorestore):
     write_images("set", "ann/L/1.png", "ann/R/1.png", "bo/L/1.png")
-    Path("set/bo/L/2.png").write_text("not a picture")
-    found = json.loads(biorestore("inspect", "iris", "set", "--json"))
-    assert (found["images"], found["people"], found["eyes"]) == (3, 2, 3)
-    assert sum(found["splits"].values()) == 3
-    assert found["left_out"] == [{"file": "bo/L/2.png", "reason": "not a readable image"}]
+    Path("set/bo/L/2.png").write_text("not an image")
+    summary = json.loads(biorestore("inspect", "iris", "set", "--json"))
+    assert (summary["images"], summary["people"], summary["eyes"]) == (3, 2, 3)
+    assert sum(summary["splits"].values()) == 3
+    assert summary["left_out"] == [{"file": "bo/L/2.png", "reason": "not a readable image"}]
     assert "bo/L/2.png" in biorestore("inspect", "iris", "set")
 
 
