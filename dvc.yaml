@@ -1,8 +1,10 @@
-# A stage's `deps` are its data, then every module that it imports. `make deps` rewrites the
-# modules, and a test holds them against the imports. `python -m` runs the code in the current
-# folder, which under `dvc exp run --temp` is the experiment's copy. `meta.pool` is the Prefect work
-# pool that runs a stage; the default is cpu. The stages that read users' files come first, so that a
-# fault in those shows before any training.
+# The stages that read users' files come first, so that a bad file shows before any training.
+#
+# cmd        `python -m` runs the code in the current folder. Under `dvc exp run --temp`, that is
+#            the experiment's copy.
+# deps       These are the stage's data, then every module that it imports. `make deps` rewrites
+#            the modules, and a test compares them with the imports.
+# meta.pool  This is the Prefect work pool that runs the stage. The default is cpu.
 stages:
   sample:
     foreach:

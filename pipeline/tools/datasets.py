@@ -1,4 +1,4 @@
-"""A user's data sets: bringing them into the workspace, and saying how they are read."""
+"""`add` and `inspect`: copying a data set into the workspace, and showing how it is read."""
 
 import os
 import shutil
@@ -27,10 +27,10 @@ from pipeline.workspace.stages import BRANCHES
 
 def inspect(branch: str, path: Path) -> dict[str, Any]:
     section, reader = BRANCHES[branch]
-    found = scan_dataset(path, reader, section.parse(read_params()))
-    if not found.entries:
+    scan = scan_dataset(path, reader, section.parse(read_params()))
+    if not scan.entries:
         raise UserError(f"{path} holds no images: name a folder or a zip that does.")
-    return found.summary()
+    return scan.summary()
 
 
 def add(branch: str, sources: Sequence[Path]) -> list[ParamChange]:
@@ -49,7 +49,7 @@ def add(branch: str, sources: Sequence[Path]) -> list[ParamChange]:
         if not resolved.exists():
             raise UserError(f"{source} doesn't exist: name a folder or a zip of images.")
         if resolved.is_relative_to(folder.resolve()):
-            continue  # Already in place, and only to be tracked.
+            continue  # It is in place already, and only needs tracking.
         if folder.resolve().is_relative_to(resolved):
             raise UserError(f"{source} holds this workspace: name the data set's own folder.")
         if target.exists() or target in targets:
@@ -60,9 +60,9 @@ def add(branch: str, sources: Sequence[Path]) -> list[ParamChange]:
     files = {source: _checked_files(source) for source in map(Path.resolve, sources)}
     with ExitStack() as undo:
         for target, source in targets.items():
-            _copy_whole(source, files[source], target)
+            _copy_atomically(source, files[source], target)
             undo.callback(shutil.rmtree if target.is_dir() else Path.unlink, target)
-        # Labels only: opening every image would take minutes, and is `inspect`'s job.
+        # Only labels are read. Opening every image would take minutes, and is `inspect`'s job.
         if not (entries := BRANCHES[branch][1](*images_and_documents(find_files(folder)))):
             raise UserError(f"{sources[0]} holds no images: name a folder or a zip that does.")
         require_not_forgotten(
@@ -75,20 +75,20 @@ def add(branch: str, sources: Sequence[Path]) -> list[ParamChange]:
 
 
 def _checked_files(source: Path) -> list[Path]:
-    """The files to copy. Only the start of each image is read."""
+    """Returns the files to copy, after reading only the header of each image."""
     stored = list(stored_files(source))
     if not stored:
         raise UserError(f"{source} holds no files: name a folder or a zip of images.")
     for file in stored:
         # DVC can't track a pipe or a dead link, whatever it is called.
         if not os.path.isfile(file.location):  # noqa: PTH113 (pathlib's may raise)
-            _check(file)
+            _require_original(file)
         for image in images_and_documents(unpacked(file))[0]:
-            _check(image)
+            _require_original(image)
     return [Path(file.location) for file in stored]
 
 
-def _check(file: SourceFile) -> None:
+def _require_original(file: SourceFile) -> None:
     try:
         if header_is_synthesised(file.head(HEADER_BYTES)):
             raise UnusableImageError(NOT_AN_ORIGINAL)
@@ -99,11 +99,11 @@ def _check(file: SourceFile) -> None:
         ) from None
 
 
-def _copy_whole(source: Path, files: Sequence[Path], target: Path) -> None:
-    """Through a hidden name, so that an interrupted copy is never read as a data set."""
+def _copy_atomically(source: Path, files: Sequence[Path], target: Path) -> None:
+    """Copies under a hidden name, so that an interrupted copy is never read as a data set."""
     partial = target.parents[1] / ".partial"
     shutil.rmtree(partial, ignore_errors=True)
-    # Contents only: a data set's read-only modes would make the copy hard to delete.
+    # Modes aren't copied, because read-only ones would make the copy hard to delete.
     try:
         for file in files:
             copy = partial / file.relative_to(source.parent)
@@ -111,7 +111,7 @@ def _copy_whole(source: Path, files: Sequence[Path], target: Path) -> None:
             shutil.copyfile(file, copy)
     except OSError as error:
         failed = error.filename or source
-        raise UserError(f"Couldn't copy {failed} ({error.strerror}): mend that first.") from None
+        raise UserError(f"Couldn't copy {failed} ({error.strerror}): fix that first.") from None
     target.parent.mkdir(exist_ok=True)
     (partial / source.name).rename(target)
     partial.rmdir()

@@ -35,49 +35,51 @@ class MatchResult:
     threshold: float
     threshold_source: str
     match: bool
-    restored: list[str]  # Those of the two that hold synthesised detail.
+    restored: list[str]  # The inputs that hold synthesised detail.
 
 
 def match_files(first: Path, second: Path, threshold: float | None) -> MatchResult:
-    one, other = both = _read(first), _read(second)
-    if all(capture.restored or not capture.sharp for capture in both):
+    probe, reference = captures = _read_capture(first), _read_capture(second)
+    if all(capture.restored or not capture.sharp for capture in captures):
         raise UserError(
             f"{first} and {second} are both blurred or restored, and such irises match by chance: "
             "make one of them a sharp, original capture."
         )
-    distance = round(float(hamming_distances([one.code], [other.code])[0, 0]), 4)
+    distance = round(float(hamming_distances([probe.code], [reference.code])[0, 0]), 4)
     if distance == FAILURE_DISTANCE:
         raise UserError(
             f"{first} and {second} show too little of the same part of an iris: give images of "
             "wide-open eyes."
         )
-    threshold, source = _own_threshold() if threshold is None else (threshold, "given")
-    names = [str(capture.path) for capture in both if capture.restored]
+    threshold, source = _workspace_threshold() if threshold is None else (threshold, "given")
+    names = [str(capture.path) for capture in captures if capture.restored]
     return MatchResult(distance, threshold, source, distance <= threshold, names)
 
 
-def _own_threshold() -> tuple[float, str]:
-    """And where it came from. It follows from the data alone, whichever model is live."""
+def _workspace_threshold() -> tuple[float, str]:
+    """Returns the threshold and its source. It depends on the data alone, not on the model."""
     here, default = Path.cwd(), "the default, set on IIT Delhi's camera"
-    workspace = next((one for one in (here, *here.parents) if (one / paths.PARAMS).exists()), None)
+    workspace = next(
+        (folder for folder in (here, *here.parents) if (folder / paths.PARAMS).exists()), None
+    )
     if not workspace:
         return DEFAULT_THRESHOLD, f"{default}: this folder is in no workspace"
     if not (weights := workspace / paths.weights("iris_adapt")).exists():
         return DEFAULT_THRESHOLD, f"{default}: `dvc repro iris_adapt` sets this workspace's own"
-    if not (own := read_metadata(weights).calibration):
+    if not (calibration := read_metadata(weights).calibration):
         return DEFAULT_THRESHOLD, f"{default}: iris_adapt has set none on real validation eyes"
-    return own.threshold, f"this workspace's own, set on {own.eyes} validation eyes"
+    return calibration.threshold, f"this workspace's own, set on {calibration.eyes} validation eyes"
 
 
-def _read(path: Path) -> _Capture:
+def _read_capture(path: Path) -> _Capture:
     try:
         with path.open("rb") as file:
-            picture = read_image(file)
-        frame = picture.as_mode("L")
+            image = read_image(file)
+        frame = image.as_mode("L")
         iris = segment(frame)
     except OSError as error:
         raise UserError(f"Can't read {path} ({error.strerror}): name an image file.") from None
     except UnusableImageError as error:
         raise UserError(f"{path}: {error}; give a near-infrared image of an eye.") from None
     code, quality = encode(normalize(frame, iris)), measure_quality(frame, iris)
-    return _Capture(path, code, quality.is_in_focus, is_synthesised(picture.notes))
+    return _Capture(path, code, quality.is_in_focus, is_synthesised(image.notes))

@@ -1,6 +1,6 @@
-"""Which model a command uses: the one named, else the champion, else the workspace's own.
+"""Decides which model a command uses: the named one, else the champion, else the workspace's.
 
-The workspace's own is never the default once the gate has a say, or `forget` has marked it.
+The workspace's own model is never the default once the gate has run, or `forget` has marked it.
 """
 
 import hashlib
@@ -37,7 +37,7 @@ def kind_of(branch: str, scale: int) -> ModelKind:
 
 @contextmanager
 def resolve_model(branch: str, named: str | None, scale: int | None = None) -> Iterator[ModelFile]:
-    """Says which it is. A registered version's file lasts as long as the context."""
+    """Yields the model and logs its origin. A downloaded file lasts as long as the context."""
     kind = kind_of(branch, scale or 4)
     with TemporaryDirectory() as folder:
         model, origin = _find(kind, named, Path(folder))
@@ -46,21 +46,23 @@ def resolve_model(branch: str, named: str | None, scale: int | None = None) -> I
                 f"{named} holds no finished {branch} model: "
                 f"give one like {paths.weights(kind.stage)} or {_REGISTRY}{kind.registered}/1."
             )
-        if scale and scale != (own := model.metadata.config["sam3d"]["scale"]):
-            raise UserError(f"{model.name} enlarges {own}x: leave --scale out, or name another.")
+        if scale and scale != (model_scale := model.metadata.config["sam3d"]["scale"]):
+            raise UserError(
+                f"{model.name} enlarges {model_scale}x: leave --scale out, or name another."
+            )
         if branch == "face":
             kind = kind_of(branch, model.metadata.config["sam3d"]["scale"])
         is_fallback = named is None and not model.name.startswith(_REGISTRY)
-        gated_elsewhere = is_fallback and _ask_the_remote(branch)
-        standings = _standings(kind, named)
-        against = (
-            FORGOTTEN if _is_in_a_tombstone(model) else reason_against(model.sha256, standings)
-        )
+        gated_elsewhere = is_fallback and _sync_with_site(branch)
+        statuses = _statuses(kind, named)
+        reason = FORGOTTEN if _is_in_a_tombstone(model) else reason_against(model.sha256, statuses)
         if is_fallback:
-            _require_default(model, against, gated_elsewhere or any(s.gate for s in standings))
+            _require_usable_as_default(
+                model, reason, gated_elsewhere or any(s.gate for s in statuses)
+            )
         log(f"Model: {origin}")
-        if against:
-            log(f"Warning about {model.name}: {against}.")
+        if reason:
+            log(f"Warning about {model.name}: {reason}.")
         if model.warning:
             log(f"Warning: {model.warning}")
         yield model
@@ -70,28 +72,28 @@ def _has_registry() -> bool:
     return bool(os.environ.get("MLFLOW_TRACKING_URI")) or paths.MLFLOW_STORE.exists()
 
 
-def _standings(kind: ModelKind, named: str | None) -> list[ModelStatus]:
-    standings = [standing for standing in recorded_statuses() if standing.model == kind.registered]
+def _statuses(kind: ModelKind, named: str | None) -> list[ModelStatus]:
+    statuses = [status for status in recorded_statuses() if status.model == kind.registered]
     is_file = named is not None and not named.startswith(_REGISTRY)
-    # A store of the workspace's own has none unless `retrain` or `forget` ran here.
-    blank = not (os.environ.get("MLFLOW_TRACKING_URI") or paths.HAD_LEDGER.exists())
-    if not _has_registry() or (is_file and blank):
-        return standings
+    # The workspace's own MLflow store has no statuses unless `retrain` or `forget` ran here.
+    has_no_statuses = not (os.environ.get("MLFLOW_TRACKING_URI") or paths.HAD_LEDGER.exists())
+    if not _has_registry() or (is_file and has_no_statuses):
+        return statuses
     from pipeline.tracking.registry import read_statuses
 
     try:
-        return standings + read_statuses(kind.registered)
+        return statuses + read_statuses(kind.registered)
     except UserError:
         if not is_file:
             raise
         log(f"Warning: MLflow didn't say whether the gate or `forget` objects to {named}.")
-        return standings
+        return statuses
 
 
-def _ask_the_remote(branch: str) -> bool:
-    """Updates this workspace's tombstones, and says whether another has run the gate.
+def _sync_with_site(branch: str) -> bool:
+    """Updates the cached tombstones, and returns whether another workspace has run the gate.
 
-    A clone can pull weights of which no registry of its own has heard.
+    A clone can pull weights that its own registry doesn't know.
     """
     if not Path(".dvc").is_dir():
         return False
@@ -121,13 +123,13 @@ def _is_in_a_tombstone(model: ModelFile) -> bool:
     return any(md5 in tombstone.trained_on for tombstone in cached_tombstones().values())
 
 
-def _require_default(own: ModelFile, against: str, has_gate: bool) -> None:
-    """An alias that was deleted to roll back must not bring the newest model in."""
-    if has_gate and not against:
-        against = "here the gate chooses the model"
-    if against:
+def _require_usable_as_default(model: ModelFile, reason: str, has_gate: bool) -> None:
+    """Refuses the fallback where there is a gate: a deleted alias may mean a rollback."""
+    if has_gate and not reason:
+        reason = "here the gate chooses the model"
+    if reason:
         raise UserError(
-            f"There is no champion, and {own.file} isn't used in its place, since {against}: "
+            f"There is no champion, and {model.file} isn't used in its place, since {reason}: "
             f"{'run `biorestore retrain --force`' if has_gate else 'train it again'}, or name a "
             "model with --model."
         )
@@ -137,7 +139,7 @@ def _find(kind: ModelKind, named: str | None, folder: Path) -> tuple[ModelFile, 
     if named is not None and not named.startswith(_REGISTRY):
         if not Path(named).is_file() or named.endswith(".onnx"):
             raise UserError(
-                f"{named!r} is no weights file: give a .safetensors, or a version such as "
+                f"{named!r} isn't a weights file: give a .safetensors, or a version such as "
                 f"{_REGISTRY}{kind.registered}@champion."
             )
         return ModelFile(Path(named), Path(named).name), named
@@ -152,10 +154,12 @@ def _find(kind: ModelKind, named: str | None, folder: Path) -> tuple[ModelFile, 
             f"There is no {named} in the registry: check the name in `biorestore ui`, and run "
             "this in the workspace or with MLFLOW_TRACKING_URI set."
         )
-    own = paths.weights(kind.stage)
-    if not own.exists():
+    weights = paths.weights(kind.stage)
+    if not weights.exists():
         raise UserError(
-            f"This folder has no champion and no {own}: name a model with --model, or run this "
+            f"This folder has no champion and no {weights}: name a model with --model, or run this "
             f"where `dvc repro {kind.stage}` has run, in a workspace from `biorestore init`."
         )
-    return ModelFile(own, own.name), f"{own}, this workspace's own, as there is no champion"
+    return ModelFile(
+        weights, weights.name
+    ), f"{weights}, this workspace's own, as there is no champion"

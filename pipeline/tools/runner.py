@@ -17,16 +17,9 @@ from pipeline.site.untracked_captures import require_recorded_captures
 from pipeline.tracking.publisher import publishing
 from pipeline.workspace.checkpoint_sync import drop_finished_checkpoints, syncing_checkpoints
 from pipeline.workspace.graph import describe_stage
-from pipeline.workspace.initialization import (
-    checked_params,
-)
+from pipeline.workspace.initialization import checked_params
 from pipeline.workspace.params_file import read_params
-from pipeline.workspace.stages import (
-    PREPARED,
-    STAGE_MODULES,
-    TRACKED,
-    TRAINING,
-)
+from pipeline.workspace.stages import PREPARED, STAGE_MODULES, TRACKED, TRAINING
 
 SECONDS_FOR_LOCK = 60  # A stage whose `dvc` was killed may still be saving.
 
@@ -68,19 +61,19 @@ def _prepare(stage: Stage) -> None:
 
 
 def _run_tracked(stage: Stage) -> None:
-    training, kept = stage.name in TRAINING, paths.journal(stage.name)
+    training, journal_output = stage.name in TRAINING, paths.journal(stage.name)
     with publishing(stage.journal), syncing_checkpoints(stage) if training else nullcontext():
         import_module(STAGE_MODULES[stage.name]).run(stage)
         _require_unchanged(stage)
         stage.journal.finish()
-        shutil.rmtree(kept, ignore_errors=True)
-        shutil.copytree(stage.journal.folder, kept)
+        shutil.rmtree(journal_output, ignore_errors=True)
+        shutil.copytree(stage.journal.folder, journal_output)
     if not stage.saved_step:
         shutil.rmtree(stage.folder)
 
 
 def _require_unchanged(stage: Stage) -> None:
-    """DVC hashes dependencies after the command, and would record this result under the edit."""
+    """DVC hashes the inputs after the command, so it would credit this result to edited ones."""
     if describe_stage(stage.name, read_params()).fingerprint != stage.fingerprint:
         raise UserError(
             f"The code, data or parameters of {stage.name} changed while it ran: run it again."

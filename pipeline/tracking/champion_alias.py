@@ -9,34 +9,34 @@ from pipeline.tracking.registry import status_of
 from pipeline.tracking.store import connected
 
 MODEL, ALIAS = "gformer", "champion"
-# On the registered model: the champion that the gate last saw or chose, and the one it replaced.
+# Tags of the registered model: the champion that the gate last saw or chose, and its predecessor.
 _LAST_SEEN, _REPLACED = "gate.last_champion", "gate.replaced"
 
 
 def version_of(fingerprint: str) -> int:
-    """0 if there is none."""
+    """Returns the first version that was registered with this fingerprint, or 0."""
     with connected() as client:
-        found = client.search_model_versions(
+        versions = client.search_model_versions(
             f"name = '{MODEL}' and tags.fingerprint = '{fingerprint}'"
         )
-    return min((int(version.version) for version in found), default=0)
+    return min((int(version.version) for version in versions), default=0)
 
 
 def champion() -> int:
-    """Its version, or 0."""
+    """Returns the champion's version, or 0 if there is no champion."""
     with connected() as client:
-        found = client.search_registered_models(f"name = '{MODEL}'")
-        return int(client.get_registered_model(MODEL).aliases.get(ALIAS, 0)) if found else 0
+        registered = client.search_registered_models(f"name = '{MODEL}'")
+        return int(client.get_registered_model(MODEL).aliases.get(ALIAS, 0)) if registered else 0
 
 
 def is_held() -> bool:
-    """Whether a person has moved the alias back or removed it, and not yet called `release`."""
+    """Returns whether a person has rolled the alias back or removed it, with no `release` since."""
     with connected() as client:
-        tags, present = client.get_registered_model(MODEL).tags, champion()
+        tags, current = client.get_registered_model(MODEL).tags, champion()
         last_seen = int(tags.get(_LAST_SEEN, 0))
-        if present != last_seen and (present < last_seen or str(present) == tags.get(_REPLACED)):
+        if current != last_seen and (current < last_seen or str(current) == tags.get(_REPLACED)):
             return True
-        client.set_registered_model_tag(MODEL, _LAST_SEEN, present)
+        client.set_registered_model_tag(MODEL, _LAST_SEEN, current)
     return False
 
 
@@ -46,6 +46,7 @@ def tags_of(version: int) -> dict[str, str]:
 
 
 def release() -> None:
+    """Ends the hold that a rollback puts on promotion."""
     with connected() as client:
         if client.search_registered_models(f"name = '{MODEL}'"):
             client.set_registered_model_tag(MODEL, _LAST_SEEN, champion())
@@ -69,6 +70,7 @@ def finish_promotion(version: int) -> None:
 def record(
     version: int, decision: str, reason: str, against: int, figures: Mapping[str, float]
 ) -> None:
+    """Tags a version with the gate's decision on it."""
     tags = {
         "gate.against": f"version {against}" if against else "no restoration",
         "gate.figures": json.dumps({name: float(f"{x:.4g}") for name, x in figures.items()}),

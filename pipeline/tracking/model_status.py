@@ -1,7 +1,7 @@
-"""What the gate and `forget` have said of a model, by the SHA-256 of its weights.
+"""What the gate and `forget` have recorded about a model, by the SHA-256 of its weights.
 
-The registry's tags hold it for everyone. The workspace where it was said keeps a note too, for a
-weights file that outlives its version, or that is used while MLflow is out of reach.
+The registry's tags hold it for everyone. The workspace that recorded it keeps a copy too, for a
+weights file that outlives its version or is used while MLflow is out of reach.
 """
 
 import json
@@ -14,7 +14,7 @@ from biorestore import atomic
 from pipeline.core import paths
 
 FORGOTTEN = "it trained on a person who has since been forgotten"
-_NOTES = paths.STATE / "standing-v1.json"
+_STATUS_FILE = paths.STATE / "standing-v1.json"
 
 
 @dataclass(frozen=True)
@@ -26,30 +26,37 @@ class ModelStatus:
     forgotten: bool = False
 
 
-def record_status(standing: ModelStatus) -> None:
-    """A decision of the gate replaces its last one on those weights. A mark stays."""
+def record_status(status: ModelStatus) -> None:
+    """Replaces the gate's last decision on these weights. A mark by `forget` always stays."""
     with FileLock(paths.lock("standing")):
         kept = [
             other
             for other in recorded_statuses()
-            if (other.sha256, other.forgotten) != (standing.sha256, standing.forgotten)
+            if (other.sha256, other.forgotten) != (status.sha256, status.forgotten)
         ]
-        atomic.write(_NOTES, json.dumps([asdict(one) for one in (*kept, standing)]).encode())
+        atomic.write(
+            _STATUS_FILE, json.dumps([asdict(entry) for entry in (*kept, status)]).encode()
+        )
 
 
 def recorded_statuses() -> list[ModelStatus]:
     return (
-        [ModelStatus(**one) for one in json.loads(_NOTES.read_bytes())] if _NOTES.exists() else []
+        [ModelStatus(**entry) for entry in json.loads(_STATUS_FILE.read_bytes())]
+        if _STATUS_FILE.exists()
+        else []
     )
 
 
-def reason_against(sha256: str, standings: Iterable[ModelStatus]) -> str:
-    """Why those weights shouldn't be used. The same ones may be registered more than once."""
-    own = [standing for standing in standings if standing.sha256 == sha256]
-    if any(standing.forgotten for standing in own):
+def reason_against(sha256: str, statuses: Iterable[ModelStatus]) -> str:
+    """Returns why these weights shouldn't be used, or an empty string.
+
+    The same weights may be registered more than once, and so have several statuses.
+    """
+    matching = [status for status in statuses if status.sha256 == sha256]
+    if any(status.forgotten for status in matching):
         return FORGOTTEN
-    if not (judged := [standing for standing in own if standing.gate]):
+    if not (judged := [status for status in matching if status.gate]):
         return ""
-    if any(standing.gate not in ("refused", "held") for standing in judged):
+    if any(status.gate not in ("refused", "held") for status in judged):
         return ""
     return f"the gate {judged[-1].gate} it ({judged[-1].reason})"

@@ -1,4 +1,4 @@
-"""ONNX files that take and give 8-bit crops, checked against PyTorch before they are kept."""
+"""Exports ONNX models that take and return 8-bit crops, and checks them against PyTorch."""
 
 import logging
 import warnings
@@ -30,7 +30,7 @@ onnxruntime.disable_telemetry_events()
 
 @dataclass(frozen=True)
 class OnnxModel:
-    """The shapes are one image's."""
+    """An exported model. The shapes leave out the batch dimension."""
 
     graph: onnx.ModelProto
     input_shape: tuple[int, ...]
@@ -44,7 +44,7 @@ class OnnxModel:
 
 
 class Uint8Wrapper(nn.Module):
-    """A network on uint8 (batch, n, n) if `grey`, else on RGB (batch, n, n, 3)."""
+    """Runs a network on uint8 images: (batch, n, n) if `grey`, or else RGB (batch, n, n, 3)."""
 
     def __init__(self, network: nn.Module, channels: int, grey: bool) -> None:
         super().__init__()
@@ -60,13 +60,13 @@ class Uint8Wrapper(nn.Module):
 
 def export_onnx(model: ModelFile) -> OnnxModel:
     network, shape = _load(model)
-    trial = _trial_images(shape)
+    images = _test_images(shape)
     for library in ("torch.onnx", "onnxscript"):
         logging.getLogger(library).setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
             network,
-            (torch.from_numpy(trial[:2]),),
+            (torch.from_numpy(images[:2]),),
             input_names=[INPUT],
             output_names=[OUTPUT],
             dynamic_shapes=({0: "batch"},),
@@ -75,20 +75,22 @@ def export_onnx(model: ModelFile) -> OnnxModel:
         )
     assert program is not None
     for node in program.model.graph.all_nodes():
-        node.metadata_props.clear()  # Stack traces, with this machine's paths.
+        node.metadata_props.clear()  # They hold stack traces, with this machine's paths.
     graph = program.model_proto
     graph.doc_string = f"{NOTICE} {model.warning}".strip()
     onnx.helper.set_model_props(graph, onnx_metadata(model))
 
-    (theirs,) = onnxruntime.InferenceSession(graph.SerializeToString()).run(None, {INPUT: trial})
+    (from_onnx,) = onnxruntime.InferenceSession(graph.SerializeToString()).run(
+        None, {INPUT: images}
+    )
     with torch.no_grad():
-        ours = network(torch.from_numpy(trial)).numpy()
-    if (gap := np.abs(theirs.astype(int) - ours).max()) > 1:
+        from_torch = network(torch.from_numpy(images)).numpy()
+    if (difference := np.abs(from_onnx.astype(int) - from_torch).max()) > 1:
         raise UserError(
-            f"ONNX Runtime differs from PyTorch by {gap} grey levels on {model.name}: install the "
-            "versions in biorestore's constraints.txt."
+            f"ONNX Runtime differs from PyTorch by {difference} grey levels on {model.name}: "
+            "install the versions in biorestore's constraints.txt."
         )
-    return OnnxModel(graph, shape, ours.shape[1:])
+    return OnnxModel(graph, shape, from_torch.shape[1:])
 
 
 def onnx_metadata(model: ModelFile) -> dict[str, str]:
@@ -105,12 +107,12 @@ def _load(model: ModelFile) -> tuple[Uint8Wrapper, tuple[int, ...]]:
         network = load_network(model.file)
         prior = network.config.prior
         return Uint8Wrapper(network, prior.channels, grey=True).eval(), (prior.image_size,) * 2
-    enlarger = load_weights(model.file, FaceSuperResolver, FaceSuperResolverConfig)
-    side = FACE_SIZE // enlarger.config.sam3d.scale
-    return Uint8Wrapper(enlarger, 3, grey=False).eval(), (side, side, 3)
+    super_resolver = load_weights(model.file, FaceSuperResolver, FaceSuperResolverConfig)
+    side = FACE_SIZE // super_resolver.config.sam3d.scale
+    return Uint8Wrapper(super_resolver, 3, grey=False).eval(), (side, side, 3)
 
 
-def _trial_images(shape: tuple[int, ...]) -> Pixels:
-    """Three, since the graph is traced with two and must take any number."""
+def _test_images(shape: tuple[int, ...]) -> Pixels:
+    """Returns three images, because the graph is traced with two and must take any number."""
     coarse = np.random.default_rng(0).integers(256, size=(3, 8, 8, *shape[2:]), dtype=np.uint8)
     return np.stack([cv2.resize(image, shape[:2]) for image in coarse], dtype=np.uint8)

@@ -1,4 +1,4 @@
-"""Copies a running stage's journal to MLflow from another process, which the stage never needs."""
+"""Copies a running stage's journal to MLflow from another process, so the stage never fails."""
 
 import multiprocessing
 import os
@@ -18,7 +18,7 @@ from pipeline.core.signals import ignore_signals
 
 SECONDS_BETWEEN_COPIES = 20
 SECONDS_TO_ANSWER = 3
-_LOGIN = "USERNAME", "PASSWORD"
+_CREDENTIALS = "USERNAME", "PASSWORD"
 SECONDS_TO_FINISH, SECONDS_TO_STOP = 300, 5  # Registering a model exports it to ONNX.
 
 
@@ -26,18 +26,18 @@ SECONDS_TO_FINISH, SECONDS_TO_STOP = 300, 5  # Registering a model exports it to
 def publishing(journal: Journal) -> Iterator[None]:
     context = multiprocessing.get_context("spawn")
     receiver, sender = context.Pipe(duplex=False)
-    process = context.Process(target=_follow, args=(journal, receiver))
+    process = context.Process(target=_publish_until_closed, args=(journal, receiver))
     process.start()
     receiver.close()
-    patience = SECONDS_TO_STOP
+    timeout = SECONDS_TO_STOP
     try:
         yield
-        patience = SECONDS_TO_FINISH
+        timeout = SECONDS_TO_FINISH
     finally:
         # The pipe also closes if the stage is killed, so the other process never lingers.
         sender.close()
         try:
-            _wait_for(process, patience)
+            _wait_for(process, timeout)
         finally:
             process.kill()
     if process.exitcode != 0:
@@ -46,27 +46,27 @@ def publishing(journal: Journal) -> Iterator[None]:
 
 
 def _wait_for(process: BaseProcess, seconds: float) -> None:
-    """Only while the server answers, so a long upload may finish and an outage costs little."""
+    """Waits only while the server answers, so a long upload finishes and an outage costs little."""
     deadline = time.monotonic() + seconds
     while process.is_alive() and time.monotonic() < deadline and not _server_hangs():
         process.join(1)
 
 
 def _server_hangs() -> bool:
-    """A server that refuses is no concern here: the other process fails at once."""
+    """A refused connection doesn't count, because the publishing process then fails at once."""
     address = os.environ.get("MLFLOW_TRACKING_URI", "").rstrip("/")
     if address.startswith("http"):
         try:
-            question = f"{address}/api/2.0/mlflow/experiments/search?max_results=1"
-            user, password = (os.environ.get(f"MLFLOW_TRACKING_{key}", "") for key in _LOGIN)
-            httpx.get(question, auth=(user, password) if user else None, timeout=SECONDS_TO_ANSWER)
+            url = f"{address}/api/2.0/mlflow/experiments/search?max_results=1"
+            user, password = (os.environ.get(f"MLFLOW_TRACKING_{key}", "") for key in _CREDENTIALS)
+            httpx.get(url, auth=(user, password) if user else None, timeout=SECONDS_TO_ANSWER)
         except httpx.HTTPError as error:
             return isinstance(error, httpx.TimeoutException)
     return False
 
 
 def _keep_for_later(journal: Journal) -> None:
-    """The next experiment may replace these outputs before MLflow is back."""
+    """Copies the run's outputs, which the next experiment may replace before MLflow is back."""
     run = journal.run()
     assert run is not None
     kept, partial = (paths.unpublished() / f"{dot}{run.fingerprint}" for dot in ("", "."))
@@ -81,17 +81,14 @@ def _keep_for_later(journal: Journal) -> None:
     partial.rename(kept)
 
 
-def _follow(journal: Journal, stage: Connection) -> None:
+def _publish_until_closed(journal: Journal, pipe: Connection) -> None:
     ignore_signals()
-    from pipeline.tracking.runs import (
-        publish,  # Not in the stage: it takes seconds.
-        sync,
-    )
+    from pipeline.tracking.runs import publish, sync  # MLflow takes seconds to import.
 
     caught_up = False
     while True:
-        ended = stage.poll(SECONDS_BETWEEN_COPIES)
-        # Earlier runs first, so that a model's versions keep their order.
+        ended = pipe.poll(SECONDS_BETWEEN_COPIES)
+        # Earlier runs go first, so that a model's versions keep their order.
         if not caught_up:
             with suppress(Exception):
                 list(sync())

@@ -1,4 +1,4 @@
-"""Registered versions: MLflow's ONNX flavour, with the weights that `restore` reads."""
+"""Registers and fetches model versions: MLflow's ONNX flavour, and the weights for `restore`."""
 
 import json
 import re
@@ -16,7 +16,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Run as MlflowRun
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
-from mlflow.models import Model as Flavours
+from mlflow.models import Model as MlflowModel
 from mlflow.models import ModelSignature
 from mlflow.types import Schema, TensorSpec
 
@@ -27,12 +27,14 @@ from pipeline.tracking.store import artifacts_of, open_client, tracking_uri
 from pipeline.training.model_file import ModelFile
 
 _FOLDER, _WEIGHTS = "model", "weights.safetensors"
-_SERVING_NEEDS = ("mlflow", "numpy", "onnx", "onnxruntime")
+_SERVING_PACKAGES = ("mlflow", "numpy", "onnx", "onnxruntime")
 _REFERENCE = re.compile(r"(?P<name>[\w.-]+)(@(?P<alias>[\w-]+)|/(?P<number>\d+|latest))")
 
 
-def register(client: MlflowClient, copy: MlflowRun, run: Run, weights: Path, title: str) -> None:
-    run_id = copy.info.run_id
+def register(
+    client: MlflowClient, mlflow_run: MlflowRun, run: Run, weights: Path, title: str
+) -> None:
+    run_id = mlflow_run.info.run_id
     if client.search_model_versions(f"name = '{run.model}' and run_id = '{run_id}'"):
         return
     model = ModelFile(weights, run.model)
@@ -53,73 +55,52 @@ def register(client: MlflowClient, copy: MlflowRun, run: Run, weights: Path, tit
         "sha256": model.sha256,
         "sample_data": str(model.metadata.sample_data).lower(),
     }
-    source = f"{copy.info.artifact_uri}/{_FOLDER}"
+    source = f"{mlflow_run.info.artifact_uri}/{_FOLDER}"
     client.create_model_version(run.model, source, run_id, tags, description=f"{title}\n\n{notice}")
 
 
-def _save_flavour(model: ModelFile, folder: Path) -> str:
-    """Returns what the model's users must know."""
-    from pipeline.tracking.onnx_export import (
-        INPUT,  # Only now: it imports PyTorch.
-        OUTPUT,
-        export_onnx,
-        onnx_metadata,
-    )
-
-    exported = export_onnx(model)
-    inputs, outputs = (
-        Schema([TensorSpec(np.dtype(np.uint8), (-1, *shape), name)])
-        for name, shape in ((INPUT, exported.input_shape), (OUTPUT, exported.output_shape))
-    )
-    mlflow.onnx.save_model(
-        exported.graph,
-        str(folder),
-        signature=ModelSignature(inputs, outputs),
-        pip_requirements=[f"{name}=={version(name)}" for name in _SERVING_NEEDS],
-        onnx_execution_providers=["CPUExecutionProvider"],
-        metadata=onnx_metadata(model) | {"notice": exported.graph.doc_string},
-        save_as_external_data=False,
-    )
-    return str(exported.graph.doc_string)
-
-
 def fetch_model(reference: str, folder: Path) -> ModelFile | None:
-    """`gformer@champion`, `gformer/3` or `gformer/latest`; None if the registry has no such."""
+    """Fetches `gformer@champion`, `gformer/3` or `gformer/latest`, or returns None if absent."""
     if not (parts := _REFERENCE.fullmatch(reference)):
         raise UserError(
-            f"models:/{reference} is no version: write models:/NAME@ALIAS or models:/NAME/NUMBER."
+            f"models:/{reference} doesn't name a version: write models:/NAME@ALIAS or "
+            "models:/NAME/NUMBER."
         )
     try:
         client = _existing_registry()
-        if not (found := _find_version(client, **parts.groupdict())):
+        if not (model_version := _find_version(client, **parts.groupdict())):
             return None
-        name = f"models:/{found.name}/{found.version}"
-        if not found.run_id:
+        name = f"models:/{model_version.name}/{model_version.version}"
+        if not model_version.run_id:
             raise UserError(f"{name} wasn't registered by biorestore: name another version.")
-        return ModelFile(_download(client, found.run_id, _WEIGHTS, folder), name)
+        return ModelFile(_download(client, model_version.run_id, _WEIGHTS, folder), name)
     except MlflowException as error:
-        # Never another model in its place: the champion may be there, and differ.
-        raise _unanswered(f"models:/{reference}", error) from error
+        # No other model may be used in its place, because there may be a champion that differs.
+        raise _registry_error(f"models:/{reference}", error) from error
 
 
 def read_statuses(name: str) -> list[ModelStatus]:
-    """Of the versions that the gate has judged or `forget` has marked."""
+    """Returns the statuses of the versions that the gate has judged or `forget` has marked."""
     try:
         client = _existing_registry()
         return [
-            status_of(client, found)
-            for found in versions_of(client, name)
-            if found.tags.keys() & {"gate", "forgotten"}
+            status_of(client, model_version)
+            for model_version in versions_of(client, name)
+            if model_version.tags.keys() & {"gate", "forgotten"}
         ]
     except MlflowException as error:
-        raise _unanswered(f"the versions of {name}", error) from error
+        raise _registry_error(f"the versions of {name}", error) from error
 
 
-def status_of(client: MlflowClient, found: ModelVersion) -> ModelStatus:
-    tag = found.tags.get
-    digest = tag("sha256") or _recorded_sha256(client, found)
+def status_of(client: MlflowClient, model_version: ModelVersion) -> ModelStatus:
+    tag = model_version.tags.get
+    digest = tag("sha256") or _recorded_sha256(client, model_version)
     return ModelStatus(
-        found.name, digest, tag("gate", ""), tag("gate.reason", ""), "forgotten" in found.tags
+        model_version.name,
+        digest,
+        tag("gate", ""),
+        tag("gate.reason", ""),
+        "forgotten" in model_version.tags,
     )
 
 
@@ -132,14 +113,41 @@ def versions_of(client: MlflowClient, name: str) -> Iterator[ModelVersion]:
         )
 
 
-def _recorded_sha256(client: MlflowClient, found: ModelVersion) -> str:
-    """Version 0.1.0 put it in the model's metadata only. Empty if its files are gone."""
+def _save_flavour(model: ModelFile, folder: Path) -> str:
+    """Saves the model in MLflow's ONNX flavour, and returns the notice for its users."""
+    # It imports PyTorch, which nothing else here needs.
+    from pipeline.tracking.onnx_export import INPUT, OUTPUT, export_onnx, onnx_metadata
+
+    exported = export_onnx(model)
+    inputs, outputs = (
+        Schema([TensorSpec(np.dtype(np.uint8), (-1, *shape), name)])
+        for name, shape in ((INPUT, exported.input_shape), (OUTPUT, exported.output_shape))
+    )
+    mlflow.onnx.save_model(
+        exported.graph,
+        str(folder),
+        signature=ModelSignature(inputs, outputs),
+        pip_requirements=[f"{name}=={version(name)}" for name in _SERVING_PACKAGES],
+        onnx_execution_providers=["CPUExecutionProvider"],
+        metadata=onnx_metadata(model) | {"notice": exported.graph.doc_string},
+        save_as_external_data=False,
+    )
+    return str(exported.graph.doc_string)
+
+
+def _recorded_sha256(client: MlflowClient, model_version: ModelVersion) -> str:
+    """Reads the hash from the model's metadata, the only place where 0.1.0 put it.
+
+    It is empty if the model's files are gone.
+    """
     digest = ""
     with suppress(MlflowException, OSError), TemporaryDirectory() as folder:
-        if found.run_id:
-            file = _download(client, found.run_id, "MLmodel", Path(folder))
-            digest = (Flavours.load(file).metadata or {}).get("model_sha256", "")
-            client.set_model_version_tag(found.name, str(found.version), "sha256", digest)
+        if model_version.run_id:
+            file = _download(client, model_version.run_id, "MLmodel", Path(folder))
+            digest = (MlflowModel.load(file).metadata or {}).get("model_sha256", "")
+            client.set_model_version_tag(
+                model_version.name, str(model_version.version), "sha256", digest
+            )
     return digest
 
 
@@ -156,7 +164,7 @@ def _download(client: MlflowClient, run_id: str, name: str, folder: Path) -> Pat
     return Path(client.download_artifacts(run_id, f"{_FOLDER}/{name}", str(folder)))
 
 
-def _unanswered(what: str, error: MlflowException) -> UserError:
+def _registry_error(what: str, error: MlflowException) -> UserError:
     return UserError(
         f"Couldn't get {what} from MLflow ({error.error_code}): check the server in "
         "MLFLOW_TRACKING_URI, or give --model a weights file."

@@ -23,7 +23,7 @@ from pipeline.core.progress import log
 # By default, one call to a server that is down blocks for four minutes.
 os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
 os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "15")
-# Features for language models, which start nine more processes.
+# These features are for language models, and would start nine more processes.
 os.environ.setdefault("MLFLOW_SERVER_ENABLE_JOB_EXECUTION", "false")
 os.environ.setdefault("MLFLOW_ENABLE_AI_GATEWAY", "false")
 os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
@@ -35,26 +35,25 @@ def remote_uri() -> str:
 
 
 def tracking_uri() -> str:
-    return remote_uri() or f"sqlite:///{_own_store()}"
+    return remote_uri() or f"sqlite:///{_local_store()}"
 
 
 def stores_in_use() -> list[str]:
-    """The workspace's own keeps the runs from before there was a server."""
-    own = [f"sqlite:///{_own_store()}"] if _own_store().exists() else []
-    return list(dict.fromkeys([*filter(None, [remote_uri()]), *own]))
+    """Includes the workspace's own store, which keeps the runs from before there was a server."""
+    local = [f"sqlite:///{_local_store()}"] if _local_store().exists() else []
+    return list(dict.fromkeys([*filter(None, [remote_uri()]), *local]))
 
 
 def artifacts_of(run_id: str) -> Path:
-    """In the workspace's own store, whose record of this path is wrong once it has moved."""
+    """Returns a run's folder in the workspace's own store.
+
+    MLflow's record of this path is wrong once the workspace has moved.
+    """
     return paths.STATE / "artifacts" / run_id / "artifacts"
 
 
-def _own_store() -> Path:
-    return paths.state_folder() / paths.MLFLOW_STORE.name
-
-
 def serve(port: int) -> int:
-    """Serves the workspace's store on loopback until it is told to stop, and returns the status."""
+    """Serves the workspace's store on loopback until it is stopped, and returns the exit status."""
     try:
         socket.create_server(("127.0.0.1", port)).close()
     except OSError as error:
@@ -69,7 +68,7 @@ def serve(port: int) -> int:
         "--workers",
         "1",
     ]
-    # In a group of its own, or it would get Ctrl-C twice and end in tracebacks.
+    # Without its own process group, it would get Ctrl-C twice and end in tracebacks.
     server = subprocess.Popen([sys.executable, "-m", "mlflow", "server", *options], process_group=0)
     for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(stop, lambda *_: server.terminate())
@@ -89,12 +88,16 @@ def connected(uri: str = "") -> Iterator[MlflowClient]:
 @cache
 def open_client(uri: str) -> MlflowClient:
     if not remote_uri():
-        _create(_own_store())
+        _create_store(_local_store())
     return MlflowClient(uri, uri)
 
 
-def _create(store: Path) -> None:
-    """MLflow builds its tables in many steps, and can't open a file left between two of them."""
+def _local_store() -> Path:
+    return paths.state_folder() / paths.MLFLOW_STORE.name
+
+
+def _create_store(store: Path) -> None:
+    """Creates the database under a temporary name, because MLflow can't open a half-built one."""
     with FileLock(store.with_suffix(".creating")):
         if not store.exists():
             for abandoned in store.parent.glob("*.partial.db*"):

@@ -15,26 +15,31 @@ _PARENT = "mlflow.parentRunId"
 
 
 def publish_study(name: str, members: Sequence[tuple[Run, str]], folder: Path) -> None:
-    """`members` have their rows' labels. One that the study only borrowed is only tagged."""
+    """Groups a study's runs, which `members` pairs with the labels of their rows.
+
+    A run that the study reused from elsewhere is tagged, but not moved below the study's run.
+    """
     list(sync())
     fingerprints = sorted(run.fingerprint for run, _ in members)
-    own = hashlib.sha256(" ".join([name, *fingerprints]).encode()).hexdigest()[:32]
+    fingerprint = hashlib.sha256(" ".join([name, *fingerprints]).encode()).hexdigest()[:32]
     try:
         client = open_client(tracking_uri())
         experiment = experiment_of(client, members[0][0])
-        (parent, *_) = client.search_runs([experiment], f"tags.{FINGERPRINT} = '{own}'") or [
+        (parent, *_) = client.search_runs(
+            [experiment], f"tags.{FINGERPRINT} = '{fingerprint}'"
+        ) or [
             client.create_run(
-                experiment, None, {FINGERPRINT: own, "study": name}, f"study · {name}"
+                experiment, None, {FINGERPRINT: fingerprint, "study": name}, f"study · {name}"
             )
         ]
         client.log_artifacts(parent.info.run_id, str(folder), "report")
         for run, label in members:
-            for copy in client.search_runs(
+            for mlflow_run in client.search_runs(
                 [experiment], f"tags.{FINGERPRINT} = '{run.fingerprint}'"
             ):
-                client.set_tag(copy.info.run_id, f"row in {name}", label)
+                client.set_tag(mlflow_run.info.run_id, f"row in {name}", label)
                 if run.provenance.study == name:
-                    client.set_tag(copy.info.run_id, _PARENT, parent.info.run_id)
+                    client.set_tag(mlflow_run.info.run_id, _PARENT, parent.info.run_id)
         client.set_terminated(parent.info.run_id)
     except MlflowException as error:
         raise TransientError(f"MLflow didn't answer ({error.error_code}).") from error

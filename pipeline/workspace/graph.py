@@ -22,9 +22,22 @@ from pipeline.core.errors import UserError
 from pipeline.core.journal import Provenance
 from pipeline.core.stage import Stage
 
-STAGE_PACKAGES = ("biorestore", "models", "pipeline")  # Those that dvc.yaml lists as `deps`.
+STAGE_PACKAGES = ("biorestore", "models", "pipeline")  # dvc.yaml lists their modules as `deps`.
 CODE_PREFIXES = tuple(f"{package}/" for package in STAGE_PACKAGES)
 logging.getLogger("dvc").setLevel(logging.WARNING)  # Its hints are for its own commands.
+
+
+@dataclass(frozen=True)
+class StageNode:
+    """A stage, or data that DVC tracks, which has no pool.
+
+    `after` names its direct upstream nodes. It is `stale` if it has changed, or one of those is.
+    """
+
+    name: str
+    pool: str
+    after: list[str]
+    stale: bool
 
 
 @contextmanager
@@ -33,11 +46,11 @@ def open_repository(failure: type[UserError] = UserError) -> Iterator[Repo]:
         with Repo(_wait_for_lock=True) as repository:
             yield repository
     except DvcException as error:
-        raise failure(f"DVC says: {error}") from error
+        raise failure(f"DVC failed: {error}") from error
 
 
 def create_repository() -> None:
-    """Git and DVC in the current folder, with DVC's analytics and update check off."""
+    """Sets up git and DVC in the current folder, with DVC's analytics and update check off."""
     if not Path(".git").exists():
         Git.init(".").close()
     with Repo.init() as repository, repository.config.edit() as config:
@@ -45,30 +58,20 @@ def create_repository() -> None:
 
 
 def read_remotes() -> tuple[str, dict[str, dict[str, Any]]]:
-    """The default one's name, and the settings of each, from every level of DVC's config."""
+    """Returns the default remote's name and each remote's settings, from all of DVC's config."""
     with open_repository() as repository:
         config = repository.config
         remotes = {name: dict(get_fs_config(config, name=name)) for name in config["remote"]}
         return config["core"].get("remote", "").lower(), remotes
 
 
-@dataclass(frozen=True)
-class StageNode:
-    """A stage, or data that DVC tracks, which has no pool. `stale` counts what comes before it."""
-
-    name: str
-    pool: str
-    after: list[str]
-    stale: bool
-
-
 def plan_stages(targets: Sequence[str]) -> list[StageNode]:
-    """The targets and all that they need, or the whole graph, in an order that works."""
+    """Returns the targets and their upstream stages, or the whole graph, in topological order."""
     with open_repository() as repository, repository.lock:
         graph = repository.index.graph
         wanted = [stage for target in targets or [""] for stage in repository.stage.collect(target)]
         nodes: dict[str, StageNode] = {}
-        for stage in (s for one in wanted for s in networkx.dfs_postorder_nodes(graph, one)):
+        for stage in (s for end in wanted for s in networkx.dfs_postorder_nodes(graph, end)):
             if (name := stage.addressing) not in nodes:
                 after = sorted(earlier.addressing for earlier in graph.successors(stage))
                 stale = any(nodes[earlier].stale for earlier in after) or stage.changed()
@@ -78,12 +81,13 @@ def plan_stages(targets: Sequence[str]) -> list[StageNode]:
 
 
 def snapshot() -> dict[str, str]:
-    """The files from which, with the code and DVC's remote, this workspace can be rebuilt."""
+    """Returns the files that rebuild this workspace, given the code and DVC's remote."""
     files = (paths.PARAMS, paths.LOCK, *paths.pointers())
     return {path.as_posix(): path.read_text("utf-8-sig") for path in files if path.exists()}
 
 
 def describe_stage(name: str, params: Mapping[str, Any]) -> Stage:
+    """Returns the stage with the fingerprint and provenance of its inputs as they are now."""
     with open_repository() as repository:
         (stage,) = repository.stage.collect(name)
         hashes = {}
@@ -96,8 +100,8 @@ def describe_stage(name: str, params: Mapping[str, Any]) -> Stage:
                     f"run `dvc repro {name}`."
                 )
             hashes[dependency.def_path] = dependency.get_hash().value
-        own = _sections(stage, params)
-        upstream = own.copy()
+        sections = _sections(stage, params)
+        upstream = sections.copy()
         for earlier in networkx.descendants(repository.index.graph, stage):
             upstream |= _sections(earlier, params)
         git = _git_state(repository)
@@ -111,20 +115,20 @@ def describe_stage(name: str, params: Mapping[str, Any]) -> Stage:
         version=version("biorestore"),
         files=snapshot(),
     )
-    return Stage(name, own, _fingerprint(name, own, hashes), provenance, hashes)
+    return Stage(name, sections, _fingerprint(name, sections, hashes), provenance, hashes)
 
 
 def recorded_fingerprint(name: str) -> str:
-    """Of the run whose result dvc.lock holds."""
+    """Returns the fingerprint of the run whose result dvc.lock holds."""
     with open_repository() as repository:
         (stage,) = repository.stage.collect(name)
-    own = {k: v for entry in stage.params for k, v in (entry.hash_info.value or {}).items()}
+    sections = {k: v for entry in stage.params for k, v in (entry.hash_info.value or {}).items()}
     files = (entry for entry in stage.deps if entry not in stage.params)
-    return _fingerprint(name, own, {entry.def_path: entry.hash_info.value for entry in files})
+    return _fingerprint(name, sections, {entry.def_path: entry.hash_info.value for entry in files})
 
 
 def recorded_input(name: str, folder: Path) -> tuple[str, int]:
-    """The hash and the number of files that dvc.lock has for one of a stage's inputs."""
+    """Returns the hash and the number of files that dvc.lock has for one of a stage's inputs."""
     with open_repository() as repository:
         (stage,) = repository.stage.collect(name)
     (entry,) = (entry for entry in stage.deps if entry.def_path == folder.as_posix())
@@ -132,7 +136,7 @@ def recorded_input(name: str, folder: Path) -> tuple[str, int]:
 
 
 def read_recorded(path: Path) -> bytes:
-    """An output as dvc.lock has it, from the cache or the remote. Empty if neither gives it."""
+    """Reads an output as dvc.lock has it. It is empty if neither cache nor remote gives it."""
     with open_repository() as repository, suppress(Exception):  # Each remote fails its own way.
         return bytes(repository.datafs.read_bytes(path.as_posix()))
     return b""
@@ -154,6 +158,6 @@ def _git_state(repository: Repo) -> dict[str, str]:
     if not isinstance(git, Git) or git.no_commits:
         return {}
     staged, unstaged, _ = git.status(untracked_files="no")
-    changed = [path for paths in staged.values() for path in paths] + unstaged
+    changed = [path for group in staged.values() for path in group] + unstaged
     dirty = any(path.startswith(CODE_PREFIXES) for path in changed)
     return {"commit": git.get_rev(), "dirty": str(dirty).lower()}

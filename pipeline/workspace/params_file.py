@@ -1,4 +1,4 @@
-"""params.yaml as a whole: checking it, and editing it with its comments kept."""
+"""Reads and checks the whole of params.yaml, and edits it without losing its comments."""
 
 import io
 import json
@@ -20,7 +20,7 @@ from pipeline.iris import params as iris
 
 
 class RetrainParams(ParamsSection):
-    """A site's policy. It isn't with the iris branch's sections, so that no stage imports it."""
+    """A site's retraining policy. It is apart from the iris sections, so no stage imports it."""
 
     section = "retrain"
     min_new: Size
@@ -54,7 +54,7 @@ SECTIONS: tuple[type[ParamsSection], ...] = (
 Values = Mapping[str, Mapping[str, Any]]
 _ByKey = dict[tuple[str, str], Any]  # By section and key.
 PROFILES = ("demo", "cpu", "gpu", "paper")
-_CLEAR_LEAD = 1 / 3  # Of the keys in which two profiles differ.
+_CLEAR_MARGIN = 1 / 3  # A share of the keys in which two profiles differ.
 
 
 @dataclass(frozen=True)
@@ -65,20 +65,20 @@ class ParamChange:
 
 
 def read_params() -> dict[str, Any]:
-    """The workspace's params.yaml, with every section checked."""
+    """Returns the workspace's params.yaml, with every section checked."""
     values = _load(YAML(typ="safe", pure=True), paths.PARAMS)
     check_params(values)
     return values
 
 
 def check_params(values: Mapping[str, Any]) -> None:
-    known = [kind.section for kind in SECTIONS]
+    known = [section_type.section for section_type in SECTIONS]
     for name in values:
         if name not in known:
             guess = closest_name(str(name), known)
             raise UserError(f"params.yaml: unknown section {name}; did you mean {guess}?")
-    for kind in SECTIONS:
-        kind.parse(values)
+    for section_type in SECTIONS:
+        section_type.parse(values)
     iris.check_compatible(
         iris.IrisCropParams.parse(values),
         iris.IrisPriorParams.parse(values),
@@ -87,14 +87,14 @@ def check_params(values: Mapping[str, Any]) -> None:
 
 
 def require_folders(values: Mapping[str, Any]) -> None:
-    """Those that parameters name, unless a stage makes them or DVC can fetch them."""
+    """Refuses a parameter that names a missing folder, unless a stage or DVC will provide it."""
     provided = [paths.SAMPLE / "iris", paths.SAMPLE / "face"]
     provided += [pointer.with_suffix("") for pointer in paths.pointers()]
     for key in ("iris_crop.source", "face_align.source", "face_morphable.folder"):
         section, _, name = key.partition(".")
         folder = Path(values[section][name])
-        awaited = any(folder.is_relative_to(p) and not p.exists() for p in provided)
-        if not (folder.exists() or awaited):
+        will_be_provided = any(folder.is_relative_to(p) and not p.exists() for p in provided)
+        if not (folder.exists() or will_be_provided):
             raise UserError(f"params.yaml: {key} is {folder}, which doesn't exist; correct it.")
 
 
@@ -121,28 +121,31 @@ def update_params(values: Values) -> list[ParamChange]:
 
 
 def add_missing_params(recipes: Mapping[str, Values]) -> list[ParamChange]:
-    """From the recipe that params.yaml follows. `recipes` has each profile's, with every key."""
-    own = _by_key(_load(YAML(typ="safe", pure=True), paths.PARAMS))
+    """Adds missing keys, with the values of the profile that params.yaml follows.
+
+    `recipes` has each profile's whole recipe.
+    """
+    current = _by_key(_load(YAML(typ="safe", pure=True), paths.PARAMS))
     profiles = {name: _by_key(recipe) for name, recipe in recipes.items()}
-    likely = {
+    candidates = {
         name: values
         for name, values in profiles.items()
-        if not any(_is_clearly_nearer(own, other, than=values) for other in profiles.values())
+        if not any(_is_clearly_nearer(current, other, than=values) for other in profiles.values())
     } or profiles
     missing: dict[str, dict[str, Any]] = {}
-    unsettled = []
-    for (section, key), value in next(iter(likely.values())).items():
-        if (section, key) not in own:
+    ambiguous = []
+    for (section, key), value in next(iter(candidates.values())).items():
+        if (section, key) not in current:
             missing.setdefault(section, {})[key] = value
-            choices = {name: values[section, key] for name, values in likely.items()}
+            choices = {name: values[section, key] for name, values in candidates.items()}
             if any(choice != value for choice in choices.values()):
                 listed = ", ".join(f"{name} has {json.dumps(x)}" for name, x in choices.items())
-                unsettled.append(f"\n  {section}.{key}: {listed}")
-    if unsettled:
+                ambiguous.append(f"\n  {section}.{key}: {listed}")
+    if ambiguous:
         raise UserError(
             "params.yaml lacks the keys below, and its other values follow no one profile. Add "
             "them yourself, or replace the whole recipe with `biorestore init . --profile NAME`."
-            + "".join(unsettled)
+            + "".join(ambiguous)
         )
     return update_params(missing)
 
@@ -152,11 +155,11 @@ def _by_key(values: Mapping[str, Any]) -> _ByKey:
     return {(name, key): value for name, keys in sections.items() for key, value in keys.items()}
 
 
-def _is_clearly_nearer(own: _ByKey, profile: _ByKey, than: _ByKey) -> bool:
-    """Not by equality: users edit values, and a profile's own change between releases."""
-    telling = [key for key in profile if key in own and profile[key] != than[key]]
-    lead = sum((own[key] == profile[key]) - (own[key] == than[key]) for key in telling)
-    return bool(lead > _CLEAR_LEAD * len(telling))
+def _is_clearly_nearer(current: _ByKey, profile: _ByKey, than: _ByKey) -> bool:
+    """Counts matching values, because users edit some and a release may change a profile's."""
+    differing = [key for key in profile if key in current and profile[key] != than[key]]
+    margin = sum((current[key] == profile[key]) - (current[key] == than[key]) for key in differing)
+    return bool(margin > _CLEAR_MARGIN * len(differing))
 
 
 def _load(yaml: YAML, path: Path) -> dict[str, Any]:
@@ -168,7 +171,7 @@ def _load(yaml: YAML, path: Path) -> dict[str, Any]:
         values = yaml.load(path)
     except MarkedYAMLError as error:
         raise UserError(
-            f"{path}, line {error.problem_mark.line + 1}: {error.problem}; mend it."
+            f"{path}, line {error.problem_mark.line + 1}: {error.problem}; correct it."
         ) from None
     except YAMLError:
         raise UserError(f"{path} isn't UTF-8 text: save it as UTF-8.") from None

@@ -13,8 +13,11 @@ from pipeline.workspace.graph import open_repository, read_remotes
 from pipeline.workspace.storage import FolderStore, S3Store, Store, open_store
 
 Settings = Mapping[str, Any]
-# Keys, profiles and paths belong to one machine, and Prefect's pages show a flow's parameters.
-_FOR_WORKERS = {
+OBJECTS = "files/md5/"  # Where DVC's cache and remotes keep each file, under its hash.
+_REMOTE_NAME = "site"
+# Workers get only these settings. Keys, profiles and paths belong to one machine, and Prefect's
+# pages would show them among a flow's parameters.
+_WORKER_SETTINGS = {
     *("endpointurl", "region", "use_ssl", "connect_timeout", "read_timeout", "verify"),
     *("sse", "sse_kms_key_id", "acl"),
     *("grant_read", "grant_read_acp", "grant_write_acp", "grant_full_control"),
@@ -23,7 +26,7 @@ _FOR_WORKERS = {
 
 @dataclass(frozen=True)
 class Remote:
-    """It has no `address` if DVC's config names it as the default, but doesn't define it."""
+    """A DVC remote. It has no `address` if DVC's config names it but doesn't define it."""
 
     name: str
     address: str = ""
@@ -40,7 +43,7 @@ class Remote:
 
     @property
     def is_version_aware(self) -> bool:
-        """DVC then stores files under their paths, and not under their hashes."""
+        """Whether DVC stores files there under their paths, and not under their hashes."""
         return bool(self.settings.get("version_aware") or self.settings.get("worktree"))
 
     def store(self, below: str = "") -> Store:
@@ -63,23 +66,19 @@ class Remote:
                 "sse_customer_key: deploy to one without them."
             )
         unverified = {"ssl_verify": False} if self.settings.get("ssl_verify") is False else {}
-        return {k: v for k, v in self.settings.items() if k in _FOR_WORKERS} | unverified
+        return {k: v for k, v in self.settings.items() if k in _WORKER_SETTINGS} | unverified
 
 
 def _local_settings(settings: Settings) -> dict[str, Any]:
-    """A worker may reach the same server by another address, as through a tunnel."""
-    own_address = os.environ.get("AWS_ENDPOINT_URL")
-    return {k: v for k, v in settings.items() if not (k == "endpointurl" and own_address)}
-
-
-_REMOTE_NAME = "site"
-OBJECTS = "files/md5/"  # Where DVC's cache and remotes keep each file, under its hash.
+    """Prefers a worker's own endpoint, which may reach the same server through a tunnel."""
+    worker_endpoint = os.environ.get("AWS_ENDPOINT_URL")
+    return {k: v for k, v in settings.items() if not (k == "endpointurl" and worker_endpoint)}
 
 
 def list_remotes() -> list[Remote]:
     default, defined = read_remotes()
-    found = [Remote(name, settings["url"], settings) for name, settings in defined.items()]
-    return found + ([Remote(default)] if default and default not in defined else [])
+    remotes = [Remote(name, settings["url"], settings) for name, settings in defined.items()]
+    return remotes + ([Remote(default)] if default and default not in defined else [])
 
 
 def default_remote() -> Remote | None:
@@ -88,12 +87,12 @@ def default_remote() -> Remote | None:
 
 
 def remote_address() -> str:
-    """Of DVC's default remote; empty if there is none."""
+    """Returns the address of DVC's default remote, or an empty string if there is none."""
     return remote.address if (remote := default_remote()) else ""
 
 
 def remote_at(address: str) -> Remote:
-    """The one that the user has set up there, with its settings, or else our own."""
+    """Returns the user's remote at this address, or else biorestore's own, named `site`."""
     known, default = list_remotes(), default_remote()
     for remote in sorted(known, key=lambda remote: remote != default):
         if remote.address.rstrip("/") == address.rstrip("/"):
@@ -111,7 +110,7 @@ def set_remote(address: str) -> None:
 
 
 def set_workers_remote(address: str, settings: Settings, cache: Path) -> None:
-    """Workspaces that are given one `cache` hold each file once between them."""
+    """Sets a worker's remote and cache. Workspaces that share a cache store each file once."""
     with open_repository() as repository, repository.config.edit() as config:
         config["remote"][_REMOTE_NAME] = _local_settings(settings) | {"url": address}
         config["core"]["remote"] = _REMOTE_NAME
@@ -119,7 +118,7 @@ def set_workers_remote(address: str, settings: Settings, cache: Path) -> None:
 
 
 def site_store() -> Store:
-    """For the ledger and the notes below: beside DVC's files on the remote, or else here."""
+    """Returns the store of the ledger and shared results: on the remote, or else local."""
     remote = default_remote()
     if remote and remote.is_supported:
         return remote.store("biorestore")
@@ -127,7 +126,10 @@ def site_store() -> Store:
 
 
 def require_supported_remote() -> None:
-    """Or none. Workspaces that share captures must share their ledger too."""
+    """Refuses a remote that can't hold the ledger, which must be shared as captures are.
+
+    Having no remote is fine.
+    """
     if remote := default_remote():
         remote.store()
 
@@ -138,7 +140,7 @@ def dvc_cache_folder() -> Path:
 
 
 def checkpoint_store(stage: str) -> S3Store | None:
-    """If DVC's default remote is on S3."""
+    """Returns the store of a stage's checkpoints, if DVC's default remote is on S3."""
     if not ((remote := default_remote()) and remote.is_s3):
         return None
     address = f"{remote.address.rstrip('/')}/biorestore/checkpoints/{paths.slug(stage)}"
@@ -150,12 +152,12 @@ def object_key(md5: str) -> str:
 
 
 def object_sizes(store: Store) -> dict[str, int]:
-    """Of all that DVC's cache or one of its remotes holds, by hash."""
+    """Returns the size of each object in DVC's cache or on a remote, by hash."""
     return {i.key.removeprefix(OBJECTS).replace("/", "", 1): i.size for i in store.list(OBJECTS)}
 
 
 def read_listing(store: Store, md5: str) -> dict[str, str]:
-    """A tracked folder's files: their names, and their hashes."""
+    """Returns the hash of each file in a tracked folder, by its relative path."""
     return {e["relpath"]: e["md5"] for e in json.loads(store.read(object_key(md5))[0])}
 
 
@@ -171,8 +173,8 @@ def dvc_push(targets: Sequence[str], remote: str | None = None) -> None:
 
 
 def dvc_pull(targets: Sequence[str]) -> None:
-    """Makes the targets' files what their pointers or lock entries say, whatever they were."""
+    """Overwrites the targets' files with what their pointers or lock entries record."""
     if targets:
-        shared = remote_address()
+        has_remote = remote_address()
         with open_repository(TransientError) as repository:
-            (repository.pull if shared else repository.checkout)(list(targets), force=True)
+            (repository.pull if has_remote else repository.checkout)(list(targets), force=True)

@@ -35,7 +35,7 @@ EVALUATING = {
 }
 TRACKED = TRAINING | EVALUATING
 STAGE_MODULES = PREPARING | TRACKED
-# The stages that read users' files, and where each puts them.
+# The output folder of each stage that reads users' files.
 PREPARED = {
     "iris_crop": paths.IRIS_CROPS,
     "capture_crop": paths.CAPTURE_CROPS,

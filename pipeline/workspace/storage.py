@@ -24,9 +24,9 @@ from pipeline.core.folders import walk
 from pipeline.core.progress import log
 
 ABSENT = ""  # The tag of an object that doesn't exist.
-# From the names of a DVC remote's settings to boto3's.
-_FILES = {"credentialpath": "credentials_file", "configpath": "config_file"}
-_ON_WRITING = {
+# These map the names of a DVC remote's settings to boto3's.
+_CONFIG_FILES = {"credentialpath": "credentials_file", "configpath": "config_file"}
+_PUT_OPTIONS = {
     "sse": "ServerSideEncryption",
     "sse_kms_key_id": "SSEKMSKeyId",
     "acl": "ACL",
@@ -38,12 +38,12 @@ _ON_WRITING = {
 
 
 class AccessDeniedError(TransientError):
-    """S3 answered, and said no: wrong keys, or one object that is another's or archived."""
+    """S3 refused: the keys are wrong, or the object is archived or belongs to someone else."""
 
 
 @dataclass(frozen=True)
 class StoredObject:
-    """`tag` changes whenever the object does."""
+    """An entry of a store's listing. Its `tag` changes whenever the object does."""
 
     key: str
     tag: str
@@ -53,13 +53,13 @@ class StoredObject:
 
 class Store(Protocol):
     def list(self, below: str = "") -> Iterator[StoredObject]:
-        """`below` is a folder's key, with its slash."""
+        """Yields the objects under a folder, whose key `below` ends in a slash."""
 
     def read(self, key: str) -> tuple[bytes, str]:
-        """The contents and their tag."""
+        """Returns the contents and their tag, which is `ABSENT` if there is no such object."""
 
     def write(self, key: str, data: bytes, replacing: str | None = None) -> None:
-        """With a tag, it fails if someone else has written since that was read."""
+        """If `replacing` is given, the write fails unless the object still has that tag."""
 
     def delete(self, key: str) -> None: ...
 
@@ -100,7 +100,7 @@ class FolderStore:
         path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(self.folder / ".lock"):
             if replacing not in (None, _tag(path)):
-                raise _collision(key)
+                raise _conflict_error(key)
             atomic.write(path, data)
 
     def delete(self, key: str) -> None:
@@ -108,7 +108,7 @@ class FolderStore:
 
 
 class S3Store:
-    """`settings` are a DVC remote's. What they lack comes from the environment, as usual."""
+    """A prefix in a bucket. `settings` are a DVC remote's, and the environment fills gaps."""
 
     def __init__(self, address: str, settings: Mapping[str, Any] | None = None) -> None:
         self.address, self.settings = address, settings or {}
@@ -117,15 +117,15 @@ class S3Store:
 
     @cached_property
     def client(self) -> Any:
-        """Made at first use, where a profile that doesn't exist is explained like any fault."""
-        setting, files = self.settings.get, botocore.session.Session()
-        for name, variable in _FILES.items():
+        """It is made at first use, so that a missing profile is reported like any S3 error."""
+        setting, core_session = self.settings.get, botocore.session.Session()
+        for name, variable in _CONFIG_FILES.items():
             if setting(name):
-                files.set_config_variable(variable, setting(name))
+                core_session.set_config_variable(variable, setting(name))
         keys = map(setting, ("access_key_id", "secret_access_key", "session_token"))
-        session = boto3.Session(*keys, setting("region"), files, setting("profile"))
+        session = boto3.Session(*keys, setting("region"), core_session, setting("profile"))
         options = Config(
-            connect_timeout=setting("connect_timeout", 5),  # By default, five minutes in all.
+            connect_timeout=setting("connect_timeout", 5),  # The default can wait five minutes.
             read_timeout=setting("read_timeout", 60),
             retries={"mode": "standard"},
             signature_version=botocore.UNSIGNED if setting("allow_anonymous_login") else None,
@@ -139,7 +139,7 @@ class S3Store:
         )
 
     def list(self, below: str = "") -> Iterator[StoredObject]:
-        with self._explained():
+        with self._translating_errors():
             pages = self.client.get_paginator("list_objects_v2")
             for page in pages.paginate(Bucket=self.bucket, Prefix=self.prefix + below):
                 for item in page.get("Contents", []):
@@ -148,12 +148,12 @@ class S3Store:
                         yield StoredObject(key, item["ETag"], item["Size"], modified.timestamp())
 
     def read(self, key: str) -> tuple[bytes, str]:
-        with self._explained():
+        with self._translating_errors():
             try:
-                found = self._get(key)
+                response = self._get(key)
             except self.client.exceptions.NoSuchKey:
                 return b"", ABSENT
-            return found["Body"].read(), found["ETag"]
+            return response["Body"].read(), response["ETag"]
 
     def write(self, key: str, data: bytes, replacing: str | None = None) -> None:
         condition = {"IfMatch": replacing} if replacing else {}
@@ -162,49 +162,53 @@ class S3Store:
         self._put(key, data, **condition)
 
     def upload(self, key: str, file: BinaryIO) -> None:
-        """In one request: parts left by a killed upload would be stored for ever, unseen."""
+        """Uses one request, because the parts of a killed multipart upload stay stored, unseen."""
         self._put(key, file)
 
     def download(self, key: str, path: Path) -> None:
-        with self._explained(), atomic.writing(path) as file:
+        with self._translating_errors(), atomic.writing(path) as file:
             shutil.copyfileobj(self._get(key)["Body"], file)
 
     def delete(self, key: str) -> None:
-        with self._explained():
+        with self._translating_errors():
             self.client.delete_object(Bucket=self.bucket, Key=self.prefix + key)
 
     def create_bucket(self) -> None:
-        """If there is none."""
-        with self._explained():
+        """Creates the bucket unless it exists."""
+        with self._translating_errors():
             try:
                 self.client.list_objects_v2(Bucket=self.bucket, Prefix=self.prefix, MaxKeys=1)
             except self.client.exceptions.NoSuchBucket:
                 region = self.client.meta.region_name
-                place = {"CreateBucketConfiguration": {"LocationConstraint": region}}
+                location = {"CreateBucketConfiguration": {"LocationConstraint": region}}
                 # AWS refuses the name of its first region, and needs that of any other.
-                first = region in ("us-east-1", "aws-global")
-                self.client.create_bucket(Bucket=self.bucket, **({} if first else place))
+                is_default_region = region in ("us-east-1", "aws-global")
+                self.client.create_bucket(
+                    Bucket=self.bucket, **({} if is_default_region else location)
+                )
 
     def with_history(self) -> "S3Store":
-        """This store, and with it whatever a versioned bucket keeps of deleted objects."""
-        with self._explained():
+        """Returns a store that also sees what a versioned bucket keeps of deleted objects."""
+        with self._translating_errors():
             try:
                 versioned = "Status" in self.client.get_bucket_versioning(Bucket=self.bucket)
-            except ClientError:  # Few keys may ask that, but any object's answer shows it too.
-                some = (self._get(item.key, Range="bytes=0-0") for item in self.list() if item.size)
-                versioned = "VersionId" in next(some, {})
+            except ClientError:  # Few keys may ask this, but reading any object also shows it.
+                responses = (
+                    self._get(item.key, Range="bytes=0-0") for item in self.list() if item.size
+                )
+                versioned = "VersionId" in next(responses, {})
         return _VersionedS3Store(self.address, self.settings) if versioned else self
 
     def _get(self, key: str, **options: str) -> Any:
-        where = {"Bucket": self.bucket, "Key": self.prefix + key}
-        return self.client.get_object(**where, **self._customer_key(), **options)
+        location = {"Bucket": self.bucket, "Key": self.prefix + key}
+        return self.client.get_object(**location, **self._customer_key(), **options)
 
     def _put(self, key: str, body: bytes | BinaryIO, **condition: str) -> None:
-        where = {"Bucket": self.bucket, "Key": self.prefix + key}
-        chosen = {_ON_WRITING[k]: v for k, v in self.settings.items() if k in _ON_WRITING}
-        with self._explained():
+        location = {"Bucket": self.bucket, "Key": self.prefix + key}
+        options = {_PUT_OPTIONS[k]: v for k, v in self.settings.items() if k in _PUT_OPTIONS}
+        with self._translating_errors():
             self.client.put_object(
-                Body=body, **where, **chosen, **self._customer_key(), **condition
+                Body=body, **location, **options, **self._customer_key(), **condition
             )
 
     def _customer_key(self) -> dict[str, Any]:
@@ -214,14 +218,14 @@ class S3Store:
         return {"SSECustomerKey": base64.b64decode(key), "SSECustomerAlgorithm": algorithm}
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _translating_errors(self) -> Iterator[None]:
         try:
             yield
         except (BotoCoreError, ClientError) as error:
             response = getattr(error, "response", None) or {}
             status = response.get("ResponseMetadata", {}).get("HTTPStatusCode")
             if status in (409, 412):
-                raise _collision(self.address) from None
+                raise _conflict_error(self.address) from None
             raise (AccessDeniedError if status == 403 else TransientError)(
                 f"Couldn't use {self.address} ({error}): check the bucket, AWS_ENDPOINT_URL, "
                 "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
@@ -229,7 +233,7 @@ class S3Store:
 
 
 class _VersionedS3Store(S3Store):
-    """It lists and reads deleted objects too, and deletes every version."""
+    """A store that also lists and reads deleted objects, and deletes every version."""
 
     def list(self, below: str = "") -> Iterator[StoredObject]:
         for key, versions in groupby(self._versions(below), itemgetter("Key")):
@@ -238,7 +242,7 @@ class _VersionedS3Store(S3Store):
             yield StoredObject(key.removeprefix(self.prefix), item["ETag"], item["Size"], modified)
 
     def delete(self, key: str) -> None:
-        with self._explained():
+        with self._translating_errors():
             for version in self._versions_of(key):
                 self.client.delete_object(
                     Bucket=self.bucket, Key=self.prefix + key, VersionId=version
@@ -249,11 +253,13 @@ class _VersionedS3Store(S3Store):
         return super()._get(key, **options | ({"VersionId": versions[0]} if versions else {}))
 
     def _versions_of(self, key: str) -> Sequence[str]:
-        return [one["VersionId"] for one in self._versions(key) if one["Key"] == self.prefix + key]
+        return [
+            item["VersionId"] for item in self._versions(key) if item["Key"] == self.prefix + key
+        ]
 
     def _versions(self, below: str) -> Iterator[Any]:
-        """By key, the newest first."""
-        with self._explained():
+        """Yields the versions in the order of their keys, with each key's newest first."""
+        with self._translating_errors():
             pages = self.client.get_paginator("list_object_versions")
             for page in pages.paginate(Bucket=self.bucket, Prefix=self.prefix + below):
                 yield from page.get("Versions", [])
@@ -266,7 +272,7 @@ def _tag(path: Path) -> str:
     return f"{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}"
 
 
-def _collision(what: str) -> TransientError:
+def _conflict_error(what: str) -> TransientError:
     return TransientError(
         f"Another run changed {what} meanwhile: run this again when it has ended."
     )

@@ -8,7 +8,7 @@ from biorestore_cli.main import main
 
 @pytest.fixture
 def biorestore(monkeypatch, capsys):
-    """Runs a command, and returns what it printed or, if it `fails`, what it ended with."""
+    """Runs a command, and returns what it printed or, if it `fails`, its error message."""
 
     def run(*arguments, fails=False):
         monkeypatch.setattr(sys, "argv", ["biorestore", *map(str, arguments)])
@@ -16,7 +16,7 @@ def biorestore(monkeypatch, capsys):
             main()
         assert bool(ended.value.code) == fails, ended.value.code
         printed = capsys.readouterr()
-        run.said = printed.err
+        run.stderr = printed.err
         return ended.value.code if fails else printed.out
 
     return run

@@ -51,9 +51,9 @@ def test_add_refuses_before_it_copies_what_inspect_leaves_out(
 ):
     make(Path(".set/set/ann/L", name))
     Path(".set/set/PERSON_PER_FOLDER.txt").touch()
-    found = json.loads(biorestore("inspect", branch, ".set/set", "--json"))
-    (left_out,) = found["left_out"]
-    assert found["images"] == 1 and words in left_out["reason"]
+    summary = json.loads(biorestore("inspect", branch, ".set/set", "--json"))
+    (left_out,) = summary["left_out"]
+    assert summary["images"] == 1 and words in left_out["reason"]
     message = biorestore("add", branch, ".set/set", fails=True)
     assert name in message and words in message
     assert not list(Path("data").glob("raw/*"))

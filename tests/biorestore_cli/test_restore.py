@@ -9,7 +9,7 @@ from models.iris.gformer import Gformer, GformerConfig
 from pipeline.training.weights import load_weights, save_weights
 from tests.stand_ins import eye_frame, face_model, iris_model, results
 
-OWN = "weights/iris_adapt.safetensors"
+WORKSPACE_MODEL = "weights/iris_adapt.safetensors"
 
 
 @pytest.fixture(autouse=True)
@@ -23,18 +23,18 @@ def _frames():
 
 
 def test_each_frame_gets_a_status_and_only_an_error_fails_the_run(biorestore):
-    iris_model(OWN, sample_data=True)
+    iris_model(WORKSPACE_MODEL, sample_data=True)
     assert "1 restored, 1 unchanged, 1 refused, 0 error" in biorestore(
         "restore", "iris", "in", "out"
     )
-    assert OWN in biorestore.said and "sample data" in biorestore.said
+    assert WORKSPACE_MODEL in biorestore.stderr and "sample data" in biorestore.stderr
     assert sorted(path.name for path in Path("out").glob("*.png")) == ["blurred.png", "sharp.png"]
     assert not json.loads(Image.open("out/sharp.png").text["biorestore"])["synthesised"]
 
-    Path("in/a.png").write_text("no picture")
+    Path("in/a.png").write_text("no image")
     iris_model("real.safetensors")
     biorestore("restore", "iris", "in", "out", "--model", "real.safetensors", "--crops", fails=True)
-    assert "sample data" not in biorestore.said
+    assert "sample data" not in biorestore.stderr
     assert [row["status"] for row in results().values()] == [
         "error",
         "restored",
@@ -65,7 +65,7 @@ def test_match_tells_eyes_apart_and_names_a_restored_image(biorestore):
     ("command", "message"),
     [
         ("restore iris in out", "biorestore init"),
-        ("restore iris in out --model nothing", "'nothing' is no weights file"),
+        ("restore iris in out --model nothing", "'nothing' isn't a weights file"),
         ("restore iris in out --model in/sharp.png", "no biorestore weights"),
         ("restore iris in out --model face.safetensors", "no finished iris model"),
         ("restore iris in out --model bare.safetensors", "iris_adapt"),
@@ -85,6 +85,6 @@ def test_a_wrong_model_ends_in_a_sentence_and_writes_nothing(biorestore, command
 def test_a_server_that_is_down_is_never_taken_for_no_champion(
     biorestore, monkeypatch, dead_address
 ):
-    iris_model(OWN)
+    iris_model(WORKSPACE_MODEL)
     monkeypatch.setenv("MLFLOW_TRACKING_URI", dead_address)
     assert "MLFLOW_TRACKING_URI" in biorestore("restore", "iris", "in", "out", fails=True)

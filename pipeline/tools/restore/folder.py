@@ -17,12 +17,7 @@ from PIL import Image
 from biorestore.errors import TooLargeError, UnusableImageError
 from biorestore.images.decoding import IMAGE_SUFFIXES, read_image
 from biorestore.images.pixels import ImageData
-from biorestore.images.record import (
-    RECORD_KEY,
-    Record,
-    is_synthesised,
-    write_restored,
-)
+from biorestore.images.record import RECORD_KEY, Record, is_synthesised, write_restored
 from biorestore.result import Result, Status
 from pipeline.core.errors import UserError
 from pipeline.core.folders import open_file
@@ -53,7 +48,7 @@ class RestoreJob:
         if not destination.is_dir() and (destination.exists() or named_like_image):
             raise UserError(f"{destination} must be a folder: results.csv goes there too.")
         results = destination / RESULTS
-        if results.exists() and not _is_results(results):
+        if results.exists() and not _is_results_file(results):
             raise UserError(f"{results} wasn't written by biorestore: name another folder.")
         if destination.resolve() == source.resolve() or (
             destination.resolve().is_relative_to(source.resolve())
@@ -73,8 +68,8 @@ class RestoreJob:
         return self.destination / RESULTS
 
     def run(self, restore: Restorer, model: ModelFile, details: Sequence[str]) -> Counter[Status]:
-        """`details` are the restorer's own columns."""
-        tally: Counter[Status] = Counter()
+        """Returns how many images got each status. `details` are the restorer's own columns."""
+        counts: Counter[Status] = Counter()
         try:
             self.destination.mkdir(parents=True, exist_ok=True)
             # Without the byte-order mark, Excel garbles every name that isn't ASCII.
@@ -86,17 +81,17 @@ class RestoreJob:
                 table.writeheader()
                 inputs = find_inputs(self.source, self.destination.resolve())
                 for item in track(inputs, "Restoring", self.images):
-                    outcome, digest = self._attempt(item, restore, model)
-                    table.writerow(_row(item, outcome, digest, model))
-                    tally[outcome.status] += 1
+                    result, digest = self._restore_file(item, restore, model)
+                    table.writerow(_row(item, result, digest, model))
+                    counts[result.status] += 1
         except Timeout:
             raise UserError(f"Another restore is writing to {self.destination}: wait.") from None
         except OSError as error:
-            raise UserError(f"Can't write {self.results} ({error.strerror}): mend that.") from None
-        return tally
+            raise UserError(f"Can't write {self.results} ({error.strerror}): fix that.") from None
+        return counts
 
-    def _attempt(self, item: Input, restore: Restorer, model: ModelFile) -> tuple[Result, str]:
-        """The outcome, and the input's hash."""
+    def _restore_file(self, item: Input, restore: Restorer, model: ModelFile) -> tuple[Result, str]:
+        """Returns the result and the input's SHA-256."""
         digest, target = "", self.destination / item.output
         try:
             if item.error:
@@ -104,53 +99,57 @@ class RestoreJob:
             with open_file(item.file) as file:
                 check_file_size(item.file.name, item.file.stat().st_size)
                 digest = hashlib.file_digest(file, "sha256").hexdigest()
-                self._clear(target, item, digest)
-                picture = read_image(file)
-            if is_synthesised(picture.notes):
+                self._remove_earlier_output(target, item, digest)
+                image = read_image(file)
+            if is_synthesised(image.notes):
                 return Result.refusal("already restored: give the original capture"), digest
-            outcome = restore(picture)
-            if outcome.image:
-                synthesised = outcome.status is Status.RESTORED
+            result = restore(image)
+            if result.image:
+                synthesised = result.status is Status.RESTORED
                 record = Record(model.name, model.sha256, digest, synthesised, model.warning)
-                write_restored(target, outcome.image, record)
+                write_restored(target, result.image, record)
         except TooLargeError as error:
-            outcome = Result.refusal(f"{error}: crop it")
+            result = Result.refusal(f"{error}: crop it")
         except UnusableImageError as error:
-            outcome = Result(Status.ERROR, f"{error}: copy it again, or convert it to PNG")
+            result = Result(Status.ERROR, f"{error}: copy it again, or convert it to PNG")
         except FileExistsError as error:
-            outcome = Result(Status.ERROR, f"{error}: name another folder")
+            result = Result(Status.ERROR, f"{error}: name another folder")
         except OSError as error:
-            outcome = Result(Status.ERROR, f"can't be read or written: {error.strerror}")
+            result = Result(Status.ERROR, f"can't be read or written: {error.strerror}")
         except Exception as error:  # One bad file never stops the rest.
-            outcome = Result(Status.ERROR, f"{type(error).__name__}: {error}")
-        return outcome, digest
+            result = Result(Status.ERROR, f"{type(error).__name__}: {error}")
+        return result, digest
 
-    def _clear(self, target: Path, item: Input, digest: str) -> None:
-        """Removes this input's earlier output, which must not outlive a refusal, and no other."""
+    def _remove_earlier_output(self, target: Path, item: Input, digest: str) -> None:
+        """An earlier output must not outlive a refusal. Any other file in its place is an error."""
         resolved, source = target.resolve(), self.source.resolve()
         destination = self.destination.resolve()
-        set_aside = destination.is_relative_to(source) and resolved.is_relative_to(destination)
-        if resolved == item.file.resolve() or (resolved.is_relative_to(source) and not set_aside):
+        in_output_folder = destination.is_relative_to(source) and resolved.is_relative_to(
+            destination
+        )
+        if resolved == item.file.resolve() or (
+            resolved.is_relative_to(source) and not in_output_folder
+        ):
             raise FileExistsError("its output would land on the inputs")
         if target.exists() and _input_hash_of(target) != digest:
             raise FileExistsError("another image has its output's name")
         target.unlink(missing_ok=True)
 
 
-def _is_results(path: Path) -> bool:
+def _is_results_file(path: Path) -> bool:
     start = codecs.BOM_UTF8 + ",".join(_FIRST_COLUMNS).encode()
     with suppress(OSError), open_file(path) as file:
         return start.startswith(file.read(len(start)))
     return False
 
 
-def _row(item: Input, outcome: Result, digest: str, model: ModelFile) -> dict[str, str]:
+def _row(item: Input, result: Result, digest: str, model: ModelFile) -> dict[str, str]:
     return {
         "input": _as_text(item.name.as_posix()),
-        "status": outcome.status,
-        "reason": outcome.reason,
-        "output": _as_text(item.output.as_posix()) if outcome.image else "",
-        **{name: f"{round(value, 3):g}" for name, value in outcome.details.items()},
+        "status": result.status,
+        "reason": result.reason,
+        "output": _as_text(item.output.as_posix()) if result.image else "",
+        **{name: f"{round(value, 3):g}" for name, value in result.details.items()},
         "input_sha256": digest,
         "model": model.name if model.name.startswith("models:/") else _as_text(model.name),
         "warning": model.warning,
@@ -163,7 +162,7 @@ def _as_text(name: str) -> str:
 
 
 def _input_hash_of(path: Path) -> str | None:
-    """The hash of the input that biorestore made this file from, if it did."""
+    """Returns the hash of the input that biorestore made this file from, if it made the file."""
     try:
         with open_file(path) as file, Image.open(file, formats=["PNG"]) as image:
             return str(json.loads(image.info[RECORD_KEY])["input_sha256"])

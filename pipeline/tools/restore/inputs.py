@@ -1,4 +1,4 @@
-"""The images at or below a path, and the name of each one's output."""
+"""Finds the images at or below a path, and names each one's output."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -9,13 +9,16 @@ from pathlib import Path
 from biorestore.images.decoding import IMAGE_SUFFIXES
 from pipeline.core.folders import walk
 
-# Tried too, so that they get a row and a reason where they would otherwise be missed.
+# These formats are tried too, so that such a file gets a row and a reason, and isn't overlooked.
 _OTHER_IMAGES = {".avif", ".cr2", ".dcm", ".dng", ".gif", ".heic", ".heif", ".jxl", ".nef", ".raw"}
 
 
 @dataclass(frozen=True)
 class Input:
-    """`name` and `output` are relative. An `error` says why a folder couldn't be listed."""
+    """A file to restore, or a folder with the `error` that kept it from being listed.
+
+    `name` is relative to the source, and `output` to the destination.
+    """
 
     file: Path
     name: Path
@@ -24,7 +27,7 @@ class Input:
 
 
 def find_inputs(source: Path, skip: Path) -> Iterator[Input]:
-    """With one folder's files in memory at a time."""
+    """Yields the inputs, with only one folder's listing in memory at a time."""
     if not source.is_dir():
         yield Input(source, Path(source.name), Path(f"{source.stem}.png"))
         return

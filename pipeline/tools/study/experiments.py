@@ -23,7 +23,7 @@ def digest_of(values: object) -> str:
 
 
 def require_commit() -> None:
-    """The copy has only what git knows of, though with any edits since."""
+    """Refuses a recipe that git doesn't track, because an experiment's copy would lack it."""
     with open_repository() as repository:
         git, needed = repository.scm, (*_RECIPE, *paths.pointers())
         unknown = [path for path in needed if not git.is_tracked(str(path.resolve()))]
@@ -35,26 +35,29 @@ def require_commit() -> None:
 
 
 def run_experiment(
-    name: str, target: str, present: Params, wanted: Params, outputs: Sequence[Path], folder: Path
+    name: str, target: str, current: Params, variant: Params, outputs: Sequence[Path], folder: Path
 ) -> None:
-    """DVC's run cache has every stage that has run before, here or in another experiment."""
+    """Runs the variant and copies its `outputs` into `folder`.
+
+    DVC's run cache supplies every stage that has run before, here or in another experiment.
+    """
     overrides = [
         f"{section}.{key}={json.dumps(value, ensure_ascii=False)}"
-        for section, values in wanted.items()
+        for section, values in variant.items()
         for key, value in values.items()
-        if value != present[section][key]
+        if value != current[section][key]
     ]
     logging.getLogger("dvc").setLevel(logging.ERROR)  # It warns of each output that is yet to come.
     with open_repository() as repository:
         earlier = repository.experiments.ls().values()
-        if any(name == found[0] for experiments in earlier for found in experiments):
+        if any(name == experiment[0] for experiments in earlier for experiment in experiments):
             repository.experiments.remove([name])
         (revision,) = repository.experiments.run(
             targets=[target],
             params=overrides,
             name=name,
             tmp_dir=True,
-            copy_paths=[str(path) for path in _unknown_to_git(wanted, target)],
+            copy_paths=[str(path) for path in _unknown_to_git(variant, target)],
         )
         with repository.switch(revision):
             for path in outputs:
@@ -64,15 +67,17 @@ def run_experiment(
 
 @contextmanager
 def as_part_of(study: str) -> Iterator[None]:
-    """Tells the stages, which DVC looks up on PATH."""
-    earlier = os.environ.copy()
+    """Tells the stages their study, and puts this Python first on the PATH that DVC uses."""
+    saved_environment = os.environ.copy()
     os.environ[paths.STUDY_VARIABLE] = study
-    os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{earlier.get('PATH', '')}"
+    os.environ["PATH"] = (
+        f"{Path(sys.executable).parent}{os.pathsep}{saved_environment.get('PATH', '')}"
+    )
     try:
         yield
     finally:
         os.environ.clear()
-        os.environ.update(earlier)
+        os.environ.update(saved_environment)
 
 
 def _unknown_to_git(params: Params, target: str) -> list[Path]:
@@ -80,12 +85,14 @@ def _unknown_to_git(params: Params, target: str) -> list[Path]:
     if target.startswith("face"):
         folders.append(Path(params["face_morphable"]["folder"]))
     provided = [paths.SAMPLE, *(pointer.with_suffix("") for pointer in paths.pointers())]
-    loose = [
+    untracked = [
         folder
         for folder in dict.fromkeys(folders)
         if not folder.is_absolute() and not any(map(folder.is_relative_to, provided))
     ]
-    if outside := [folder for folder in loose if ".." in folder.parts]:
-        raise UserError(f"params.yaml: a copy can't find {outside[0]}; give its absolute path.")
+    if outside := [folder for folder in untracked if ".." in folder.parts]:
+        raise UserError(
+            f"params.yaml: an experiment's copy can't find {outside[0]}; give its absolute path."
+        )
     code = LINKS if is_workspace(Path()) else ()
-    return [path for path in (paths.LOCK, *code, *loose) if path.exists()]
+    return [path for path in (paths.LOCK, *code, *untracked) if path.exists()]

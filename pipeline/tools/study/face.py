@@ -1,4 +1,4 @@
-"""Tables 1 and 3 and section 2 of SAM3D's supplement."""
+"""The studies that rebuild SAM3D's Tables 1 and 3, and section 2 of its supplement."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -37,7 +37,7 @@ _TABLE_3 = {
     "sam3d-alone": (28.92,),
     "sam3d": (29.69, 25.39, 0.8817, 0.7551),
 }
-_SHIFTED = {1: 29.53, 2: 29.32, 5: 29.08, 10: 29.05, 20: 29.03}
+_PSNR_BY_SHIFT = {1: 29.53, 2: 29.32, 5: 29.08, 10: 29.05, 20: 29.03}
 _TABLE_1 = {
     "bicubic": (14.69, 41.65),
     "vdsr-alone": (14.38, 45.92),
@@ -45,20 +45,20 @@ _TABLE_1 = {
     "sam3d": (14.15, 33.64),
 }
 _TRAINER, _REPORT = "face_train@4", paths.REPORTS / "face"
-_WHOLE = {"face_train.network": "sam3d", "face_train.with_prior": True}
+_FULL_MODEL = {"face_train.network": "sam3d", "face_train.with_prior": True}
 
 
 def ablation(params: Params) -> StudyPlan:
-    figures = _TABLE_3 | {f"shift-{pixels}": (psnr,) for pixels, psnr in _SHIFTED.items()}
+    figures = _TABLE_3 | {f"shift-{pixels}": (psnr,) for pixels, psnr in _PSNR_BY_SHIFT.items()}
     rows = [
-        StudyRow("bicubic", "Bicubic", arm="bicubic"),
-        *(row for network in (*BODIES, "sam3d") for row in _without_and_with(network)),
+        StudyRow("bicubic", "Bicubic", condition="bicubic"),
+        *(row for network in (*BODIES, "sam3d") for row in _without_and_with_prior(network)),
         reseeded(params, "face_train", against="sam3d"),
         *(
             StudyRow(
                 f"shift-{n}", f"Prior {n} px too low", {"face_evaluate.prior_shift": n}, {}, "sam3d"
             )
-            for n in _SHIFTED
+            for n in _PSNR_BY_SHIFT
         ),
     ]
     stages = *(f"face_train@{scale}" for scale in SCALES), "face_evaluate"
@@ -69,66 +69,69 @@ def ablation(params: Params) -> StudyPlan:
         trainer=_TRAINER,
         outputs=(_REPORT, *map(paths.journal, stages)),
         read=lambda folder: read_estimates(folder / _REPORT),
-        arm="sam3d",
+        condition="sam3d",
         measures=_FULL_REFERENCE,
-        rows=[_beside(row, _FULL_REFERENCE, figures) for row in rows],
+        rows=[_with_paper_figures(row, _FULL_REFERENCE, figures) for row in rows],
         notes=[
-            *_substituted(params),
+            *_differences_from_paper(params),
             "A shift moves the rendered face, in pixels of the small image, in evaluation only.",
         ],
-        changes=_WHOLE | {"face_evaluate.prior_shift": 0},
+        changes=_FULL_MODEL | {"face_evaluate.prior_shift": 0},
     )
 
 
 def real_world(params: Params, folder: Path) -> StudyPlan:
     faces = find_small_faces(folder)
     rows = [
-        StudyRow("bicubic", "Bicubic", arm="bicubic"),
-        *_without_and_with("vdsr"),
+        StudyRow("bicubic", "Bicubic", condition="bicubic"),
+        *_without_and_with_prior("vdsr"),
         StudyRow("sam3d", "SAM3D with the prior", against="vdsr"),
         reseeded(params, "face_train", against="sam3d"),
     ]
-    people = Bootstrap([face.source for face in faces], params["face_evaluate"]["resamples"])
+    bootstrap = Bootstrap([face.source for face in faces], params["face_evaluate"]["resamples"])
     return StudyPlan(
         title="Small real faces, enlarged 4x",
         source="Table 1",
         target=_TRAINER,
         trainer=_TRAINER,
         outputs=(paths.weights(_TRAINER), paths.journal(_TRAINER)),
-        read=partial(_no_reference_quality, faces, people, PristineModel.published()),
-        arm="enlarged",
+        read=partial(_no_reference_quality, faces, bootstrap, PristineModel.published()),
+        condition="enlarged",
         measures=_NO_REFERENCE,
-        rows=[_beside(row, _NO_REFERENCE, _TABLE_1) for row in rows],
+        rows=[_with_paper_figures(row, _NO_REFERENCE, _TABLE_1) for row in rows],
         notes=[
             f"{len(faces)} faces of {SIDES.start} to {SIDES.stop - 1} px from {folder.name}, cut "
             "from their photographs with no resizing, and resampled by photograph. The paper took "
             "500 from WIDER FACE. Lower is better, and neither measure knows whose face it is.",
             "NIQE's blocks of 96 px overlap, since one face holds only one: so its level doesn't "
             "compare with the paper's.",
-            *_substituted(params),
+            *_differences_from_paper(params),
         ],
-        changes=_WHOLE,
+        changes=_FULL_MODEL,
     )
 
 
-def _without_and_with(network: str) -> tuple[StudyRow, StudyRow]:
-    changes, alone = {"face_train.network": network}, f"{network}-alone"
+def _without_and_with_prior(network: str) -> tuple[StudyRow, StudyRow]:
+    changes, without_prior = {"face_train.network": network}, f"{network}-alone"
     return (
         StudyRow(
-            alone, network.upper(), changes | {"face_train.with_prior": False}, against="bicubic"
+            without_prior,
+            network.upper(),
+            changes | {"face_train.with_prior": False},
+            against="bicubic",
         ),
-        StudyRow(network, f"{network.upper()} with the prior", changes, against=alone),
+        StudyRow(network, f"{network.upper()} with the prior", changes, against=without_prior),
     )
 
 
-def _beside(
+def _with_paper_figures(
     row: StudyRow, measures: Sequence[Measure], figures: Mapping[str, Sequence[float]]
 ) -> StudyRow:
     headings = (measure.heading for measure in measures)
     return replace(row, paper=dict(zip(headings, figures.get(row.name, ()), strict=False)))
 
 
-def _substituted(params: Params) -> list[str]:
+def _differences_from_paper(params: Params) -> list[str]:
     notes = [
         "Every network takes the same steps. Priors are read from the small image alone, with the "
         f"morphable model {params['face_morphable']['model']!r}; the paper used Basel's and CelebA."
@@ -140,7 +143,7 @@ def _substituted(params: Params) -> list[str]:
 
 @torch.no_grad()
 def _no_reference_quality(
-    faces: Sequence[SmallFace], people: Bootstrap, pristine: PristineModel, folder: Path
+    faces: Sequence[SmallFace], bootstrap: Bootstrap, pristine: PristineModel, folder: Path
 ) -> Estimates:
     device = Device.best()
     network = device.place(
@@ -149,8 +152,8 @@ def _no_reference_quality(
     scores = defaultdict(list)
     for face in track(faces, "Scoring small faces", len(faces)):
         (large,) = to_images(network(to_batch([face.pixels]).to(device.device)))
-        for arm, image in (("bicubic", resize(face.pixels, len(large))), ("enlarged", large)):
-            scores[f"{arm}/niqe"].append(niqe(image, pristine))
-            scores[f"{arm}/piqe"].append(piqe(image))
+        for condition, image in (("bicubic", resize(face.pixels, len(large))), ("enlarged", large)):
+            scores[f"{condition}/niqe"].append(niqe(image, pristine))
+            scores[f"{condition}/piqe"].append(piqe(image))
     sources = [face.source for face in faces]
-    return {name: people.mean(values, sources) for name, values in scores.items()}
+    return {name: bootstrap.mean(values, sources) for name, values in scores.items()}

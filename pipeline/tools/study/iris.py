@@ -1,4 +1,4 @@
-"""Gformer's Tables I and II."""
+"""The studies that rebuild Gformer's Tables I and II."""
 
 from dataclasses import replace
 from functools import partial
@@ -45,14 +45,19 @@ _PAPER = {
     "no-adversarial": (0.9864, 5.32, 72.00, 87.02, 96.65, 32.12, 0.8629, 0.1565),
 }
 _PUBLISHED = "EDSR", "RCAN", "SRGAN", "ESRGAN", "DeblurGANv2", "HiFaceGAN", "SISN", "SparNet"
-# For a recipe that lacks one of the paper's losses: a weight that leaves L1 in charge.
-_MILD = {"pyramid": 0.01, "perceptual": 0.05, "adversarial": 0.005}
-_STANDS_IN = {
+# A loss of the paper's that the recipe lacks is added at a weight that leaves L1 dominant.
+_ADDED_WEIGHTS = {"pyramid": 0.01, "perceptual": 0.05, "adversarial": 0.005}
+_ROW_NOTES = {
     "no-prior": "a frozen, untrained generator stands in",
     "no-transformer": "at the recipe's rate, where the paper took ten times that",
     "no-sft": "features are added to all the prior's channels",
 }
-_WHOLE = {"network": "gformer", "pretrained_prior": True, "transformer": True, "steering": "split"}
+_FULL_MODEL = {
+    "network": "gformer",
+    "pretrained_prior": True,
+    "transformer": True,
+    "steering": "split",
+}
 
 _plan = partial(
     StudyPlan,
@@ -60,14 +65,14 @@ _plan = partial(
     trainer="iris_train",
     outputs=(_REPORT, paths.journal("iris_train"), paths.journal("iris_evaluate")),
     read=lambda folder: read_estimates(folder / _REPORT),
-    arm="restored",
+    condition="restored",
     measures=_MEASURES,
     changes={"iris_evaluate.model": "iris_train"}
-    | {f"iris_train.{key}": value for key, value in _WHOLE.items()},
+    | {f"iris_train.{key}": value for key, value in _FULL_MODEL.items()},
 )
-_SUBSTITUTED = (
-    "The data, localiser, matchers and prior are this workspace's: the paper used CASIA, and names "
-    "no matcher. Compare changes, not levels. No row is adapted to a site's captures."
+_DIFFERENCES_FROM_PAPER = (
+    "The data, segmentation, matchers and prior are this workspace's: the paper used CASIA, and "
+    "names no matcher. Compare changes, not levels. No row is adapted to a site's captures."
 )
 
 
@@ -79,8 +84,8 @@ def ablation(params: Params) -> StudyPlan:
         _variant("no-sft", "Without SFT", steering="sum"),
         _variant("no-split", "Without the channel split", steering="whole"),
     ]
-    rows = [replace(row, note=_STANDS_IN.get(row.name, "")) for row in rows]
-    for loss, weight in _MILD.items():
+    rows = [replace(row, note=_ROW_NOTES.get(row.name, "")) for row in rows]
+    for loss, weight in _ADDED_WEIGHTS.items():
         if train[loss]:
             off = {loss: 0} | ({"style": 0} if loss == "perceptual" else {})
             rows.append(_variant(f"no-{loss}", f"Without the {loss} loss", **off))
@@ -94,8 +99,8 @@ def ablation(params: Params) -> StudyPlan:
     return _plan(
         title="What each part of Gformer is worth",
         source="Table II",
-        rows=_framed(params, rows),
-        notes=[_SUBSTITUTED],
+        rows=_with_reference_rows(params, rows),
+        notes=[_DIFFERENCES_FROM_PAPER],
     )
 
 
@@ -109,7 +114,7 @@ def baselines(params: Params) -> StudyPlan:
         )
         for name in dict.fromkeys((*BODIES, *labels))
     ]
-    alike = (
+    equal_terms = (
         "Each network trains for about as long as Gformer does, not counting its prior, and with "
         "its losses, optimiser, packing and residual path: so ESRGAN stands for its generator. "
         "Where the recipe packs pixels, the baselines are of a small size too."
@@ -117,25 +122,25 @@ def baselines(params: Params) -> StudyPlan:
     return _plan(
         title="Gformer beside other restorers",
         source="Table I",
-        rows=_framed(params, rows),
-        notes=[_SUBSTITUTED, alike],
+        rows=_with_reference_rows(params, rows),
+        notes=[_DIFFERENCES_FROM_PAPER, equal_terms],
     )
 
 
 def _variant(name: str, label: str, **train: object) -> StudyRow:
     changes = {f"iris_train.{key}": value for key, value in train.items()}
-    return StudyRow(name, label, changes, _paper(name), against="gformer")
+    return StudyRow(name, label, changes, _paper_figures(name), against="gformer")
 
 
-def _framed(params: Params, variants: list[StudyRow]) -> list[StudyRow]:
+def _with_reference_rows(params: Params, variants: list[StudyRow]) -> list[StudyRow]:
     return [
-        StudyRow("degraded", "Degraded", paper=_paper("degraded"), arm="degraded"),
-        StudyRow("gformer", "Gformer", paper=_paper("gformer"), against="degraded"),
+        StudyRow("degraded", "Degraded", paper=_paper_figures("degraded"), condition="degraded"),
+        StudyRow("gformer", "Gformer", paper=_paper_figures("gformer"), against="degraded"),
         reseeded(params, "iris_train", against="gformer"),
         *variants,
-        StudyRow("clean", "Clean", paper=_paper("clean"), arm="clean"),
+        StudyRow("clean", "Clean", paper=_paper_figures("clean"), condition="clean"),
     ]
 
 
-def _paper(name: str) -> dict[str, float]:
+def _paper_figures(name: str) -> dict[str, float]:
     return dict(zip(_COLUMNS, _PAPER.get(name, ()), strict=False))

@@ -16,7 +16,10 @@ OTHER_SEED = "other-seed"
 
 @dataclass(frozen=True)
 class Measure:
-    """`key` names an estimate, with `{}` for a row's arm. Only the CSV has those not `shown`."""
+    """A column of the table. One that isn't `shown` appears only in the CSV.
+
+    `key` names an estimate, with `{}` in place of a row's condition.
+    """
 
     heading: str
     key: str
@@ -27,7 +30,7 @@ class Measure:
 
     @classmethod
     def of(cls, metric: str, prefix: str = "", heading: str = "", shown: bool = True) -> Self:
-        """One of the reports' metrics, found below `prefix` in metrics.json."""
+        """Returns the column for one of the reports' metrics, below `prefix` in metrics.json."""
         style = METRICS[metric]
         return cls(
             heading or style.heading,
@@ -41,34 +44,40 @@ class Measure:
 
 @dataclass(frozen=True)
 class StudyRow:
-    """Rows with the same `changes` share one experiment. `against` is another row's name."""
+    """A row of the table, compared with the row named `against`.
+
+    Rows with the same `changes` share one experiment.
+    """
 
     name: str
     label: str
     changes: Changes = field(default_factory=dict)
     paper: Mapping[str, float] = field(default_factory=dict)  # By a measure's heading.
     against: str = ""
-    arm: str = ""  # If it isn't the plan's.
-    note: str = ""  # What stands in for the paper's part.
-    left_out: str = ""  # Why.
+    condition: str = ""  # It is set only where it differs from the plan's.
+    note: str = ""  # How the row differs from the paper's.
+    left_out: str = ""  # The reason, if the row isn't run.
     equal_time: bool = False  # It trains for as long as the recipe's network, not as many steps.
 
 
 @dataclass(frozen=True)
 class StudyPlan:
-    """`read` gets a folder with an experiment's `outputs`. The first two measures are headlines."""
+    """A study's rows and measures, of which the first two are the headlines.
+
+    `read` is given a folder that holds an experiment's `outputs`.
+    """
 
     title: str
     source: str  # The paper's table.
     target: str
-    trainer: str  # Whose steps and time are reported.
+    trainer: str  # The stage whose steps and time are reported.
     outputs: Sequence[Path]
     read: Callable[[Path], Estimates]
-    arm: str
+    condition: str
     measures: Sequence[Measure]
     rows: Sequence[StudyRow]
     notes: Sequence[str]
-    changes: Changes = field(default_factory=dict)  # For every row.
+    changes: Changes = field(default_factory=dict)  # These apply to every row.
 
 
 def with_changes(params: Params, changes: Changes) -> dict[str, dict[str, Any]]:
@@ -80,6 +89,6 @@ def with_changes(params: Params, changes: Changes) -> dict[str, dict[str, Any]]:
 
 
 def reseeded(params: Params, section: str, against: str) -> StudyRow:
-    """Intervals cover the choice of people alone. This row shows what training's luck adds."""
+    """Returns the row that shows seed variance, which the intervals over people don't cover."""
     changes = {f"{section}.seed": params[section]["seed"] + 1}
     return StudyRow(OTHER_SEED, "The same, another seed", changes, against=against)

@@ -36,35 +36,40 @@ _PLANS = {
 
 
 def study(name: str, settings: Sequence[str], skip: Collection[str], faces: Path | None) -> Path:
-    """Returns the folder of its table. `settings` are `section.key=value`, for every row."""
-    present = checked_params()
-    recipe = _with_settings(present, given := _parsed(settings))
+    """Runs a study, and returns the folder of its table.
+
+    `settings` are written `section.key=value`, and apply to every row.
+    """
+    current = checked_params()
+    recipe = _with_settings(current, overrides := _parse_settings(settings))
     require_folders(recipe)
     require_commit()
-    plan = _skipping(_plan(name, recipe, faces), skip)
-    _require_effect(plan, given)
+    plan = _skip_rows(_plan(name, recipe, faces), skip)
+    _require_effect(plan, overrides)
     recipe = with_changes(recipe, plan.changes)
-    outcomes: dict[str, ExperimentResult] = {}  # By row.
+    results: dict[str, ExperimentResult] = {}  # By row.
     finished: dict[str, ExperimentResult] = {}  # By recipe.
     members: dict[str, tuple[Run, str]] = {}
-    with _alone(), exiting_on_signals():
-        # Those that others share first, so that an experiment is named after its network.
-        rows = sorted((row for row in plan.rows if not row.left_out), key=lambda r: bool(r.arm))
-        recipes = [_recipe_of(row, recipe) for row in rows]  # Timed together, under one load.
-        for row, wanted in zip(rows, recipes, strict=True):
-            if (key := digest_of(wanted)) not in finished:
+    with _study_lock(), exiting_on_signals():
+        # Rows that reuse another's experiment go last, so that it is named after its network.
+        rows = sorted(
+            (row for row in plan.rows if not row.left_out), key=lambda r: bool(r.condition)
+        )
+        recipes = [_recipe_of(row, recipe) for row in rows]  # All are timed under the same load.
+        for row, variant in zip(rows, recipes, strict=True):
+            if (key := digest_of(variant)) not in finished:
                 log(f"{name}: {row.label}")
                 with as_part_of(name):
-                    outcome, runs = _run(f"{name}-{row.name}-{key}", plan, present, wanted)
-                finished[key] = outcome
+                    result, runs = _run(f"{name}-{row.name}-{key}", plan, current, variant)
+                finished[key] = result
                 members = {run.fingerprint: (run, row.label) for run in runs} | members
-            outcomes[row.name] = finished[key]
+            results[row.name] = finished[key]
 
     folder = paths.REPORTS / "studies" / name
     runs = [run for run, _ in members.values()]
     data = runs[-1].title.partition(" · ")[0]
     subtitle = ", ".join([name, runs[-1].title, *settings])
-    StudyTable(plan, outcomes).write(folder, subtitle, sample_data=data == "sample data")
+    StudyTable(plan, results).write(folder, subtitle, sample_data=data == "sample data")
     try:
         publish_study(name, list(members.values()), folder)
     except TransientError as error:
@@ -84,7 +89,7 @@ def _plan(name: str, recipe: Params, faces: Path | None) -> StudyPlan:
     return face.real_world(recipe, faces)
 
 
-def _parsed(settings: Sequence[str]) -> Changes:
+def _parse_settings(settings: Sequence[str]) -> Changes:
     changes = {}
     for setting in settings:
         name, equals, value = setting.partition("=")
@@ -93,27 +98,27 @@ def _parsed(settings: Sequence[str]) -> Changes:
         except YAMLError:
             equals = ""
         if not (equals and "." in name):
-            raise UserError(f"{setting} is no setting: write it as iris_train.steps=1000.")
+            raise UserError(f"{setting} isn't a setting: write it as iris_train.steps=1000.")
     return changes
 
 
-def _with_settings(present: Params, given: Changes) -> Params:
+def _with_settings(current: Params, overrides: Changes) -> Params:
     try:
-        check_params(recipe := with_changes(present, given))
+        check_params(recipe := with_changes(current, overrides))
     except UserError as error:
         raise UserError(str(error).replace("params.yaml:", "-S:")) from None
     return recipe
 
 
-def _require_effect(plan: StudyPlan, given: Changes) -> None:
-    """The table would name a setting that changed nothing, such as the other branch's split."""
+def _require_effect(plan: StudyPlan, overrides: Changes) -> None:
+    """Refuses a setting that changes nothing, such as the other branch's split."""
     other_branch = "face" if plan.target.startswith("iris") else "iris"
-    for key in given:
+    for key in overrides:
         if key in plan.changes or other_branch in key.partition(".")[0]:
             raise UserError(f"{key} has no effect on this study: leave that -S out.")
 
 
-def _skipping(plan: StudyPlan, skip: Collection[str]) -> StudyPlan:
+def _skip_rows(plan: StudyPlan, skip: Collection[str]) -> StudyPlan:
     names = [row.name for row in plan.rows]
     for name in set(skip) - set(names):
         raise UserError(f"There is no row {name}: give each --skip one of {', '.join(names)}.")
@@ -124,7 +129,7 @@ def _skipping(plan: StudyPlan, skip: Collection[str]) -> StudyPlan:
 
 
 @contextmanager
-def _alone() -> Iterator[None]:
+def _study_lock() -> Iterator[None]:
     try:
         held = FileLock(paths.lock("study")).acquire(timeout=0)
     except Timeout:
@@ -136,34 +141,34 @@ def _alone() -> Iterator[None]:
 def _recipe_of(row: StudyRow, recipe: Params) -> Params:
     variant = with_changes(recipe, row.changes)
     if row.equal_time:
-        seconds = recipe["iris_train"]["steps"] * _pace(recipe)
-        variant["iris_train"]["steps"] = max(1, round(seconds / _pace(variant)))
+        seconds = recipe["iris_train"]["steps"] * _cached_step_seconds(recipe)
+        variant["iris_train"]["steps"] = max(1, round(seconds / _cached_step_seconds(variant)))
     return variant
 
 
-def _pace(params: Params) -> float:
-    """Timed once and kept, so that a study that resumes asks for the same steps."""
-    timed = with_changes(params, {"iris_train.pyramid": 0, "iris_train.steps": 1000})
-    shape = [timed[section] for section in ("iris_crop", "iris_prior", "iris_train")]
-    file = paths.STUDY / "paces" / digest_of([*shape, str(Device.best())])
+def _cached_step_seconds(params: Params) -> float:
+    """Times a step once and stores the result, so a resumed study asks for the same steps."""
+    timed_params = with_changes(params, {"iris_train.pyramid": 0, "iris_train.steps": 1000})
+    sections = [timed_params[section] for section in ("iris_crop", "iris_prior", "iris_train")]
+    file = paths.STUDY / "paces" / digest_of([*sections, str(Device.best())])
     if not file.exists():
         log(f"Timing a step of {params['iris_train']['network']}")
-        atomic.write(file, str(seconds_per_step(timed)).encode())
+        atomic.write(file, str(seconds_per_step(timed_params)).encode())
     return float(file.read_text())
 
 
 def _run(
-    name: str, plan: StudyPlan, present: Params, wanted: Params
+    name: str, plan: StudyPlan, current: Params, variant: Params
 ) -> tuple[ExperimentResult, list[Run]]:
     with TemporaryDirectory(dir=paths.STATE) as temporary:
-        run_experiment(name, plan.target, present, wanted, plan.outputs, folder := Path(temporary))
+        run_experiment(name, plan.target, current, variant, plan.outputs, folder := Path(temporary))
         journals = [Journal(folder / path) for path in plan.outputs if path.parent == paths.RUNS]
         points = Journal(folder / paths.journal(plan.trainer)).points()
         steps = max(point.step for point in points)
-        pace = sum(
+        step_seconds = sum(
             mean(point.value for point in points if point.name == f"seconds/{part}")
             for part in ("step", "data")
         )
-        training = f"{steps:,} steps in {timedelta(seconds=round(steps * pace))}"
+        training = f"{steps:,} steps in {timedelta(seconds=round(steps * step_seconds))}"
         runs = [run for journal in journals if (run := journal.run())]
         return ExperimentResult(name, plan.read(folder), training), runs

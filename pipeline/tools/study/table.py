@@ -17,7 +17,7 @@ _CSV = "row", "measure", "value", "low", "high", "against", "change", "change_lo
 
 @dataclass(frozen=True)
 class ExperimentResult:
-    """Of one row's experiment. `training` says how long it trained."""
+    """The result of one row's experiment. `training` says how long it trained."""
 
     experiment: str
     estimates: Estimates
@@ -26,20 +26,23 @@ class ExperimentResult:
 
 @dataclass(frozen=True)
 class StudyTable:
-    """`outcomes` has each row that ran, by name."""
+    """A plan with its `results`, which hold each row that ran, by name."""
 
     plan: StudyPlan
-    outcomes: Mapping[str, ExperimentResult]
+    results: Mapping[str, ExperimentResult]
 
     def value(self, row: StudyRow, measure: Measure) -> Estimate | None:
-        outcome = self.outcomes.get(row.name)
-        key = measure.key.format(row.arm or self.plan.arm)
-        return outcome.estimates.get(key) if outcome else None
+        result = self.results.get(row.name)
+        key = measure.key.format(row.condition or self.plan.condition)
+        return result.estimates.get(key) if result else None
 
     def change(self, row: StudyRow, measure: Measure) -> Estimate | None:
-        other = self._reference(row)
-        ours, theirs = self.value(row, measure), other and self.value(other, measure)
-        return ours - theirs if ours and theirs else None
+        reference = self._reference(row)
+        value, reference_value = (
+            self.value(row, measure),
+            reference and self.value(reference, measure),
+        )
+        return value - reference_value if value and reference_value else None
 
     def write(self, folder: Path, subtitle: str, sample_data: bool) -> None:
         folder.mkdir(parents=True, exist_ok=True)
@@ -65,12 +68,12 @@ class StudyTable:
     def _reference(self, row: StudyRow) -> StudyRow | None:
         return next((other for other in self.plan.rows if other.name == row.against), None)
 
-    def _table(self, measures: Sequence[Measure], between: str, notes: bool = True) -> Table:
+    def _table(self, measures: Sequence[Measure], separator: str, notes: bool = True) -> Table:
         rows = []
         for row in self.plan.rows:
-            other = self._reference(row) if row.name in self.outcomes else None
-            cells = [between.join(self._cell(row, measure)) for measure in measures]
-            remarks = [other.label if other else "", self._note(row)] if notes else []
+            reference = self._reference(row) if row.name in self.results else None
+            cells = [separator.join(self._cell(row, measure)) for measure in measures]
+            remarks = [reference.label if reference else "", self._note(row)] if notes else []
             rows.append([row.label, *cells, *remarks])
         header = ["Row", *(m.heading for m in measures), *(["Against", "Note"] if notes else [])]
         return Table(header, rows, numeric=False)
@@ -86,17 +89,17 @@ class StudyTable:
     def _note(self, row: StudyRow) -> str:
         if row.left_out:
             return f"Left out: {row.left_out}"
-        training = "" if row.arm else self.outcomes[row.name].training
+        training = "" if row.condition else self.results[row.name].training
         return "; ".join(filter(None, (training, row.note)))
 
     def _verdict(self, measure: Measure) -> str:
         sides: dict[str, list[str]] = {"above": [], "below": []}
         seeds = [self.change(row, measure) for row in self.plan.rows if row.name == OTHER_SEED]
-        luck = max((abs(x) for change in seeds if change for x in change.interval), default=0)
+        seed_noise = max((abs(x) for change in seeds if change for x in change.interval), default=0)
         for row in self.plan.rows:
             if change := self.change(row, measure):
                 low, high = change.interval
-                if (low > 0 or high < 0) and abs(change.value) > luck:
+                if (low > 0 or high < 0) and abs(change.value) > seed_noise:
                     sides["above" if low > 0 else "below"].append(row.label)
         words = ("worse", "better") if measure.lower_is_better else ("better", "worse")
         parts = [
@@ -105,8 +108,8 @@ class StudyTable:
             if labels
         ]
         name = measure.heading.partition(",")[0]
-        found = ". And ".join(parts) or "no row clearly differs"
-        return f"By {name}, each against its reference, {found}."
+        findings = ". And ".join(parts) or "no row clearly differs"
+        return f"By {name}, each against its reference, {findings}."
 
     def _records(self) -> Iterator[list[str]]:
         def figures(estimate: Estimate | None, factor: float) -> list[str]:
@@ -116,12 +119,12 @@ class StudyTable:
         for row, measure in product(self.plan.rows, self.plan.measures):
             value, change = self.value(row, measure), self.change(row, measure)
             if value or measure.heading in row.paper or measure is self.plan.measures[0]:
-                outcome = self.outcomes.get(row.name)
+                result = self.results.get(row.name)
                 yield [
                     *(row.name, measure.heading, *figures(value, measure.factor)),
                     *(row.against if change else "", *figures(change, measure.factor)),
                     str(row.paper.get(measure.heading, "")),
-                    *(self._note(row), outcome.experiment if outcome else ""),
+                    *(self._note(row), result.experiment if result else ""),
                 ]
 
 
@@ -129,7 +132,7 @@ def _method(plan: StudyPlan) -> str:
     return (
         "Under each figure stands its change against the row named, with a 95% interval from "
         f"the same resamples of people for both, and then the paper's figure ({plan.source}). "
-        "An interval knows nothing of training's luck, so a change is called clear only if it "
+        "An interval doesn't cover seed variance, so a change is called clear only if it "
         "also lies beyond another seed's interval, where that row ran. table.csv has every "
         "measure. Choose a recipe by a study on validation people only."
     )

@@ -1,4 +1,4 @@
-# Real data without a GPU: small networks, trained for longer, on a few thousand images.
+# For real data without a GPU. It trains small networks for longer, on a few thousand images.
 
 iris_crop:
   allow_sample: true

@@ -1,4 +1,4 @@
-# The first run: small networks on the built-in data. params.yaml ships with these values.
+# For a first run. It trains small networks on the sample data. params.yaml ships with these values.
 
 iris_crop:
   allow_sample: true

@@ -1,4 +1,5 @@
-# Production: the authors' full-size networks with the changes that docs/researcher/papers.md lists.
+# For production. It trains the authors' full-size networks, with the changes that
+# docs/researcher/papers.md lists.
 
 iris_crop:
   allow_sample: false

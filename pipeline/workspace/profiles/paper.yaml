@@ -1,4 +1,4 @@
-# The authors' networks, losses and schedules. The prior sees 5,000 thousand images, and SAM3D's
+# The authors' networks, losses and schedules. The prior sees five million images, and SAM3D's
 # steps are 100 epochs of CelebA's 162,770 training faces.
 
 iris_crop:

@@ -1,4 +1,4 @@
-"""Which model is live, after what the gate and `forget` have said."""
+"""Which model a command uses, after the gate's decisions and `forget`'s marks."""
 
 import shutil
 from contextlib import chdir
@@ -22,16 +22,18 @@ from pipeline.workspace.initialization import create_workspace
 from pipeline.workspace.remote import set_remote, site_store
 from tests.stand_ins import iris_model
 
-OWN = paths.weights("iris_adapt")
+WORKSPACE_MODEL = paths.weights("iris_adapt")
 
 
 @pytest.fixture(scope="module")
 def registered(tmp_path_factory):
     with chdir(folder := tmp_path_factory.mktemp("registered")):
-        iris_model(OWN)
+        iris_model(WORKSPACE_MODEL)
         journal = Journal(paths.journal("iris_adapt"))
-        origin = Provenance(data_hashes={"data/prepared/captures": "theirs.dir"})
-        journal.begin(Run("iris_adapt", "abc", "", origin, "CPU", "gformer", OWN.as_posix()))
+        origin = Provenance(data_hashes={"data/prepared/captures": "forgotten.dir"})
+        journal.begin(
+            Run("iris_adapt", "abc", "", origin, "CPU", "gformer", WORKSPACE_MODEL.as_posix())
+        )
         journal.finish()
         list(runs.sync())
     return folder
@@ -46,80 +48,87 @@ def client(registered):
 
 @pytest.fixture
 def gate(client, monkeypatch):
-    def judge(wins, barred=()):
+    def judge(wins, forgotten_hashes=()):
         monkeypatch.setattr(promotion, "gather_evidence", lambda *_: None)
         monkeypatch.setattr(promotion, "decide", lambda *_, **__: Decision(wins, "no gain", {}))
-        return promotion.run_promotion(None, "paper", None, barred)
+        return promotion.run_promotion(None, "paper", None, forgotten_hashes)
 
     return judge
 
 
 @pytest.fixture
-def said(capsys):
-    def choose(named=None):
+def resolve(capsys):
+    def logged_by_resolving(named=None):
         with resolve_model("iris", named):
             return capsys.readouterr().err
 
-    return choose
+    return logged_by_resolving
 
 
 @pytest.mark.parametrize(
-    ("barred", "why"), [((), r"the gate refused it \(no gain\)"), (["theirs.dir"], "forgotten")]
+    ("forgotten_hashes", "reason"),
+    [((), r"the gate refused it \(no gain\)"), (["forgotten.dir"], "forgotten")],
 )
-def test_a_refused_or_marked_model_is_used_only_by_name_and_with_a_warning(gate, said, barred, why):
-    assert "Warning" not in said()
-    gate(wins=False, barred=barred)
-    with pytest.raises(UserError, match=why):
-        said()
-    for name in (str(OWN), shutil.copy(OWN, "copy.safetensors"), "models:/gformer/latest"):
-        assert why.replace("\\", "") in said(name)
-    assert "Warning" not in said(str(iris_model(seed=5).file))
+def test_a_refused_or_marked_model_is_used_only_by_name_and_with_a_warning(
+    gate, resolve, forgotten_hashes, reason
+):
+    assert "Warning" not in resolve()
+    gate(wins=False, forgotten_hashes=forgotten_hashes)
+    with pytest.raises(UserError, match=reason):
+        resolve()
+    for name in (
+        str(WORKSPACE_MODEL),
+        shutil.copy(WORKSPACE_MODEL, "copy.safetensors"),
+        "models:/gformer/latest",
+    ):
+        assert reason.replace("\\", "") in resolve(name)
+    assert "Warning" not in resolve(str(iris_model(seed=5).file))
 
 
-def test_a_decision_that_a_worker_or_an_earlier_release_made_is_known(client, said):
+def test_a_decision_that_a_worker_or_an_earlier_release_made_is_known(client, resolve):
     client.delete_model_version_tag("gformer", "1", "sha256")
     for name, value in {"gate": "held", "gate.reason": "rolled back"}.items():
         client.set_model_version_tag("gformer", "1", name, value)
     with pytest.raises(UserError, match="the gate held it"):
-        said()
-    assert "the gate held it" in said(str(OWN))
+        resolve()
+    assert "the gate held it" in resolve(str(WORKSPACE_MODEL))
 
 
 def test_a_refusal_outlives_its_version_and_an_outage(
-    gate, client, said, monkeypatch, dead_address
+    gate, client, resolve, monkeypatch, dead_address
 ):
     gate(wins=False)
     client.delete_registered_model("gformer")
     with pytest.raises(UserError, match="refused"):
-        said()
+        resolve()
     monkeypatch.setenv("MLFLOW_TRACKING_URI", dead_address)
-    assert "the gate refused it" in said(str(OWN))
+    assert "the gate refused it" in resolve(str(WORKSPACE_MODEL))
 
 
-def test_a_copy_of_a_workspace_in_which_dvc_cant_work_still_restores(client, said):
-    Path(".dvc").mkdir()  # With no git beside it.
-    assert "this workspace's own" in said()
+def test_a_copy_of_a_workspace_in_which_dvc_cant_work_still_restores(client, resolve):
+    Path(".dvc").mkdir()  # DVC fails without a git repository.
+    assert "this workspace's own" in resolve()
 
 
-def test_a_gate_that_ran_in_another_workspace_counts(client, said):
+def test_a_gate_that_ran_in_another_workspace_counts(client, resolve):
     create_workspace(Path())
     set_remote("remote")
-    assert "this workspace's own" in said()
+    assert "this workspace's own" in resolve()
     judged = Capture(name="a.png", received=date.today(), claims=[], decided=True)
     ledger = Ledger(fractions=(0.1, 0.1), last_usable=date.today(), captures={"a": judged})
     write_ledger(site_store(), ledger, "")
     with pytest.raises(UserError, match="the gate chooses"):
-        said()
+        resolve()
 
 
-def test_deleting_the_alias_brings_no_other_model_in(gate, client, said):
+def test_deleting_the_alias_brings_no_other_model_in(gate, client, resolve):
     gate(wins=True)
-    assert "Warning" not in said() + said(str(OWN))
+    assert "Warning" not in resolve() + resolve(str(WORKSPACE_MODEL))
     client.delete_registered_model_alias("gformer", "champion")
     for _ in ("the one that was rolled back", "one that the gate hasn't seen"):
         with pytest.raises(UserError, match="the gate chooses"):
-            said()
-        iris_model(OWN, seed=1)
+            resolve()
+        iris_model(WORKSPACE_MODEL, seed=1)
 
 
 def test_a_version_that_was_deleted_stays_so_until_the_gate_is_asked_about_it(gate, client):
@@ -129,4 +138,4 @@ def test_a_version_that_was_deleted_stays_so_until_the_gate_is_asked_about_it(ga
     assert gate(wins=True).verdict == "promoted"
     with resolve_model("iris", None) as model:
         assert model.name == f"models:/gformer/{champion_alias.champion()}"
-        assert model.file.read_bytes() == Path(OWN).read_bytes()
+        assert model.file.read_bytes() == Path(WORKSPACE_MODEL).read_bytes()

@@ -85,8 +85,8 @@ def test_any_stage_reports_another_stages_wrong_parameter(section, key, value):
         run_stage("face_priors")
 
 
-def saving():
-    """The stage as it stands, having left a checkpoint; and the step from which it resumed."""
+def save_checkpoint():
+    """Saves a checkpoint. Returns the stage, and the step from which it resumed."""
     stage = describe_stage("face_priors", read_params())
     with syncing_checkpoints(stage):
         resumed = stage.saved_step
@@ -96,14 +96,14 @@ def saving():
 
 
 def test_only_the_same_inputs_resume_and_the_last_two_are_kept():
-    assert [saving()[1], saving()[1]] == [0, 5]
+    assert [save_checkpoint()[1], save_checkpoint()[1]] == [0, 5]
     Path("input").write_text("after")
-    assert saving()[1] == 0
+    assert save_checkpoint()[1] == 0
     update_params({"face_priors": {"render_size": 32}})
-    assert saving()[1] == 0
+    assert save_checkpoint()[1] == 0
     assert len(list(paths.checkpoints("face_priors").iterdir())) == 2
     update_params({"face_priors": {"render_size": 64}})
-    assert saving()[1] == 5
+    assert save_checkpoint()[1] == 5
 
 
 def test_a_checkpoint_stays_until_its_training_has_finished_and_dvc_has_recorded_it():
@@ -111,11 +111,11 @@ def test_a_checkpoint_stays_until_its_training_has_finished_and_dvc_has_recorded
         drop_finished_checkpoints(["face_priors"])
         return stage.checkpoint(5).exists()
 
-    stage, _ = saving()
+    stage, _ = save_checkpoint()
     stage.journal.finish()
     assert kept()
     dvc("repro")
-    saving()  # As `dvc repro --force` begins it anew.
+    save_checkpoint()  # `dvc repro --force` starts the training again like this.
     assert kept()
     stage.journal.finish()
     assert not kept()

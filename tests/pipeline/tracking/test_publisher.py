@@ -11,8 +11,8 @@ from pipeline.tracking.publisher import publishing
 from pipeline.tracking.store import open_client, tracking_uri
 
 
-def stage(fingerprint):
-    """Each overwrites the report of the one before."""
+def run_stage(fingerprint):
+    """Runs a stage that overwrites the report of the one before it."""
     journal = Journal(Path(fingerprint))
     with publishing(journal):
         finish(journal, fingerprint)
@@ -27,8 +27,8 @@ def finish(journal, fingerprint):
 
 
 @pytest.fixture
-def hanging():
-    """It takes connections and never answers. Only after two minutes does it hang up."""
+def hanging_server():
+    """Accepts connections and never answers. It hangs up only after two minutes."""
     with socket.create_server(("127.0.0.1", 0)) as server:
         timer = threading.Timer(120, server.close)
         timer.start()
@@ -37,26 +37,28 @@ def hanging():
 
 
 def test_runs_made_while_mlflow_was_away_appear_whole_with_the_next_stage(
-    monkeypatch, hanging, dead_address
+    monkeypatch, hanging_server, dead_address
 ):
     monkeypatch.setenv("MLFLOW_HTTP_REQUEST_TIMEOUT", "3600")
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{hanging.getsockname()[1]}")
-    stage("hung")
-    assert hanging.fileno() >= 0, "the stage waited for the server to give up"
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{hanging_server.getsockname()[1]}")
+    run_stage("hung")
+    assert hanging_server.fileno() >= 0, "the stage waited for the server to give up"
     monkeypatch.setenv("MLFLOW_TRACKING_URI", dead_address)
-    stage("down")
+    run_stage("down")
     finish(Journal(paths.journal("iris_evaluate")), "pulled")
 
     monkeypatch.delenv("MLFLOW_TRACKING_URI")
     with publishing(Journal(Path("none"))):
         pass
     client = MlflowClient(tracking_uri(), tracking_uri())
-    copies = client.search_runs([found.experiment_id for found in client.search_experiments()])
-    assert sorted(copy.data.tags["fingerprint"] for copy in copies) == ["down", "hung", "pulled"]
-    for copy in copies:
-        report = Path(client.download_artifacts(copy.info.run_id, "report/index.html"))
-        assert report.read_text() == copy.data.tags["fingerprint"]
-        assert (copy.info.status, copy.data.metrics) == ("FINISHED", {"eer": 0.5})
+    mlflow_runs = client.search_runs(
+        [experiment.experiment_id for experiment in client.search_experiments()]
+    )
+    assert sorted(run.data.tags["fingerprint"] for run in mlflow_runs) == ["down", "hung", "pulled"]
+    for run in mlflow_runs:
+        report = Path(client.download_artifacts(run.info.run_id, "report/index.html"))
+        assert report.read_text() == run.data.tags["fingerprint"]
+        assert (run.info.status, run.data.metrics) == ("FINISHED", {"eer": 0.5})
     assert not any(paths.unpublished().iterdir())
 
 

@@ -26,23 +26,25 @@ def journal():
 def test_a_run_that_stopped_and_resumed_is_one_run_with_one_version(journal):
     client = MlflowClient(tracking_uri(), tracking_uri())
 
-    def the_run():
-        (run,) = client.search_runs([found.experiment_id for found in client.search_experiments()])
+    def only_run():
+        (run,) = client.search_runs(
+            [experiment.experiment_id for experiment in client.search_experiments()]
+        )
         return run
 
     runs.publish(journal, stopped=True)
-    assert the_run().info.status == "KILLED"
+    assert only_run().info.status == "KILLED"
     assert not client.search_model_versions()
 
     journal.log(2, {"loss/l1": 0.25})
     journal.finish()
     assert list(runs.sync()) == ["iris_train · a title · abc123"]
     assert not list(runs.sync())
-    history = client.get_metric_history(the_run().info.run_id, "loss/l1")
+    history = client.get_metric_history(only_run().info.run_id, "loss/l1")
     assert [(point.step, point.value) for point in history] == [(1, 0.5), (2, 0.25)]
     (version,) = client.search_model_versions()
     assert version.tags["sample_data"] == "false"
-    client.delete_run(the_run().info.run_id)
+    client.delete_run(only_run().info.run_id)
     assert not list(runs.sync())
 
 
@@ -92,7 +94,9 @@ def test_a_deleted_experiment_stays_deleted_and_stops_no_later_run(journal):
         assert not list(runs.sync())
         journal.begin(replace(journal.run(), fingerprint=fingerprint))
         assert len(list(runs.sync())) == 1
-        (run,) = client.search_runs([found.experiment_id for found in client.search_experiments()])
+        (run,) = client.search_runs(
+            [experiment.experiment_id for experiment in client.search_experiments()]
+        )
         assert run.data.tags["fingerprint"] == fingerprint
         assert client.get_experiment(run.info.experiment_id).name == "biorestore-iris"
 

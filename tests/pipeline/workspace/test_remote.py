@@ -1,4 +1,4 @@
-"""What goes to a DVC remote goes with its settings, and an odd remote stops only what needs it."""
+"""A DVC remote's settings reach every request, and an unsupported remote stops little."""
 
 import base64
 import json
@@ -44,7 +44,7 @@ def _workspace(monkeypatch, dead_address):
 
 @pytest.fixture
 def s3():
-    """It keeps each request, takes every write, and has no bucket."""
+    """A fake S3 server that records each request, accepts every write, and has no bucket."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_PUT(self):
@@ -132,7 +132,7 @@ def test_workers_get_the_settings_of_the_remote_at_that_address_but_no_secret(s3
     create_workspace(Path("worker"))
     monkeypatch.chdir("worker")
     set_workers_remote("s3://bucket/dvc", settings, Path("cache").resolve())
-    assert "endpointurl" not in default_remote().settings, "its own address holds"
+    assert "endpointurl" not in default_remote().settings, "the worker's own endpoint must win"
     monkeypatch.delenv("AWS_ENDPOINT_URL")
     set_workers_remote("s3://bucket/dvc", settings, Path("cache").resolve())
     assert default_remote().settings["endpointurl"] == s3.address

@@ -1,4 +1,4 @@
-"""Files and folders, with a restorer that inverts its picture and refuses a black one."""
+"""Files and folders, with a restorer that inverts its image and refuses a black one."""
 
 import hashlib
 import json
@@ -19,10 +19,10 @@ from tests.files import deep_png, write_images
 from tests.stand_ins import iris_model, results
 
 
-def invert(picture):
-    if not picture.pixels.any():
+def invert(image):
+    if not image.pixels.any():
         return Result.refusal("black")
-    return Result(Status.RESTORED, image=replace(picture, pixels=255 - picture.pixels))
+    return Result(Status.RESTORED, image=replace(image, pixels=255 - image.pixels))
 
 
 @pytest.fixture
@@ -118,7 +118,7 @@ def test_a_bad_file_stops_nothing(run):
     Path("in/loop").symlink_to(".")
     Image.new("1", (10_001, 10_000)).save("in/huge.png")
     Path(os.fsdecode(b"in/\xff.png")).write_bytes(Path("in/good.png").read_bytes())
-    rows = run(restore=lambda picture: picture.pixels[8] is None or invert(picture))
+    rows = run(restore=lambda image: image.pixels[8] is None or invert(image))
     assert {name: row["status"] for name, row in rows.items()} == {
         **dict.fromkeys(["crash.png", "empty.jpg", "phone.heic", "gone.png"], "error"),
         **dict.fromkeys(["good.png", r"./\udcff.png"], "restored"),
@@ -180,27 +180,27 @@ def test_no_file_of_the_users_is_overwritten(run, source, destination, name):
         ("in", "in/../in", "holds inputs"),
         (".", "in", "holds inputs"),
         ("in", "a.png", "must be a folder"),
-        ("in", "theirs", "wasn't written by biorestore"),
+        ("in", "scores", "wasn't written by biorestore"),
         ("in", "busy", "Another restore"),
-        ("theirs", "out", "holds no PNG"),
+        ("scores", "out", "holds no PNG"),
         ("missing", "out", "doesn't exist"),
     ],
 )
 def test_a_wrong_path_is_named(run, source, destination, message):
     write_images("in", "a.png")
-    Path("theirs").mkdir()
-    Path("theirs/results.csv").write_text("name,score\n")
+    Path("scores").mkdir()
+    Path("scores/results.csv").write_text("name,score\n")
     with FileLock("busy/.biorestore.lock"), pytest.raises(UserError, match=message):
         run(source, destination)
 
 
-def test_no_picture_is_held_after_its_turn(run):
+def test_no_image_stays_in_memory_after_its_turn(run):
     write_images("in", *(f"{n}.bmp" for n in range(30)), size=(300, 300))
     held = []
 
-    def watch(picture):
+    def watch(image):
         held.append(tracemalloc.get_traced_memory()[0])
-        return invert(picture)
+        return invert(image)
 
     tracemalloc.start()
     run(restore=watch)
