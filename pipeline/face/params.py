@@ -61,7 +61,7 @@ class FaceTrainParams(TrainingParams):
     schedule: Literal["halving", "cosine"]
     loss: Literal["mse", "log_mse"]
     shift: bool
-    network: str  # Checked where the baselines are listed, which imports PyTorch.
+    network: str  # `sam3d_config` checks it, because the list of names needs PyTorch.
     with_prior: bool
     width: Annotated[int, Field(ge=16)]
     condition_width: Size

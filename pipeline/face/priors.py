@@ -34,23 +34,23 @@ class PriorEstimator:
         self.renderer = self.device.place(renderer)
 
     @torch.no_grad()
-    def __call__(self, smalls: list[Pixels]) -> tuple[Tensor, list[Pixels]]:
-        """Coefficients (batch, 239), and renders of the small images' own size."""
+    def __call__(self, small_faces: list[Pixels]) -> tuple[Tensor, list[Pixels]]:
+        """Returns coefficients, (batch, 239), and renders of the same size as the small faces."""
         with self.device.autocast():
-            face, drawn = self.renderer(to_batch(smalls).to(self.device.device))
-        return face.as_vector().cpu(), to_images(drawn)
+            coefficients, rendered = self.renderer(to_batch(small_faces).to(self.device.device))
+        return coefficients.as_vector().cpu(), to_images(rendered)
 
 
-def prior_samples(faces: list[Pixels], maker: PriorEstimator) -> list[Fields]:
-    """A mirrored face needs coefficients of its own, so both orientations are stored."""
+def prior_samples(faces: list[Pixels], estimator: PriorEstimator) -> list[Fields]:
+    """Returns each face's shard fields. A mirrored face needs its own prior, so both are stored."""
     samples = [{"png": to_png(face)} for face in faces]
     for scale in SCALES:
-        smalls = [resize(face, FACE_SIZE // scale) for face in faces]
-        for sample, small in zip(samples, smalls, strict=True):
+        small_faces = [resize(face, FACE_SIZE // scale) for face in faces]
+        for sample, small in zip(samples, small_faces, strict=True):
             sample[small_field(scale)] = to_png(small)
         for mirror in (False, True):
             names = prior_fields(scale, mirror)
-            made = maker([np.fliplr(small) if mirror else small for small in smalls])
-            for sample, vector, drawn in zip(samples, *made, strict=True):
-                sample.update(zip(names, (to_npy(vector.numpy()), to_png(drawn)), strict=True))
+            estimates = estimator([np.fliplr(small) if mirror else small for small in small_faces])
+            for sample, vector, rendered in zip(samples, *estimates, strict=True):
+                sample.update(zip(names, (to_npy(vector.numpy()), to_png(rendered)), strict=True))
     return samples

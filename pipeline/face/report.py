@@ -1,4 +1,4 @@
-"""What the face report says."""
+"""The text, tables and chart of the face report."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +18,7 @@ from pipeline.metrics.report import (
     ReportSection,
     chart,
     data_section,
+    lpips_note,
     new_axes,
     verdict_on,
 )
@@ -31,9 +32,9 @@ class ScaleResult:
     mirror_average: bool
     bicubic: dict[str, Estimate]
     sam3d: dict[str, Estimate]
-    bicubic_psnr: Values  # Face by face.
+    bicubic_psnr: Values  # One value per face.
     sam3d_psnr: Values
-    pictures: dict[str, list[Pixels]]
+    examples: dict[str, list[Pixels]]
 
     @property
     def gains(self) -> dict[str, Estimate]:
@@ -47,41 +48,38 @@ def build_report(results: list[ScaleResult], faces: Shards, params: FaceEvaluate
         for result in results
         for gain in [result.gains["psnr"]]
     ]
-    lpips = (
-        f" LPIPS, where lower is better, is over the first {min(params.lpips_images, len(faces))}."
-    )
-    mirrored = " Each result is the mean for a face and its mirror image, unlike the paper's."
     method = (
-        "Means over 128 px faces, with no border cut. PSNR is on RGB, as in the paper; later "
-        f"papers use Y. Brackets hold 95% intervals from {params.resamples:,} resamples of people; "
-        "the change is paired."
-        " A photograph of no known person counts as a person of its own."
-        + (lpips if params.lpips_images else "")
-        + (mirrored if any(result.mirror_average for result in results) else "")
+        "Each value is a mean over 128 px faces, with no border cropped. PSNR is on RGB, as in the "
+        "paper, and also on the Y channel, as in later papers. Brackets hold 95% intervals from "
+        f"{params.resamples:,} bootstrap resamples of people, and the interval of the change is "
+        "paired. A photograph with no known identity counts as a separate person."
     )
+    method += lpips_note(min(params.lpips_images, len(faces)))
+    if any(result.mirror_average for result in results):
+        method += " Unlike in the paper, the network averages over a face and its mirror image."
     galleries = [
         ReportSection(
             f"Before and after, {result.scale}x",
             [
-                "The first faces by key, not chosen. The 3D face is read from the input alone; "
-                "the prior is that face at the input's size.",
-                ImageGrid(result.pictures),
+                "These are the first faces of the split, not a selection. The 3D face is estimated "
+                "from the input alone, and the prior is that face rendered at the input's size.",
+                ImageGrid(result.examples),
             ],
         )
         for result in results
     ]
     return Report(
         title="Face super-resolution",
-        subtitle=f"{faces.manifest.label}, {len(faces)} {params.split} faces"
+        subtitle=f"{faces.manifest.label}, {len(faces)} {params.split} face{'s' * (len(faces) > 1)}"
         + (f", with the prior shifted by {params.prior_shift} px" if params.prior_shift else ""),
         verdict=" ".join(verdicts),
         summary=_table(results, ["psnr", "ssim"]),
         sections=[
             ReportSection(
-                "Fidelity", [_table(results, ["psnr", "psnr_y", "ssim", "lpips"]), method]
+                "Image quality", [_table(results, ["psnr", "psnr_y", "ssim", "lpips"]), method]
             ),
             *galleries,
-            ReportSection("Face by face", [_gains_chart(results)]),
+            ReportSection("Gain for each face", [_gains_chart(results)]),
             data_section(faces.manifest),
         ],
         sample_data=faces.manifest.is_sample,
@@ -89,15 +87,17 @@ def build_report(results: list[ScaleResult], faces: Shards, params: FaceEvaluate
 
 
 def write_plot_data(folder: Path, results: list[ScaleResult]) -> None:
-    """Percentiles of the gain in PSNR, for `dvc plots`."""
+    """Writes the percentiles of the gain in PSNR, for `dvc plots`."""
     lines = [",".join(["percentile", *(f"x{result.scale}" for result in results)])]
     for percentile in range(0, 101, 2):
-        gains = (np.percentile(r.sam3d_psnr - r.bicubic_psnr, percentile) for r in results)
+        gains = (
+            np.percentile(result.sam3d_psnr - result.bicubic_psnr, percentile) for result in results
+        )
         lines.append(",".join(f"{value:.4g}" for value in (percentile, *gains)))
     (folder / "gains.csv").write_text("\n".join(lines) + "\n")
 
 
-def _table(results: list[ScaleResult], wanted: list[str]) -> Table:
+def _table(results: list[ScaleResult], metrics: list[str]) -> Table:
     rows = []
     for result in results:
         rows += [
@@ -105,7 +105,7 @@ def _table(results: list[ScaleResult], wanted: list[str]) -> Table:
             MetricRow(f"{result.scale}x {result.network}", result.sam3d),
             MetricRow(f"{result.scale}x change", result.gains, signed=True),
         ]
-    return metric_table("Method", rows, wanted)
+    return metric_table("Method", rows, metrics)
 
 
 def _gains_chart(results: list[ScaleResult]) -> Chart:
@@ -115,5 +115,5 @@ def _gains_chart(results: list[ScaleResult]) -> Chart:
         panel.scatter(result.bicubic_psnr, gains, s=12, color=AFTER, alpha=0.6, linewidths=0)
         panel.axhline(0, color=BEFORE)
         panel.set(xlabel="Bicubic's PSNR, dB (lower is harder)", ylabel="Gain over bicubic, dB")
-        panel.set_title(f"{result.scale}x: {(gains > 0).sum()} of {len(gains)} faces improve")
+        panel.set_title(f"{result.scale}x, faces that improve: {(gains > 0).sum()} of {len(gains)}")
     return chart(figure, "Each face's gain in PSNR, against how well bicubic does on it")

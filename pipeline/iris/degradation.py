@@ -1,4 +1,7 @@
-"""Blur, low resolution, noise and compression. The only module that uses albumentations."""
+"""Synthetic damage: blur, low resolution, noise, compression, and loss of the iris's texture.
+
+This is the only module that uses albumentations.
+"""
 
 import math
 from dataclasses import dataclass
@@ -14,7 +17,7 @@ from pipeline.core.seeds import rng_for
 
 DegradationModel = Literal["paper", "capture"]
 _REFERENCE_SIZE = 256
-_KERNEL_SIGMAS = 2.6  # The authors cut the Gaussian to this total width.
+_KERNEL_SIGMAS = 2.6  # The authors truncate the Gaussian to this total width.
 
 
 @dataclass(frozen=True)
@@ -30,32 +33,34 @@ class Degradation:
     seed: int = 0
 
     @classmethod
-    def draw(cls, recipe: DegradationModel, random: np.random.Generator) -> Self:
-        """`paper` is the authors' recipe; `capture` adds what real cameras do."""
+    def draw(cls, model: DegradationModel, random: np.random.Generator) -> Self:
+        """`paper` is the authors' model. `capture` adds a camera's defocus, noise and JPEG."""
 
-        def sometimes(chance: float, low: float, high: float) -> float:
-            return random.uniform(low, high) if random.random() < chance else 0
+        def maybe_uniform(probability: float, low: float, high: float) -> float:
+            return random.uniform(low, high) if random.random() < probability else 0
 
-        motion, sigma = sometimes(0.5, 3, 15), sometimes(0.5, 3, 15)
+        motion, sigma = maybe_uniform(0.5, 3, 15), maybe_uniform(0.5, 3, 15)
         resolution, seed = random.uniform(0.25, 1), int(random.integers(2**31))
-        if recipe == "paper":
+        if model == "paper":
             return cls(motion, sigma, resolution=resolution, seed=seed)
-        defocus = 0 if sigma else sometimes(0.4, 2, 10)
-        noise, quality = sometimes(0.3, 0.5, 4), round(sometimes(0.3, 50, 95))
+        defocus = 0 if sigma else maybe_uniform(0.4, 2, 10)
+        noise, quality = maybe_uniform(0.3, 0.5, 4), round(maybe_uniform(0.3, 50, 95))
         return cls(motion, sigma, defocus, resolution, noise, quality, seed)
 
     @property
     def blur(self) -> float:
-        """The deviation, in pixels, of the combined blur kernel along its longest axis."""
-        cut_gaussian = 0.67 * self.sigma
+        """The standard deviation of the combined blur kernel along its longest axis, in pixels."""
+        truncated_gaussian = 0.67 * self.sigma
         resampling = (1 / self.resolution**2 - 1) / 12
-        return math.sqrt(self.motion**2 / 12 + cut_gaussian**2 + self.defocus**2 / 4 + resampling)
+        return math.sqrt(
+            self.motion**2 / 12 + truncated_gaussian**2 + self.defocus**2 / 4 + resampling
+        )
 
     def apply(self, image: Pixels) -> Pixels:
         scale = image.shape[0] / _REFERENCE_SIZE
         steps = []
         if (length := _odd(self.motion * scale)) >= 3:
-            # By default the kernel is off centre, which moves the picture.
+            # By default the kernel is off centre, which shifts the image.
             steps.append(
                 alb.MotionBlur((length, length), allow_shifted=False, direction_range=(0, 0), p=1)
             )
@@ -77,17 +82,17 @@ class Degradation:
         return image
 
 
-def probe_degradation(key: str, recipe: DegradationModel) -> Degradation:
-    """Fixed by the image's key, so that every model meets the same probes."""
-    return Degradation.draw(recipe, rng_for("probe", key))
+def probe_degradation(key: str, model: DegradationModel) -> Degradation:
+    """Seeded by the image's key, so that every network is tested on the same probes."""
+    return Degradation.draw(model, rng_for("probe", key))
+
+
+def remove_texture(frame: Pixels, iris: Iris) -> Pixels:
+    """Returns the frame with the iris filled with its median grey level."""
+    y, x = np.indices(frame.shape)
+    pupil, limbus = (np.hypot(x - c.x, y - c.y) < c.radius for c in (iris.pupil, iris.limbus))
+    return np.where(limbus & ~pupil, np.median(frame[limbus & ~pupil]), frame).astype(np.uint8)
 
 
 def _odd(length: float) -> int:
     return int(length) // 2 * 2 + 1
-
-
-def remove_texture(frame: Pixels, iris: Iris) -> Pixels:
-    """With one grey in place of the iris's pattern."""
-    y, x = np.indices(frame.shape)
-    pupil, limbus = (np.hypot(x - c.x, y - c.y) < c.radius for c in (iris.pupil, iris.limbus))
-    return np.where(limbus & ~pupil, np.median(frame[limbus & ~pupil]), frame).astype(np.uint8)

@@ -23,12 +23,14 @@ def load_iris_restorer(model: ModelFile, form: OutputForm = "frame") -> IrisRest
             f"{model.name} has no limits for refusing an image: give iris_adapt.safetensors, "
             "which `dvc repro iris_adapt` makes from it."
         )
-    on_crops, limits = CropRestorer(network, Device.deterministic()), model.metadata.limits
-    return IrisRestorer(on_crops, network.config.prior.image_size, QualityLimits(**limits), form)
+    crop_restorer, limits = CropRestorer(network, Device.deterministic()), model.metadata.limits
+    return IrisRestorer(
+        crop_restorer, network.config.prior.image_size, QualityLimits(**limits), form
+    )
 
 
 class CropRestorer:
-    """The library's `CropNetwork`. It runs a copy of the network with its constants folded."""
+    """Implements the library's `CropNetwork`, on a copy of the network with constants folded."""
 
     def __init__(self, network: Network, device: Device) -> None:
         self.network, self.device = device.place(copy.deepcopy(network)).fold(device.dtype), device
@@ -46,11 +48,13 @@ class CropRestorer:
 
     @torch.inference_mode()
     def prior_samples(self, count: int) -> list[Pixels]:
-        """What its prior draws unsteered, the same each time. A baseline has none."""
+        """The same unconditioned samples of the prior on every call. A baseline has none."""
         if not isinstance(self.network, Gformer):
             return []
-        prior, fixed = self.network.prior, torch.Generator().manual_seed(0)
-        noise = torch.randn(count, prior.config.latent_size, generator=fixed).to(self.device.device)
+        prior, seeded = self.network.prior, torch.Generator().manual_seed(0)
+        noise = torch.randn(count, prior.config.latent_size, generator=seeded).to(
+            self.device.device
+        )
         with self.device.autocast():
             parts = [prior(prior.map(part)) for part in noise.split(self.batch_size)]
         return to_images(torch.cat(parts).mean(dim=1, keepdim=True))

@@ -1,4 +1,4 @@
-"""The restorer that a recipe asks for, or that a file holds."""
+"""Builds the restoration network that params.yaml names, or loads one from a weights file."""
 
 from pathlib import Path
 
@@ -18,8 +18,8 @@ def build_network(params: IrisTrainParams, prior: StyleGAN2Config) -> Network:
     if params.network != "gformer":
         known = ", ".join(("gformer", *BODIES))
         raise UserError(f"params.yaml: iris_train.network is {params.network!r}: choose {known}.")
-    parts = params.widths, params.heads, params.residual, params.transformer, params.steering
-    return Gformer(GformerConfig(prior, *parts))
+    settings = params.widths, params.heads, params.residual, params.transformer, params.steering
+    return Gformer(GformerConfig(prior, *settings))
 
 
 def load_network(path: Path) -> Network:

@@ -53,7 +53,7 @@ class IrisPriorParams(TrainingParams):
 class IrisTrainParams(TrainingParams):
     section = "iris_train"
     optimizer: Literal["adam", "muon"]
-    network: str  # Checked where the baselines are listed, which imports PyTorch.
+    network: str  # `build_network` checks it, because the list of names needs PyTorch.
     widths: Widths
     heads: Annotated[list[Size], Field(min_length=1)]
     residual: bool
@@ -110,6 +110,7 @@ class ExternalMatcherParams(ParamsSection):
 
 
 def check_compatible(crop: IrisCropParams, prior: IrisPriorParams, train: IrisTrainParams) -> None:
+    """Checks the rules that involve more than one section."""
     if 2 << len(prior.widths) > crop.size:
         raise UserError(
             f"params.yaml: iris_prior.widths reaches {2 << len(prior.widths)} px, past "

@@ -1,4 +1,7 @@
-"""95% intervals from resampling people, with the same draws for every arm, so that they pair."""
+"""95% confidence intervals from a bootstrap over people.
+
+Every condition gets the same resamples, so a difference between two conditions is paired.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,7 +15,7 @@ Values = NDArray[np.float64]
 
 @dataclass(frozen=True)
 class Estimate:
-    """`draws[0]` is the figure itself; the rest are its values over the resamples."""
+    """`draws[0]` is the point estimate, and the rest are its values in the bootstrap resamples."""
 
     draws: Values
 
@@ -29,34 +32,41 @@ class Estimate:
         return type(self)(self.draws - other.draws)
 
     def text(self, style: str, factor: float = 1, unit: str = "") -> str:
-        """Such as `91.2% (88.0 to 94.1)`, for the format `.1f`."""
+        """Formats the value and its interval: `91.2% (88.0 to 94.1)` for the style `.1f`."""
         value, low, high = (format(factor * x, style) for x in (self.value, *self.interval))
         return f"{value}{unit} ({low} to {high})"
 
 
 class Bootstrap:
-    """`counts` is (1 + resamples, people): how often each draw holds each person."""
+    """Resamples people, and not images, because one person's images aren't independent.
+
+    `counts` is (1 + resamples, people): how often each resample holds each person. Its first row is
+    the sample itself.
+    """
 
     def __init__(self, people: Sequence[str], resamples: int) -> None:
         self._index = {person: index for index, person in enumerate(sorted(set(people)))}
         size = len(self._index)
-        draws = np.random.default_rng(0).multinomial(size, np.full(size, 1 / size), resamples)
-        self.counts = np.vstack([np.ones(size), draws])
+        resampled = np.random.default_rng(0).multinomial(size, np.full(size, 1 / size), resamples)
+        self.counts = np.vstack([np.ones(size), resampled])
 
     def indices(self, people: Sequence[str]) -> NDArray[np.int64]:
         return np.array([self._index[person] for person in people], np.int64)
 
     def mean(self, values: Sequence[float], people: Sequence[str]) -> Estimate:
-        """Of one value an image, where `people` says whose each image is."""
+        """The mean of one value per image. `people` names the person in each image."""
         owners, size = self.indices(people), len(self._index)
         totals, images = np.bincount(owners, values, size), np.bincount(owners, minlength=size)
         with np.errstate(invalid="ignore"):
             return Estimate(self.counts @ totals / (self.counts @ images))
 
     def share_of_pairs(
-        self, chosen: NDArray[np.bool_], pairs: NDArray[np.bool_], people: Sequence[str]
+        self, selected: NDArray[np.bool_], pairs: NDArray[np.bool_], people: Sequence[str]
     ) -> Estimate:
-        """Both masks are (images, images). The share is 0 in a draw that holds no pair."""
+        """The share of `pairs` that is `selected`, or 0 in a resample that holds no pair.
+
+        Both masks are (images, images).
+        """
         owners = np.eye(len(self._index), dtype=np.float32)[self.indices(people)]
 
         def total(mask: NDArray[np.bool_]) -> Values:
@@ -65,4 +75,4 @@ class Bootstrap:
             copies = (self.counts**2 - self.counts) @ by_people.diagonal()
             return np.asarray((self.counts @ by_people * self.counts).sum(axis=1) - copies)
 
-        return Estimate(total(chosen & pairs) / total(pairs).clip(min=1))
+        return Estimate(total(selected & pairs) / total(pairs).clip(min=1))

@@ -1,4 +1,4 @@
-"""How close an image is to its reference: PSNR, SSIM and LPIPS, gathered over a split."""
+"""Full-reference image quality: PSNR, SSIM and LPIPS, collected over a split."""
 
 import warnings
 from collections import defaultdict
@@ -19,7 +19,10 @@ from pipeline.training.tensors import to_batch
 
 
 class FullReferenceMetrics:
-    """One arm's scores, image by image. LPIPS is slow, and sees only the first `lpips_images`."""
+    """The scores of one condition, image by image.
+
+    LPIPS is slow, so it scores only the first `lpips_images` images.
+    """
 
     def __init__(self, lpips_images: int) -> None:
         self.scores: dict[str, list[float]] = defaultdict(list)
@@ -33,8 +36,8 @@ class FullReferenceMetrics:
             if image.ndim == 3:
                 self.scores["psnr_y"].append(psnr(luma(image), luma(reference)))
             pair = to_batch([image, reference]).to(Device.best().device)
-            ours, theirs = ((pair + 1) / 2).split(1)
-            ssim = structural_similarity_index_measure(ours, theirs, data_range=1.0)
+            output, target = ((pair + 1) / 2).split(1)
+            ssim = structural_similarity_index_measure(output, target, data_range=1.0)
             assert isinstance(ssim, torch.Tensor)
             self.scores["ssim"].append(ssim.item())
             if self._lpips and len(self.scores["lpips"]) < self._lpips_images:
@@ -42,16 +45,16 @@ class FullReferenceMetrics:
                     self._lpips(*pair.expand(-1, 3, -1, -1).split(1)).item()
                 )
 
-    def estimates(self, resampling: Bootstrap, people: Sequence[str]) -> dict[str, Estimate]:
+    def estimates(self, bootstrap: Bootstrap, people: Sequence[str]) -> dict[str, Estimate]:
         return {
-            name: resampling.mean(values, people[: len(values)])
+            name: bootstrap.mean(values, people[: len(values)])
             for name, values in self.scores.items()
         }
 
 
 @cache
 def _load_lpips() -> nn.Module:
-    """LPIPS's own linear layers on timm's copy of torchvision's VGG-16."""
+    """Puts LPIPS's own linear layers on timm's copy of torchvision's VGG-16."""
     vgg = load_backbone(LPIPS_BACKBONE).get_submodule("features").state_dict()
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         metric: nn.Module = lpips.LPIPS(net="vgg", pnet_rand=True, verbose=False)

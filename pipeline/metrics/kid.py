@@ -9,15 +9,18 @@ from pipeline.training.backbones import KID_BACKBONE, load_backbone
 
 
 class KernelInceptionDistance(nn.Module):
-    """Near zero when two sets of images in -1..1 look alike. It compares only with itself."""
+    """Near zero when two sets of images in -1..1 come from one distribution.
+
+    The backbone differs from the paper's, so its values can't be compared with published ones.
+    """
 
     def __init__(self) -> None:
         super().__init__()
         self.backbone = load_backbone(KID_BACKBONE, num_classes=0).requires_grad_(False)
 
     def features(self, images: Tensor) -> Tensor:
-        found: Tensor = self.backbone.eval()(imagenet_normalize(images.clamp(-1, 1)))
-        return found.float()
+        features: Tensor = self.backbone.eval()(imagenet_normalize(images.clamp(-1, 1)))
+        return features.float()
 
     def forward(self, real_features: Tensor, fake_features: Tensor) -> float:
         with torch.autocast(real_features.device.type, enabled=False):

@@ -1,4 +1,4 @@
-"""PSNR of 8-bit images, over all channels, with no border cut."""
+"""PSNR of 8-bit images, over all channels and with no border cropped."""
 
 from collections.abc import Sequence
 
@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from biorestore.images.pixels import Pixels
 
-# The error that rounding to 8 bits leaves. It caps the PSNR of an untouched image at 58.9 dB,
-# where infinity would swallow the mean.
+# The mean squared error that rounding to 8 bits leaves. It caps the PSNR of an untouched image
+# at 58.9 dB, because one infinite value would make the mean infinite.
 _ROUNDING_ERROR = 1 / 12
 
 
@@ -22,5 +22,5 @@ def mean_psnr(images: Sequence[Pixels], references: Sequence[Pixels]) -> float:
 
 
 def luma(image: Pixels) -> NDArray[np.float64]:
-    """Y of ITU-R BT.601, from 16 to 235, on which later papers measure."""
+    """The Y channel of ITU-R BT.601, from 16 to 235, on which most later papers measure PSNR."""
     return np.asarray(16 + image @ np.array([65.481, 128.553, 24.966]) / 255)

@@ -1,4 +1,4 @@
-"""A report: one self-contained page, a text summary, and the figures as JSON."""
+"""An evaluation's report: a self-contained HTML page and a text summary."""
 
 import base64
 import io
@@ -29,7 +29,7 @@ class Chart:
 
 @dataclass(frozen=True)
 class ImageGrid:
-    """Labelled rows of pictures, under one caption a column."""
+    """Labelled rows of images, with one caption per column."""
 
     rows: Mapping[str, Sequence[Pixels]]
     captions: Sequence[str] = ()
@@ -85,6 +85,7 @@ def chart(figure: Figure, description: str) -> Chart:
 
 
 def data_section(manifest: Manifest) -> ReportSection:
+    """Counts the images in each split, and the files that were left out for each reason."""
     splits = [
         [split, f"{len(rows):,}", f"{len({row.person for row in rows}):,}"]
         for split in SPLITS
@@ -95,19 +96,30 @@ def data_section(manifest: Manifest) -> ReportSection:
         examples = [row.source for row in manifest.rows if row.reason == reason]
         reasons.append([reason, f"{count:,}", ", ".join(examples[:EXAMPLES_PER_REASON])])
     return ReportSection(
-        "Data, and what was left out",
+        "Data",
         [
             f"{len(manifest.kept()):,} of {len(manifest.rows):,} files were kept. "
-            "The manifest has a row for each.",
+            "The manifest has a row for every file.",
             Table(["Split", "Images", "People"], splits),
-            *([Table(["Left out because", "Files", "Such as"], reasons, False)] if reasons else []),
+            *(
+                [Table(["Left out because", "Files", "Examples"], reasons, numeric=False)]
+                if reasons
+                else []
+            ),
         ],
     )
 
 
 def verdict_on(gain: Estimate) -> str:
+    """The words that compare a method with its baseline, given the interval of its gain."""
     low, high = gain.interval
     return "better than" if low > 0 else "worse than" if high < 0 else "not clearly better than"
+
+
+def lpips_note(images: int) -> str:
+    """A sentence to append to a paragraph, or an empty string if LPIPS wasn't measured."""
+    scope = "image" if images == 1 else f"{images:,} images"
+    return f" LPIPS is measured on the first {scope}, and lower is better." if images else ""
 
 
 def _data_uri(png: bytes) -> str:

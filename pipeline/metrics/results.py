@@ -1,4 +1,4 @@
-"""An evaluation's figures on disk: metrics.json, intervals.json and the bootstrap's draws."""
+"""An evaluation's results on disk: metrics.json, intervals.json and the bootstrap resamples."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -14,7 +14,7 @@ Results = Mapping[str, "Estimate | float | Results"]
 
 
 def write_results(folder: Path, results: Results) -> dict[str, float]:
-    """Writes the figures, their intervals and their draws, and returns the first by `arm/name`."""
+    """Writes the three files, and returns the values under flat keys such as `restored/eer`."""
     folder.mkdir(parents=True, exist_ok=True)
 
     def values(tree: Results) -> dict[str, object]:
@@ -31,7 +31,7 @@ def write_results(folder: Path, results: Results) -> dict[str, float]:
 
 
 def read_estimates(folder: Path) -> dict[str, Estimate]:
-    """Two evaluations of the same people drew them alike, so their figures subtract in pairs."""
+    """Two evaluations of the same people share their resamples, so their estimates pair."""
     with np.load(folder / DRAWS) as draws:
         return {name: Estimate(values) for name, values in draws.items()}
 

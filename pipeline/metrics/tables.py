@@ -8,7 +8,7 @@ from pipeline.metrics.bootstrap import Estimate
 
 @dataclass(frozen=True)
 class MetricFormat:
-    """A value is shown times `factor`."""
+    """A value is multiplied by `factor` before it is shown."""
 
     heading: str
     decimals: int
@@ -19,7 +19,7 @@ class MetricFormat:
         return estimate.text(f"{'+' if signed else ''}.{self.decimals}f", self.factor)
 
 
-# By each metric's key in metrics.json.
+# The keys are those in metrics.json.
 METRICS = {
     "eer": MetricFormat("EER, %", 2, 100, lower_is_better=True),
     "auc": MetricFormat("AUC", 4),
@@ -40,7 +40,7 @@ METRICS = {
 
 @dataclass(frozen=True)
 class MetricRow:
-    """A row that is a change between two others is `signed`."""
+    """`signed` marks a row that holds the differences between two other rows."""
 
     label: str
     estimates: Mapping[str, Estimate]
@@ -49,7 +49,7 @@ class MetricRow:
 
 @dataclass(frozen=True)
 class Table:
-    """`failing` has the indices of the rows that stand out as failures."""
+    """`failing` holds the indices of the rows to highlight as failures."""
 
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
@@ -63,7 +63,7 @@ class Table:
 
 
 def metric_table(heading: str, rows: Sequence[MetricRow], metrics: Sequence[str]) -> Table:
-    """`heading` is the first column's. Columns and rows that would be empty are left out."""
+    """`heading` names the first column. Columns and rows that would be empty are left out."""
     present = [name for name in metrics if any(name in row.estimates for row in rows)]
 
     def cell(row: MetricRow, name: str) -> str:

@@ -1,4 +1,4 @@
-"""Error rates of verification, from the distances between probes and a gallery."""
+"""Verification error rates, from the distances between probes and a gallery."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,17 +14,17 @@ from pipeline.metrics.bootstrap import Bootstrap, Estimate, Values
 # Distances, from 0 to 1, are counted in steps this fine, so that a resample needs no sorting.
 STEPS = 10_000
 FAR_TARGETS = {"tar_at_far_0_001": 0.001, "tar_at_far_0_01": 0.01, "tar_at_far_0_1": 0.1}
-_WEIGHTS_AT_ONCE = 2**22
+_MAX_BATCH_WEIGHTS = 2**22
 
 
 @dataclass(frozen=True)
 class VerificationProtocol:
-    """Who meets whom, as (probes, gallery) masks. Each eye is a class."""
+    """The genuine and impostor pairs, as (probes, gallery) masks. Each eye is its own class."""
 
     probes: Sequence[ManifestRow]
     gallery: Sequence[ManifestRow]
 
-    def _equal(self, *columns: str) -> NDArray[np.bool_]:
+    def _same(self, *columns: str) -> NDArray[np.bool_]:
         labels = [
             "/".join(getattr(row, c) for c in columns) for row in (*self.probes, *self.gallery)
         ]
@@ -33,16 +33,16 @@ class VerificationProtocol:
 
     @property
     def genuine(self) -> NDArray[np.bool_]:
-        """A probe never meets its own source image."""
-        return self._equal("person", "eye") & ~self._equal("key")
+        """Pairs of one eye. A probe is never compared with its own source image."""
+        return self._same("person", "eye") & ~self._same("key")
 
     @property
     def impostor(self) -> NDArray[np.bool_]:
-        return ~self._equal("person", "eye")
+        return ~self._same("person", "eye")
 
 
 class RocCurves:
-    """`tar` and `far` are (draws, STEPS + 1): the shares accepted at each threshold.
+    """`tar` and `far` are (1 + resamples, STEPS + 1): the shares accepted at each threshold.
 
     A comparison that failed has the distance 1, which only the last threshold accepts.
     """
@@ -55,7 +55,7 @@ class RocCurves:
             for rows in (protocol.probes, protocol.gallery)
         )
         self.tar, self.far = (
-            _accepted(distances, trials, probes, gallery, people.counts)
+            _acceptance_curve(distances, trials, probes, gallery, people.counts)
             for trials in (protocol.genuine, protocol.impostor)
         )
 
@@ -68,7 +68,7 @@ class RocCurves:
         return (int((self.far[0] <= far).sum()) - 1) / STEPS
 
     def at_threshold(self, threshold: float) -> tuple[Estimate, Estimate]:
-        """TAR and FAR."""
+        """Returns the TAR and the FAR."""
         step = max(0, round(threshold * STEPS))
         return Estimate(self.tar[:, step].copy()), Estimate(self.far[:, step].copy())
 
@@ -80,14 +80,19 @@ class RocCurves:
         return Estimate(np.asarray(np.trapezoid(tar, far, axis=1)))
 
     def d_prime(self) -> Estimate:
-        """Daugman's decidability, which moves when TAR can't. A failure scores as an impostor."""
+        """Daugman's decidability index, which still moves when the TAR is saturated.
+
+        A genuine comparison that failed is counted as if its distance were an impostor's.
+        """
         impostors = self.far[:, :-1] / (self.far[:, -2:-1] + 1e-12)
         genuine = self.tar[:, :-1] + (1 - self.tar[:, -2:-1]) * impostors
-        (near, near_variance), (far, far_variance) = _moments(genuine), _moments(impostors)
-        return Estimate((far - near) / np.sqrt((near_variance + far_variance) / 2 + 1e-12))
+        genuine_mean, genuine_variance = _moments(genuine)
+        impostor_mean, impostor_variance = _moments(impostors)
+        deviation = np.sqrt((genuine_variance + impostor_variance) / 2 + 1e-12)
+        return Estimate((impostor_mean - genuine_mean) / deviation)
 
     def eer(self) -> Estimate:
-        """Where false accepts overtake false rejects, between two thresholds."""
+        """The equal error rate, interpolated between the two thresholds around it."""
         tar, far = _from_zero(self.tar), _from_zero(self.far)
         excess = far - (1 - tar)
         draws, after = np.arange(len(far)), (excess >= 0).argmax(axis=1)
@@ -95,29 +100,66 @@ class RocCurves:
         return Estimate(far[draws, after] - share * (far[draws, after] - far[draws, after - 1]))
 
 
-def _accepted(
+def threshold_at_far(impostors: NDArray[np.floating], far: float) -> float:
+    """As `RocCurves.threshold`, from impostor distances alone. It never accepts a failure."""
+    steps = np.rint(np.append(impostors, 1) * STEPS).astype(np.int16)
+    allowed = int(far * len(impostors))
+    return (int(np.partition(steps, allowed)[allowed]) - 1) / STEPS
+
+
+def accepts(distances: NDArray[np.floating], threshold: float) -> NDArray[np.bool_]:
+    """Rounds to the steps of `RocCurves`, so that a pair has the same outcome everywhere."""
+    return np.asarray(np.rint(distances * STEPS) <= round(threshold * STEPS))
+
+
+def can_bound_far(eyes: int, far: float) -> bool:
+    """Whether this many eyes give enough distinct impostor pairs, by the rule of 3."""
+    return comb(eyes, 2) >= round(3 / far)
+
+
+def far_support(eyes: int, far: float) -> str:
+    """A sentence on whether there are enough eyes to measure this FAR (rules of 3 and 30)."""
+    pairs = comb(eyes, 2)
+    to_bound, to_estimate = round(3 / far), round(30 / far)
+    start = f"The {eyes} eyes give {pairs:,} distinct impostor pair{'s' * (pairs != 1)}"
+    if not can_bound_far(eyes, far):
+        return f"{start}: too few to bound a FAR of {far}, which needs {to_bound:,}."
+    if pairs < to_estimate:
+        return (
+            f"{start}: enough to bound a FAR of {far}, but not to estimate it, which needs "
+            f"{to_estimate:,}."
+        )
+    return f"{start}: enough to estimate a FAR of {far}."
+
+
+def _acceptance_curve(
     distances: NDArray[np.floating],
     trials: NDArray[np.bool_],
     probes: NDArray[np.int64],
     gallery: NDArray[np.int64],
     counts: Values,
 ) -> Values:
-    """A trial counts as often as a draw holds its pair of people. Taken a few people at a time."""
+    """The share of `trials` that each threshold accepts, in each resample.
+
+    A trial counts as often as the resample holds its pair of people. The people are taken a few at
+    a time, to bound memory.
+    """
     drawn = np.ascontiguousarray(counts.T)
     size, histogram = len(drawn), np.zeros((STEPS + 1, len(counts)))
-    at_once = max(1, min(_WEIGHTS_AT_ONCE // drawn.size, size // 16))
-    for start in range(0, size, at_once):
-        own = np.arange(start, min(start + at_once, size))
-        rows = np.flatnonzero(np.isin(probes, own))
+    batch_size = max(1, min(_MAX_BATCH_WEIGHTS // drawn.size, size // 16))
+    for start in range(0, size, batch_size):
+        batch = np.arange(start, min(start + batch_size, size))
+        rows = np.flatnonzero(np.isin(probes, batch))
         row, column = np.nonzero(trials[rows])
         steps = np.rint(distances[rows[row], column] * STEPS).astype(np.int16)
         pairs = (probes[rows[row]] - start) * size + gallery[column]
         seen_steps, step_index = np.unique(steps, return_inverse=True)
         seen_pairs, pair_index = np.unique(pairs, return_inverse=True)
-        one, other = start + seen_pairs // size, seen_pairs % size
-        weights = drawn[one] * drawn[other]
+        probe_person, gallery_person = start + seen_pairs // size, seen_pairs % size
+        weights = drawn[probe_person] * drawn[gallery_person]
         # A person drawn twice brings their own trials twice, and never meets their copy.
-        weights[one == other] = drawn[one[one == other]]
+        same = probe_person == gallery_person
+        weights[same] = drawn[probe_person[same]]
         shape = len(seen_steps), len(seen_pairs)
         tally = csc_array((np.ones(len(steps)), (step_index, pair_index)), shape=shape)
         histogram[seen_steps] += tally @ weights
@@ -132,36 +174,5 @@ def _moments(curve: Values) -> tuple[Values, Values]:
     return mean, (square - mean**2).clip(min=0)
 
 
-def threshold_at_far(impostors: NDArray[np.floating], far: float) -> float:
-    """`Curves.threshold`, from the impostors' distances alone. It never accepts a failure."""
-    steps = np.rint(np.append(impostors, 1) * STEPS).astype(np.int16)
-    allowed = int(far * len(impostors))
-    return (int(np.partition(steps, allowed)[allowed]) - 1) / STEPS
-
-
-def accepts(distances: NDArray[np.floating], threshold: float) -> NDArray[np.bool_]:
-    """In the steps that `Curves` counts in, so that a pair has one outcome everywhere."""
-    return np.asarray(np.rint(distances * STEPS) <= round(threshold * STEPS))
-
-
 def _from_zero(curve: Values) -> Values:
     return np.pad(curve, ((0, 0), (1, 0)))
-
-
-def can_bound_far(eyes: int, far: float) -> bool:
-    """Whether so many eyes give enough distinct impostor pairs, by the rule of 3."""
-    return comb(eyes, 2) >= round(3 / far)
-
-
-def far_support(eyes: int, far: float) -> str:
-    """Whether the data can carry a false-accept rate, by the rules of 3 and of 30."""
-    pairs = comb(eyes, 2)
-    to_bound, to_estimate = round(3 / far), round(30 / far)
-    start = f"{eyes} eyes give {pairs:,} distinct impostor pairs"
-    if not can_bound_far(eyes, far):
-        return (
-            f"{start}: too few to support a FAR of {far}, which needs {to_bound:,} to be bounded."
-        )
-    if pairs < to_estimate:
-        return f"{start}: enough to bound a FAR of {far}, but not to estimate it ({to_estimate:,})."
-    return f"{start}: enough to estimate a FAR of {far}."

@@ -1,4 +1,4 @@
-"""One source file to an aligned face, or to the reason why it gives none."""
+"""Turns one source file into an aligned face, or gives the reason why not."""
 
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -15,37 +15,36 @@ from pipeline.face.datasets import celeba
 from pipeline.face.datasets.landmarks import LANDMARK_COLUMNS, landmarks_of
 from pipeline.face.params import FaceAlignParams
 
+_DETECTOR_FILE = "face_detection_yunet_2023mar.onnx"
+_DETECTOR_URL = f"https://huggingface.co/opencv/face_detection_yunet/resolve/main/{_DETECTOR_FILE}"
+_DETECTOR_SHA256 = "8f2383e4dd3cfbb4553ea8718107fc0423210dc964f9f4280604804ed2552fa4"
+
 
 def align_entry(
     params: FaceAlignParams, detector: Path | None, entry: Entry
 ) -> tuple[ManifestRow, dict[str, bytes]]:
-    """One source file to an aligned face, or to the reason why it gives none."""
+    """CelebA's aligned images come with landmarks. Any other photograph needs `detector`."""
     row = entry.row
     if row.reason:
         return row, {}
     try:
-        picture = decode_original(entry.read(), "RGB")
+        image = decode_original(entry.read(), "RGB")
         if row.layout == celeba.LAYOUT:
-            if picture.shape[1::-1] != celeba.IMAGE_SIZE:
+            if image.shape[1::-1] != celeba.IMAGE_SIZE:
                 raise UnusableImageError("not 178x218, as CelebA's aligned pictures are")
             # The lists count whole pixels, whose centres lie half a pixel further on.
             landmarks, window = landmarks_of(row) + 0.5, CELEBA_WINDOW
         else:
             assert detector is not None
-            landmarks = detect_largest_face(picture, detector)
-            window = window_for(landmarks, *picture.shape[:2])
+            landmarks = detect_largest_face(image, detector)
+            window = window_for(landmarks, *image.shape[:2])
         if window.side < params.min_side:
             raise UnusableImageError("face too small (face_align.min_side)")
     except UnusableImageError as error:
         return row.rejected(str(error)), {}
     geometry = dict(zip(LANDMARK_COLUMNS, window.within(landmarks).ravel().tolist(), strict=True))
     geometry |= {f"window_{name}": value for name, value in asdict(window).items()}
-    return replace(row, geometry=geometry), {"png": to_png(window.cut(picture))}
-
-
-_DETECTOR_FILE = "face_detection_yunet_2023mar.onnx"
-_DETECTOR_URL = f"https://huggingface.co/opencv/face_detection_yunet/resolve/main/{_DETECTOR_FILE}"
-_DETECTOR_SHA256 = "8f2383e4dd3cfbb4553ea8718107fc0423210dc964f9f4280604804ed2552fa4"
+    return replace(row, geometry=geometry), {"png": to_png(window.cut(image))}
 
 
 def detector_file() -> Path:

@@ -1,4 +1,4 @@
-"""The Basel Face Model 2009, from the file that Deep3DFaceRecon's users have."""
+"""Reads the Basel Face Model 2009, from the file that Deep3DFaceRecon makes of it."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""CelebA's pictures and their lists, as its authors, torchvision or Kaggle lay them out."""
+"""Reads CelebA's images and lists, as its authors, torchvision or Kaggle lay them out."""
 
 import io
 import math
@@ -18,8 +18,8 @@ from pipeline.data.splits import SPLITS
 from pipeline.data.text_files import read_lines
 from pipeline.face.datasets.landmarks import LANDMARK_COLUMNS
 
-LAYOUT = "CelebA"  # Its aligned pictures.
-PHOTOGRAPHS = "photographs"  # Any in which the face has yet to be found, as in the wild.
+LAYOUT = "CelebA"  # CelebA's aligned images.
+PHOTOGRAPHS = "photographs"  # Any image whose face has yet to be detected.
 IMAGE_SIZE = (178, 218)
 LANDMARKS, PARTITION, IDENTITIES = (
     "list_landmarks_align_celeba",
@@ -37,11 +37,11 @@ _NUMBERED = re.compile(r"\d{6}\.(jpe?g|png)", re.IGNORECASE)
 def celeba_folders(
     folders: Mapping[PurePosixPath, list[SourceFile]], documents: list[SourceFile]
 ) -> dict[PurePosixPath, str]:
-    """Those that hold CelebA's pictures, aligned or in the wild, each with its layout."""
-    found = {folder: layout for folder, files in folders.items() if (layout := _layout_of(files))}
-    if found or not any(file.path.stem.lower() == PARTITION for file in documents):
-        return found
-    # The partition must be of something: the pictures in the wild, in a renamed folder.
+    """Maps each folder of CelebA's images, aligned or in the wild, to its layout."""
+    layouts = {folder: layout for folder, files in folders.items() if (layout := _layout_of(files))}
+    if layouts or not any(file.path.stem.lower() == PARTITION for file in documents):
+        return layouts
+    # A partition list with no known folder means that the in-the-wild folder was renamed.
     return {
         folder: PHOTOGRAPHS
         for folder, files in folders.items()
@@ -50,16 +50,16 @@ def celeba_folders(
 
 
 def read_celeba(images: list[SourceFile], documents: list[SourceFile], layout: str) -> list[Entry]:
-    """One folder of pictures, with the lists that lie nearest to it."""
+    """Reads one folder of images, with the lists that lie nearest to it."""
     required = [LANDMARKS, PARTITION] if layout == LAYOUT else [PARTITION]
     files = {
         name: file
         for name in (*required, IDENTITIES)
-        if (file := _nearest(documents, name, images[0]))
+        if (file := _nearest_list(documents, name, images[0]))
     }
     if missing := " and ".join(f"{name}.txt" for name in required if name not in files):
         raise UserError(
-            f"{images[0].full_path.parent} holds CelebA's pictures without {missing}: get the "
+            f"{images[0].full_path.parent} holds CelebA's images without {missing}: get the "
             "lists from CelebA's Anno and Eval folders, and put them in the same data folder."
         )
     lists = {
@@ -88,7 +88,7 @@ def read_celeba(images: list[SourceFile], documents: list[SourceFile], layout: s
 
 
 def _layout_of(files: list[SourceFile]) -> str:
-    """If they are CelebA's, by their folder's name or by their own names and size."""
+    """Recognises CelebA by the folder's name, or the files' names and size. Else it is empty."""
     if not (numbered := [file for file in files if _NUMBERED.fullmatch(file.path.name)]):
         return ""
     folder = numbered[0].full_path.parent
@@ -106,7 +106,7 @@ def _size(file: SourceFile) -> tuple[int, int] | None:
         return None
 
 
-def _nearest(documents: list[SourceFile], name: str, image: SourceFile) -> SourceFile | None:
+def _nearest_list(documents: list[SourceFile], name: str, image: SourceFile) -> SourceFile | None:
     named = [file for file in documents if file.path.stem.lower() == name.lower()]
     return max(
         named, key=lambda file: len(os.path.commonpath([file.name, image.name])), default=None
@@ -116,17 +116,17 @@ def _nearest(documents: list[SourceFile], name: str, image: SourceFile) -> Sourc
 def _read_list(
     file: SourceFile, columns: Sequence[str], allowed: range | None
 ) -> dict[str, list[float]]:
-    """Numbers by picture. The lists come with or without a count and a header, in any spacing."""
+    """Maps each image's number to its values. A count and a header are optional."""
     rows: dict[str, list[float]] = {}
     header = list(columns)
     for number, line in enumerate(read_lines(file), 1):
         cells = re.findall(r"[^\s,;|\"']+", line.lower())
-        pictures = [cell for cell in cells if _NUMBERED.fullmatch(cell)]
-        if not pictures:
+        names = [cell for cell in cells if _NUMBERED.fullmatch(cell)]
+        if not names:
             header = cells if set(columns) <= set(cells) else header
             continue
-        if len(cells) != len(header):  # The authors' header has no name for the picture.
-            cells.remove(pictures[0])
+        if len(cells) != len(header):  # The authors' header has no column for the file name.
+            cells.remove(names[0])
         try:
             named = dict(zip(header, cells, strict=True))
             values = [float(named[column]) for column in columns]
@@ -134,12 +134,14 @@ def _read_list(
             values = []
         valid = all(math.isfinite(v) and (allowed is None or v in allowed) for v in values)
         if len(values) != len(columns) or not valid:
-            wanted = "0, 1 or 2" if allowed else f"{len(columns)} number{'s' * (len(columns) > 1)}"
-            raise UserError(
-                f"{file.name}, line {number}: write a picture's name and then {wanted}."
+            expected = (
+                "0, 1 or 2" if allowed else f"{len(columns)} number{'s' * (len(columns) > 1)}"
             )
-        if rows.setdefault(pictures[0][:6], values) != values:
             raise UserError(
-                f"{file.name}, line {number}: {pictures[0]} is listed twice; keep one row."
+                f"{file.name}, line {number}: write an image's name and then {expected}."
+            )
+        if rows.setdefault(names[0][:6], values) != values:
+            raise UserError(
+                f"{file.name}, line {number}: {names[0]} is listed twice; keep one row."
             )
     return rows

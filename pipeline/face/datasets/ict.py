@@ -21,14 +21,14 @@ NEUTRAL = "generic_neutral_mesh.obj"
 _NARROW_FACE = range(6706)
 _SCLERAS = (range(21451, 22221), range(23021, 23791))
 _DECIMETRES = 0.1
-# Blend shapes run from 0 to 1. At this scale a full one is three deviations.
+# Blend shapes run from 0 to 1. At this scale a full one is three standard deviations.
 _EXPRESSION_DEVIATION = 1 / 3
 _EYES = torch.tensor([0.0, 0.0, 0.45])  # Where the point between the eyes is put.
 
 
 def load_ict(folder: Path) -> MorphableModel:
-    """From anywhere below `folder` or, if it is empty, from the pinned download."""
-    find = _finder(folder)
+    """Reads the files from anywhere below `folder` or, if they aren't there, downloads them."""
+    find = _file_finder(folder)
     indices = json.loads(find("vertex_indices.json").read_bytes())
     neutral = _read_vertices(find(NEUTRAL))
 
@@ -60,13 +60,13 @@ def load_ict(folder: Path) -> MorphableModel:
 
 
 def fetch_ict(folder: Path) -> None:
-    """Finds or downloads every file, and reads no mesh."""
-    find = _finder(folder)
+    """Makes sure that every file is on disk, without reading any mesh."""
+    find = _file_finder(folder)
     for name in track(_hashes(), "ICT-FaceKit", len(_hashes())):
         find(name)
 
 
-def _finder(folder: Path) -> Callable[[str], Path]:
+def _file_finder(folder: Path) -> Callable[[str], Path]:
     neutral = min(folder.rglob(NEUTRAL), default=None)
 
     def local(name: str) -> Path:
@@ -76,8 +76,8 @@ def _finder(folder: Path) -> Callable[[str], Path]:
         return path
 
     def downloaded(name: str) -> Path:
-        way_out = f"copy ICT-FaceKit's FaceXModel folder into {folder}"
-        return download(f"{URL}/{name}", _hashes()[name], f"ict-facekit/{name}", way_out)
+        remedy = f"copy ICT-FaceKit's FaceXModel folder into {folder}"
+        return download(f"{URL}/{name}", _hashes()[name], f"ict-facekit/{name}", remedy)
 
     return local if neutral else downloaded
 

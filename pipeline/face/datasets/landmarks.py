@@ -1,4 +1,4 @@
-"""The five landmarks in a manifest, under CelebA's names. Left is the picture's left."""
+"""The five landmarks in a manifest, under CelebA's names. Left is the image's left."""
 
 import numpy as np
 
@@ -13,5 +13,5 @@ LANDMARK_COLUMNS = tuple(
 
 
 def landmarks_of(row: ManifestRow) -> Points:
-    """(5, 2) in pixels, right and down."""
+    """Returns (5, 2): x and y in pixels, from the top left."""
     return np.array([row.geometry[column] for column in LANDMARK_COLUMNS]).reshape(5, 2)

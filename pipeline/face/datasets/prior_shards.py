@@ -18,13 +18,13 @@ def small_field(scale: int) -> str:
 
 
 def prior_fields(scale: int, mirror: bool) -> tuple[str, str]:
-    """The names of the coefficients and of the render."""
+    """Returns the field names of the coefficients and of the render."""
     prefix = f"x{scale}_mirrored" if mirror else f"x{scale}"
     return f"{prefix}_coefficients.npy", f"{prefix}_render.png"
 
 
 def load_example(priors: Shards, scale: int, index: int, mirror: bool = False) -> Batch:
-    """As it is stored: the arithmetic is done for a whole batch, on the device."""
+    """Images stay 8-bit here. `network_inputs` converts a whole batch, on the device."""
     coefficients, rendered = prior_fields(scale, mirror)
     images = {"small": priors.image(index, small_field(scale)), "face": priors.image(index)}
     if mirror:
@@ -39,7 +39,7 @@ def load_example(priors: Shards, scale: int, index: int, mirror: bool = False) -
 def translate(
     image: Pixels, right: float, down: float, border: int = cv2.BORDER_CONSTANT
 ) -> Pixels:
-    """By default black comes in, which is a render's background."""
+    """The default border is black, which is a render's background."""
     matrix = np.array([[1, 0, right], [0, 1, down]], np.float64)
     return np.asarray(
         cv2.warpAffine(image, matrix, image.shape[1::-1], borderMode=border), np.uint8
@@ -47,6 +47,6 @@ def translate(
 
 
 def network_inputs(batch: Batch) -> tuple[Tensor, Tensor]:
-    """The small faces and their priors."""
-    face = Coefficients.from_vector(batch["coefficients"])
-    return from_uint8(batch["small"]), assemble_prior(face, from_uint8(batch["render"]))
+    """Returns a batch's small faces and their priors."""
+    coefficients = Coefficients.from_vector(batch["coefficients"])
+    return from_uint8(batch["small"]), assemble_prior(coefficients, from_uint8(batch["render"]))

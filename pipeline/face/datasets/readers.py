@@ -1,4 +1,4 @@
-"""Whose face each file shows: CelebA's lists, LFW's folders, or what a marker file says."""
+"""Reads each file's person from CelebA's lists, LFW's folders or a marker file."""
 
 import re
 from collections import Counter, defaultdict
@@ -10,7 +10,6 @@ from pipeline.data.scan import Entry
 from pipeline.data.sources import SourceFile
 from pipeline.face.datasets.celeba import PHOTOGRAPHS, celeba_folders, read_celeba
 
-__all__ = ["PHOTOGRAPHS", "read_faces"]
 PER_FOLDER, PER_PHOTO = "PERSON_PER_FOLDER", "PERSON_PER_PHOTO"
 Folders = dict[PurePosixPath, list[SourceFile]]
 
@@ -24,13 +23,14 @@ def read_faces(images: list[SourceFile], documents: list[SourceFile]) -> list[En
         entries += read_celeba(folders.pop(folder), documents, layout)
     for folder, person in _people(folders, _markers(documents)).items():
         entries += [
-            Entry(ManifestRow(f.name, PHOTOGRAPHS, person=person), f) for f in folders[folder]
+            Entry(ManifestRow(file.name, PHOTOGRAPHS, person=person), file)
+            for file in folders[folder]
         ]
     return entries
 
 
 def _markers(documents: list[SourceFile]) -> dict[PurePosixPath, str]:
-    """By the folder that holds each."""
+    """Maps each folder that holds a marker file to that marker."""
     markers: dict[PurePosixPath, str] = {}
     for file in documents:
         name = file.path.name.partition(".")[0].upper()
@@ -42,20 +42,20 @@ def _markers(documents: list[SourceFile]) -> dict[PurePosixPath, str]:
 
 
 def _people(folders: Folders, markers: dict[PurePosixPath, str]) -> dict[PurePosixPath, str]:
-    """Each folder's person, or no name where each photograph shows another."""
+    """Maps each folder to its person, or to an empty name if each photograph is another person."""
     lfw = {folder for folder, files in folders.items() if _is_named_as_in_lfw(files)}
-    lfw_in = Counter(folder.parent for folder in lfw)
+    lfw_siblings = Counter(folder.parent for folder in lfw)
     people, unmarked = {}, []
     for folder in folders:
         if marked := next((above for above in (folder, *folder.parents) if above in markers), None):
             below = folder.relative_to(marked).parts if markers[marked] == PER_FOLDER else ()
             people[folder] = below[0] if below else ""
-        elif folder in lfw and lfw_in[folder.parent] > 1:
+        elif folder in lfw and lfw_siblings[folder.parent] > 1:
             people[folder] = folder.name
         else:
             unmarked.append(folder)
-    # A lone folder is a flat set: were it one person, there would be no one to test on.
-    if len(unmarked) > 1 or any(lfw_in[folder.parent] > 1 for folder in unmarked):
+    # A lone folder is a flat set: if it were one person, no one would be left to test on.
+    if len(unmarked) > 1 or any(lfw_siblings[folder.parent] > 1 for folder in unmarked):
         examples = " and ".join(folders[folder][0].name for folder in unmarked[:2])
         raise UserError(
             f"It isn't clear who is in {examples}: if folders are people, put an empty file "
@@ -66,5 +66,7 @@ def _people(folders: Folders, markers: dict[PurePosixPath, str]) -> dict[PurePos
 
 
 def _is_named_as_in_lfw(files: list[SourceFile]) -> bool:
-    """As `Ann_Lee/Ann_Lee_0001.jpg` is."""
-    return any(re.sub(r"_\d{4}$", "/", f.path.stem) == f"{f.path.parent.name}/" for f in files)
+    """Whether any file is named for its folder, as `Ann_Lee/Ann_Lee_0001.jpg` is."""
+    return any(
+        re.sub(r"_\d{4}$", "/", file.path.stem) == f"{file.path.parent.name}/" for file in files
+    )

@@ -19,10 +19,11 @@ from pipeline.data.text_files import read_lines
 from pipeline.face.datasets.aligning import detector_file
 
 SIDES = range(24, 49)  # About the 32 px that the networks train on. At 4x, NIQE needs 24.
-MOST, FEWEST_PHOTOGRAPHS = 500, 2
-# A WIDER box runs from hairline to chin. The window's side, and its rise, in heights of the box.
+_MAX_FACES, _MIN_PHOTOGRAPHS = 500, 2
+# A WIDER box runs from hairline to chin. These are the window's side and its upward
+# shift, in heights of the box.
 _WINDOW, _RISE = 1.3, 0.1
-_NUMBERS, _INVALID = 10, 7
+_NUMBERS_PER_BOX, _INVALID_COLUMN = 10, 7
 Windows = dict[tuple[str, ...], list[Window]]
 
 
@@ -33,13 +34,13 @@ class SmallFace:
 
 
 def find_small_faces(root: Path) -> list[SmallFace]:
-    """A fair draw of up to MOST, the same each time."""
+    """Returns a random sample of the small faces under `root`, the same on every call."""
     images, documents = images_and_documents(find_files(root))
     lists = [file for file in documents if file.path.name.lower().endswith("_bbx_gt.txt")]
-    listed = {key: found for file in lists for key, found in read_boxes(file).items()}
+    listed = {key: windows for file in lists for key, windows in read_boxes(file).items()}
     images.sort(key=lambda file: seed_for("small faces", *file.full_path.parts[-2:]))
-    faces = list(islice(_cut_out(images, listed if lists else None), MOST))
-    if len({face.source for face in faces}) < FEWEST_PHOTOGRAPHS:
+    faces = list(islice(_crop_faces(images, listed if lists else None), _MAX_FACES))
+    if len({face.source for face in faces}) < _MIN_PHOTOGRAPHS:
         raise UserError(
             f"{root} has too few faces of {SIDES.start} to {SIDES.stop - 1} px across: give WIDER "
             "FACE with its lists, photographs of distant people, or crops of that size."
@@ -48,7 +49,10 @@ def find_small_faces(root: Path) -> list[SmallFace]:
 
 
 def read_boxes(file: SourceFile) -> Windows:
-    """By each photograph's folder and name. A count of 0 is still followed by a row of zeros."""
+    """Reads a WIDER list into windows, keyed by each photograph's folder and name.
+
+    In these lists, a count of 0 is still followed by a row of zeros.
+    """
     windows: Windows = defaultdict(list)
     key: tuple[str, ...] = ()
     for number, line in enumerate(read_lines(file), 1):
@@ -60,20 +64,20 @@ def read_boxes(file: SourceFile) -> Windows:
             continue
         if (
             not key
-            or len(cells) != _NUMBERS
-            or not all(c.removeprefix("-").isdecimal() for c in cells)
+            or len(cells) != _NUMBERS_PER_BOX
+            or not all(cell.removeprefix("-").isdecimal() for cell in cells)
         ):
             raise UserError(
-                f"{file.name}, line {number}, is no path, count or box: get the list again."
+                f"{file.name}, line {number}, isn't a path, count or box: get the list again."
             )
         left, top, width, height = map(int, cells[:4])
-        if not int(cells[_INVALID]):
+        if not int(cells[_INVALID_COLUMN]):
             centre = left + width / 2, top + (0.5 - _RISE) * height
             windows[key].append(Window(*centre, round(_WINDOW * height)))
     return windows
 
 
-def _cut_out(images: Sequence[SourceFile], listed: Windows | None) -> Iterator[SmallFace]:
+def _crop_faces(images: Sequence[SourceFile], listed: Windows | None) -> Iterator[SmallFace]:
     for file in images:
         known = None if listed is None else listed.get(file.full_path.parts[-2:], [])
         if known is not None and not any(window.side in SIDES for window in known):
@@ -83,12 +87,12 @@ def _cut_out(images: Sequence[SourceFile], listed: Windows | None) -> Iterator[S
         except UnusableImageError as error:
             log(f"Left out {file.name}: {error}")
             continue
-        for window in known or _found(photograph):
-            if window.side in SIDES and (box := _upright(window)) == box.inside(photograph):
+        for window in known or _detect_windows(photograph):
+            if window.side in SIDES and (box := _upright_box(window)) == box.inside(photograph):
                 yield SmallFace(file.name, photograph[box.slices].copy())
 
 
-def _found(photograph: Pixels) -> list[Window]:
+def _detect_windows(photograph: Pixels) -> list[Window]:
     height, width = photograph.shape[:2]
     if min(height, width) < SIDES.stop:  # It is a crop already.
         return [Window(width / 2, height / 2, min(height, width))]
@@ -96,7 +100,7 @@ def _found(photograph: Pixels) -> list[Window]:
     return [window_for(landmarks, height, width) for landmarks in faces]
 
 
-def _upright(window: Window) -> Box:
-    """Turning a face would blur it anew."""
+def _upright_box(window: Window) -> Box:
+    """Ignores the window's rotation, because resampling would add blur."""
     left, top = (round(centre - window.side / 2) for centre in (window.x, window.y))
     return Box(left, top, window.side, window.side)

@@ -23,77 +23,90 @@ _LEFT, _TOP = (WIDTH - _WINDOW) // 2 * _OVERSAMPLING, (HEIGHT - _WINDOW) // 2 * 
 _ROWS, _COLUMNS = np.indices((HEIGHT * _OVERSAMPLING, WIDTH * _OVERSAMPLING), dtype=np.float32)[
     ..., None
 ]
-_Picture = NDArray[np.floating]
+_Floats = NDArray[np.floating]
 
 
 @dataclass(frozen=True)
 class Portrait:
     image: Pixels
-    landmarks: NDArray[np.float64]  # (5, 2) in pixels of the picture.
-    truth: Coefficients  # For the central square.
+    landmarks: NDArray[np.float64]  # (5, 2) in pixels of the image.
+    truth: Coefficients  # They render the central square.
 
 
 def draw_portrait(seed: int, person: int, capture: int) -> Portrait:
-    looks, moment = rng_for(seed, "face", person), rng_for(seed, "face", person, capture)
-    pose = moment.normal(0, 1, 6).clip(-2, 2) * [0.09, 0.22, 0.05, 0.04, 0.03, 0.25]
+    person_random, capture_random = (
+        rng_for(seed, "face", person),
+        rng_for(seed, "face", person, capture),
+    )
+    pose = capture_random.normal(0, 1, 6).clip(-2, 2) * [0.09, 0.22, 0.05, 0.04, 0.03, 0.25]
     pose += [0, 0, 0, -0.35 * pose[1], 0.08, -0.4]
-    light = moment.normal(0, 1, 9) * [0.04, 0.07, 0.04, 0.13, 0.02, 0.02, 0.02, 0.02, 0.02]
+    light = capture_random.normal(0, 1, 9) * [0.04, 0.07, 0.04, 0.13, 0.02, 0.02, 0.02, 0.02, 0.02]
     light += [-0.12, 0.12, 0.36, 0, 0, 0, 0, 0, 0]
-    identity, texture = (looks.normal(0, 1, count).clip(-2, 2) for count in (IDENTITY, TEXTURE))
-    expression = moment.normal(0, 0.8, EXPRESSION).clip(-1.5, 1.5)
+    identity, texture = (
+        person_random.normal(0, 1, count).clip(-2, 2) for count in (IDENTITY, TEXTURE)
+    )
+    expression = capture_random.normal(0, 0.8, EXPRESSION).clip(-1.5, 1.5)
     expression[0] += 0.7  # People tend to smile for a portrait.
     vector = np.concatenate([identity, expression, texture, light, pose])
     truth = Coefficients.from_vector(torch.tensor(vector, dtype=torch.float32)[None])
 
     head = _detailed_head()
-    drawn = render(head, truth, _SIDE)
+    rendering = render(head, truth, _SIDE)
     colours = head.texture(truth)[0].clamp(0, 1).numpy()
     skin, hair = np.median(colours[head.skin > 0.99], axis=0), colours[-1]
-    picture = _surroundings(pose, skin, hair, looks, moment)
-    face = (drawn.image[0].permute(1, 2, 0).numpy() + 1) / 2
-    coverage, is_skin = drawn.coverage[0, 0, ..., None].numpy(), drawn.skin[0, 0, ..., None].numpy()
-    face = face * (1 + (1 - is_skin) * 0.16 * _strands(looks)[:_SIDE, :_SIDE])
-    window = picture[_TOP : _TOP + _SIDE, _LEFT : _LEFT + _SIDE]
+    image = _background(pose, skin, hair, person_random, capture_random)
+    face = (rendering.image[0].permute(1, 2, 0).numpy() + 1) / 2
+    coverage, is_skin = (
+        rendering.coverage[0, 0, ..., None].numpy(),
+        rendering.skin[0, 0, ..., None].numpy(),
+    )
+    face = face * (1 + (1 - is_skin) * 0.16 * _strands(person_random)[:_SIDE, :_SIDE])
+    window = image[_TOP : _TOP + _SIDE, _LEFT : _LEFT + _SIDE]
     window += coverage * (face - window)
 
-    small = cv2.resize(picture, (WIDTH, HEIGHT), interpolation=cv2.INTER_AREA)
-    pixels = (255 * small + moment.normal(0, 1, small.shape)).round().clip(0, 255).astype(np.uint8)
-    landmarks = (drawn.landmarks[0].numpy() * _SIDE + [_LEFT, _TOP]) / _OVERSAMPLING
+    small = cv2.resize(image, (WIDTH, HEIGHT), interpolation=cv2.INTER_AREA)
+    pixels = (
+        (255 * small + capture_random.normal(0, 1, small.shape))
+        .round()
+        .clip(0, 255)
+        .astype(np.uint8)
+    )
+    landmarks = (rendering.landmarks[0].numpy() * _SIDE + [_LEFT, _TOP]) / _OVERSAMPLING
     return Portrait(pixels, landmarks, truth)
 
 
-def _surroundings(
-    pose: _Picture,
-    skin: _Picture,
-    hair: _Picture,
-    looks: np.random.Generator,
-    moment: np.random.Generator,
-) -> _Picture:
-    """What lies behind the head: a wall, long hair, neck and shoulders."""
+def _background(
+    pose: _Floats,
+    skin: _Floats,
+    hair: _Floats,
+    person_random: np.random.Generator,
+    capture_random: np.random.Generator,
+) -> _Floats:
+    """Paints what lies behind the head: a wall, long hair, the neck and the shoulders."""
     pixels_per_unit = _SIDE * FOCAL_LENGTH / (CAMERA_DISTANCE - pose[5] + 0.3)
     x = (_COLUMNS - _LEFT - _SIDE / 2) / pixels_per_unit - float(pose[3] - 0.3 * pose[1])
     y = (_TOP + _SIDE / 2 - _ROWS) / pixels_per_unit - float(pose[4])
-    tint = moment.uniform(0.5, 0.85) + moment.normal(0, 0.04, 3)
-    wall = (tint + moment.normal(0, 0.05, (3, 3, 1))).astype(np.float32)
-    picture = np.asarray(
+    tint = capture_random.uniform(0.5, 0.85) + capture_random.normal(0, 0.04, 3)
+    wall = (tint + capture_random.normal(0, 0.05, (3, 3, 1))).astype(np.float32)
+    image = np.asarray(
         cv2.resize(wall, _ROWS.shape[1::-1], interpolation=cv2.INTER_CUBIC), np.float32
     )
 
-    def paint(inside: _Picture, colour: _Picture) -> None:
-        picture[:] += (inside * 40 + 0.5).clip(0, 1) * (colour - picture)
+    def paint(inside: _Floats, colour: _Floats) -> None:
+        image[:] += (inside * 40 + 0.5).clip(0, 1) * (colour - image)
 
-    length, volume = looks.choice([0.1, 0.2, 0.9, 1.5]), looks.uniform(0.82, 0.95)
+    length, volume = person_random.choice([0.1, 0.2, 0.9, 1.5]), person_random.uniform(0.82, 0.95)
     tall = np.where(y > 0.25, 0.95, 0.35 + length)
     outline = 1 - (x / volume) ** 2 - np.abs((y - 0.25) / tall) ** np.where(y > 0.25, 2, 4)
-    paint(outline, 0.72 * hair * (1 + 0.14 * _strands(looks)))
+    paint(outline, 0.72 * hair * (1 + 0.14 * _strands(person_random)))
     shadow = 0.82 - 0.3 * np.exp(-(((y + 1) / 0.3) ** 2))
     paint(np.minimum(0.4 + 0.3 * (y + 1) ** 2 - np.abs(x), -y), skin * shadow)
     shirt = np.minimum(-1.2 - 0.16 * x**2 - y, np.hypot(x, y + 1) - 0.58)
-    paint(shirt, moment.uniform(0.1, 0.7, 3) * (1 - 0.1 * x**2))
-    return picture
+    paint(shirt, capture_random.uniform(0.1, 0.7, 3) * (1 - 0.1 * x**2))
+    return image
 
 
-def _strands(random: np.random.Generator) -> _Picture:
+def _strands(random: np.random.Generator) -> _Floats:
     coarse = random.standard_normal((8, 110), np.float32)
     stretched = cv2.resize(coarse, _ROWS.shape[1::-1], interpolation=cv2.INTER_CUBIC)
     return np.asarray(stretched, np.float32)[..., None]

@@ -1,4 +1,4 @@
-"""Stage `face_align`: aligned 128 px faces with five landmarks."""
+"""Stage `face_align`: aligns each face to 128 px, and records its five landmarks."""
 
 from functools import partial
 
@@ -20,8 +20,8 @@ def read(stage: Stage) -> DatasetScan:
     return scan_source(read_faces, stage.params(FaceAlignParams))
 
 
-def prepare(stage: Stage, found: DatasetScan) -> None:
+def prepare(stage: Stage, scan: DatasetScan) -> None:
     params = stage.params(FaceAlignParams)
-    loose = any(entry.row.layout == PHOTOGRAPHS for entry in found.entries)
-    align = partial(align_entry, params, detector_file() if loose else None)
-    write_prepared(paths.ALIGNED_FACES, found, align, "Aligning faces", params)
+    needs_detector = any(entry.row.layout == PHOTOGRAPHS for entry in scan.entries)
+    align = partial(align_entry, params, detector_file() if needs_detector else None)
+    write_prepared(paths.ALIGNED_FACES, scan, align, "Aligning faces", params)

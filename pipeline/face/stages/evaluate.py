@@ -1,4 +1,4 @@
-"""Stage `face_evaluate`: SAM3D against bicubic, at both scales."""
+"""Stage `face_evaluate`: compares SAM3D with bicubic upscaling, at both scales."""
 
 from functools import partial
 
@@ -33,7 +33,7 @@ from pipeline.training.tensors import to_images
 from pipeline.training.weights import load_weights
 
 FOLDER = paths.REPORTS / "face"
-BATCH_SIZE, PICTURED = 32, 8
+_BATCH_SIZE, _IMAGES_SHOWN = 32, 8
 
 
 def run(stage: Stage) -> None:
@@ -42,44 +42,43 @@ def run(stage: Stage) -> None:
     title = f"{faces.manifest.label} · {params.split} people"
     journal = stage.begin_run(title, str(device), report=FOLDER.as_posix())
     results = [_evaluate(faces, scale, params, device) for scale in SCALES]
-    figures = {
-        f"x{r.scale}": {"bicubic": r.bicubic, "sam3d": r.sam3d, "gain": r.gains} for r in results
+    metrics = {
+        f"x{result.scale}": {"bicubic": result.bicubic, "sam3d": result.sam3d, "gain": result.gains}
+        for result in results
     }
-    journal.log(0, write_results(FOLDER, figures))
+    journal.log(0, write_results(FOLDER, metrics))
     for result in results:
-        rows = [result.pictures[row] for row in ("Bicubic", "3D face", "Enlarged", "Original")]
+        rows = [result.examples[row] for row in ("Bicubic", "3D face", "Enlarged", "Original")]
         journal.log_picture(f"x{result.scale}", to_png(tile(rows)))
     write_plot_data(FOLDER, results)
     build_report(results, faces, params).write(FOLDER)
 
 
 def _evaluate(faces: Shards, scale: int, params: FaceEvaluateParams, device: Device) -> ScaleResult:
-    enlarger = load_weights(
+    resolver = load_weights(
         paths.weights(f"face_train@{scale}"), FaceSuperResolver, FaceSuperResolverConfig
     )
-    network, morphable = device.place(enlarger.sam3d), enlarger.prior.morphable
-    bicubic, sam3d = (
-        FullReferenceMetrics(params.lpips_images),
-        FullReferenceMetrics(params.lpips_images),
-    )
-    enlarged = partial(_super_resolve, network, device, faces, params.prior_shift)
-    batches = faces.batches(BATCH_SIZE)
-    for indices in track(batches, f"Enlarging {scale}x", len(batches)):
-        images = enlarged(indices)
+    network, morphable = device.place(resolver.sam3d), resolver.prior.morphable
+    bicubic = FullReferenceMetrics(params.lpips_images)
+    sam3d = FullReferenceMetrics(params.lpips_images)
+    super_resolve = partial(_super_resolve, network, device, faces, params.prior_shift)
+    batches = faces.batches(_BATCH_SIZE)
+    for indices in track(batches, f"Super-resolving {scale}x", len(batches)):
+        images = super_resolve(indices)
         bicubic.add(images["Bicubic"], images["Original"])
         sam3d.add(images["Enlarged"], images["Original"])
     people = [row.person for row in faces.rows]
-    resampling, shown = Bootstrap(people, params.resamples), batches[0][:PICTURED]
+    bootstrap, shown = Bootstrap(people, params.resamples), batches[0][:_IMAGES_SHOWN]
     return ScaleResult(
         scale=scale,
         network=network.config.network.upper()
         + ("" if network.config.with_prior else " without prior"),
         mirror_average=network.config.mirror_average,
-        bicubic=bicubic.estimates(resampling, people),
-        sam3d=sam3d.estimates(resampling, people),
+        bicubic=bicubic.estimates(bootstrap, people),
+        sam3d=sam3d.estimates(bootstrap, people),
         bicubic_psnr=np.array(bicubic.scores["psnr"]),
         sam3d_psnr=np.array(sam3d.scores["psnr"]),
-        pictures=_inputs(morphable, faces, scale, shown) | enlarged(shown),
+        examples=_input_images(morphable, faces, scale, shown) | super_resolve(shown),
     )
 
 
@@ -92,15 +91,15 @@ def _super_resolve(
         example["render"] = torch.from_numpy(translate(example["render"].numpy(), 0, prior_shift))
     small, prior = network_inputs(torch.utils.data.default_collate(examples))
     with device.autocast():
-        large = network(small.to(device.device), prior.to(device.device))
+        output = network(small.to(device.device), prior.to(device.device))
     return {
         "Bicubic": [resize(image, FACE_SIZE) for image in to_images(small)],
-        "Enlarged": to_images(large),
+        "Enlarged": to_images(output),
         "Original": [faces.image(index) for index in indices],
     }
 
 
-def _inputs(
+def _input_images(
     morphable: MorphableModel, faces: Shards, scale: int, indices: range
 ) -> dict[str, list[Pixels]]:
     coefficients, rendered = prior_fields(scale, mirror=False)

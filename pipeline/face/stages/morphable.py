@@ -1,4 +1,4 @@
-"""Stage `face_morphable`: one packed morphable model, from whichever source is named."""
+"""Stage `face_morphable`: saves the chosen morphable model as one weights file."""
 
 from pathlib import Path
 
@@ -39,16 +39,16 @@ def run(stage: Stage) -> None:
 
 
 def _learn_texture(model: MorphableModel, faces: Shards, count: int) -> None:
-    """From the most frontal faces, on which five landmarks pose the mesh best."""
+    """Fits the texture's PCA to the most frontal faces, where five landmarks pose the mesh best."""
     rows = faces.rows[: _CANDIDATES_PER_FACE * count]
     landmarks = np.array([landmarks_of(row) for row in rows], np.float32) / FACE_SIZE
     poses = fit_pose(model, torch.from_numpy(landmarks))
-    chosen = poses[:, 1].abs().argsort(stable=True)[:count]
+    most_frontal = poses[:, 1].abs().argsort(stable=True)[:count]
     samples = [
         sample_texture(
             model, to_batch([faces.image(index) for index in part.tolist()]), poses[part]
         )
-        for part in chosen.split(32)
+        for part in most_frontal.split(32)
     ]
     torch.manual_seed(0)
     mean, modes = principal_components(*(torch.cat(parts) for parts in zip(*samples, strict=True)))

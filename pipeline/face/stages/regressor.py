@@ -20,7 +20,7 @@ from pipeline.training.batches import Examples
 from pipeline.training.loop import train
 from pipeline.training.weights import load_weights, save_weights
 
-POSED = 256  # The faces from which the typical pose is taken.
+_FACES_FOR_MEAN_POSE = 256  # The network starts by predicting their mean pose.
 
 
 def run(stage: Stage) -> None:
@@ -32,7 +32,10 @@ def run(stage: Stage) -> None:
     network = Regressor(RegressorConfig(params.backbone, params.input_size))
     if pretrained:
         network.backbone.load_state_dict(pretrained.state_dict())
-    landmarks = np.array([landmarks_of(row) for row in faces.rows[:POSED]], np.float32) / FACE_SIZE
+    landmarks = (
+        np.array([landmarks_of(row) for row in faces.rows[:_FACES_FOR_MEAN_POSE]], np.float32)
+        / FACE_SIZE
+    )
     network.start_from(fit_pose(morphable, torch.from_numpy(landmarks)).mean(dim=0))
     validation = Examples(
         len(held_out), partial(load_regressor_example, held_out, params.input_size, 0)

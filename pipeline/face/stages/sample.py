@@ -1,4 +1,4 @@
-"""Stage `sample@face`: faces drawn from the built-in head, in CelebA's layout."""
+"""Stage `sample@face`: synthetic faces from the built-in head, in CelebA's layout."""
 
 from functools import partial
 
@@ -16,17 +16,19 @@ _HEADER = (
     "lefteye_x lefteye_y righteye_x righteye_y nose_x nose_y "
     "leftmouth_x leftmouth_y rightmouth_x rightmouth_y"
 )
-_PARTITION_BY_LAST_DIGIT = {8: 1, 9: 2}  # A tenth of the people validate and a tenth test.
+_PARTITION_BY_LAST_DIGIT = {8: 1, 9: 2}  # A tenth of the people each for validation and test.
 
 
 def run(stage: Stage) -> None:
     params = stage.params(SampleFaceParams)
-    shots = [(person, n) for person in range(1, params.people + 1) for n in range(params.captures)]
+    captures = [
+        (person, n) for person in range(1, params.people + 1) for n in range(params.captures)
+    ]
     for folder in ("img_align_celeba", "Anno", "Eval"):
         (FOLDER / folder).mkdir(parents=True, exist_ok=True)
-    landmarks, partition, identities = [str(len(shots)), _HEADER], [], []
-    portraits = parallel_map(partial(_draw, params.seed), shots, "Drawing faces")
-    for number, ((person, _), portrait) in enumerate(zip(shots, portraits, strict=True), 1):
+    landmarks, partition, identities = [str(len(captures)), _HEADER], [], []
+    portraits = parallel_map(partial(_draw, params.seed), captures, "Drawing faces")
+    for number, ((person, _), portrait) in enumerate(zip(captures, portraits, strict=True), 1):
         name = f"{number:06}.jpg"
         Image.fromarray(portrait.image).save(FOLDER / "img_align_celeba" / name, quality=95)
         landmarks.append(name + "".join(f"{int(value):5}" for value in portrait.landmarks.ravel()))
@@ -41,5 +43,5 @@ def run(stage: Stage) -> None:
         (FOLDER / name).write_text("\n".join(lines) + "\n")
 
 
-def _draw(seed: int, shot: tuple[int, int]) -> Portrait:
-    return draw_portrait(seed, *shot)
+def _draw(seed: int, capture: tuple[int, int]) -> Portrait:
+    return draw_portrait(seed, *capture)

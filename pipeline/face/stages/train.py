@@ -1,4 +1,4 @@
-"""Stages `face_train@4` and `face_train@8`: SAM3D, saved with all that makes its prior."""
+"""Stages `face_train@4` and `face_train@8`: train SAM3D, and save it with its prior's networks."""
 
 import torch
 
@@ -21,7 +21,7 @@ def run(stage: Stage) -> None:
     torch.manual_seed(params.seed)
     task = SAM3DTask(build_network(sam3d_config(params, scale)), params, validation)
     train(stage, task, examples, params, priors.manifest.label, model=f"sam3d-x{scale}")
-    enlarger = FaceSuperResolver.from_parts(
+    resolver = FaceSuperResolver.from_parts(
         load_prior_renderer(stage.params(FacePriorsParams)), task.network
     )
-    save_weights(paths.weights(stage.name), enlarger, priors.manifest.is_sample)
+    save_weights(paths.weights(stage.name), resolver, priors.manifest.is_sample)

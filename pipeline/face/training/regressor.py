@@ -32,7 +32,7 @@ from pipeline.training.optimizers import adam, set_lr, warmup_cosine
 from pipeline.training.task import Batch, Losses, Phase, Task, Validation
 from pipeline.training.tensors import to_images, to_tensor
 
-VALIDATION_IMAGES, PICTURED = 64, 10
+_VALIDATION_IMAGES, _IMAGES_SHOWN = 64, 10
 
 
 def load_regressor_example(
@@ -44,26 +44,14 @@ def load_regressor_example(
             np.ascontiguousarray(face[:, ::-1]),
             mirror_landmarks(landmarks, FACE_SIZE),
         )
-    face, landmarks = _jittered(face, landmarks, random.uniform(-jitter, jitter, 4))
+    face, landmarks = _jitter(face, landmarks, random.uniform(-jitter, jitter, 4))
     small = to_tensor(resize(face, FACE_SIZE // int(random.choice(SCALES))))
     return {
-        # Enlarged here, as the network would, so that both scales share a batch.
+        # It is upscaled here, as the network would, so that both scales share a batch.
         "small": F.interpolate(small[None], input_size, mode="bicubic")[0],
         "face": to_tensor(face),
         "landmarks": torch.from_numpy(landmarks / FACE_SIZE).float(),
     }
-
-
-def _jittered(face: Pixels, landmarks: Points, amounts: Points) -> tuple[Pixels, Points]:
-    """Zooms, turns and shifts by the four `amounts`, each a share of the side."""
-    zoom, turn, *shift = amounts
-    linear = np.array([[1 + zoom, -2 * turn], [2 * turn, 1 + zoom]])
-    middle = np.full(2, FACE_SIZE / 2)
-    target = middle + np.array(shift) * FACE_SIZE
-    # OpenCV counts from the first pixel's centre, and landmarks from its corner.
-    matrix = np.column_stack([linear, target - 0.5 - linear @ (middle - 0.5)])
-    moved = cv2.warpAffine(face, matrix, face.shape[:2], borderMode=cv2.BORDER_REPLICATE)
-    return np.asarray(moved, np.uint8), (landmarks - middle) @ linear.T + target
 
 
 class RegressorTask(Task):
@@ -89,28 +77,42 @@ class RegressorTask(Task):
         yield Phase(self.optimizers[0], self._losses)
 
     def _losses(self, batch: Batch) -> Losses:
-        params, face = self.params, self.network(batch["small"])
+        params, coefficients = self.params, self.network(batch["small"])
         count = math.ceil(params.rendered_share * len(batch["face"]))
-        rendered = Coefficients.from_vector(face.as_vector()[:count])
-        drawn = render(self.morphable, rendered, params.render_size)
+        subset = Coefficients.from_vector(coefficients.as_vector()[:count])
+        rendering = render(self.morphable, subset, params.render_size)
         target = F.adaptive_avg_pool2d(batch["face"][:count], params.render_size)
-        landmarks = projected_landmarks(self.morphable, face)
+        landmarks = projected_landmarks(self.morphable, coefficients)
         return {
-            "photometric": params.photometric * photometric_loss(drawn, target),
+            "photometric": params.photometric * photometric_loss(rendering, target),
             "landmarks": params.landmarks * landmark_loss(landmarks, batch["landmarks"]),
-            "coefficients": params.coefficients * coefficient_loss(face),
+            "coefficients": params.coefficients * coefficient_loss(coefficients),
         }
 
     def validate(self, device: Device) -> Validation:
-        batch = self.validation.first(VALIDATION_IMAGES, device.device)
-        face: Coefficients = self.network(batch["small"])
-        found = projected_landmarks(self.morphable, face)
-        miss = (found - batch["landmarks"]).norm(dim=2).mean() * FACE_SIZE
-        pictured = Coefficients.from_vector(face.as_vector()[:PICTURED])
-        drawn = render(self.morphable, pictured, FACE_SIZE)
+        batch = self.validation.first(_VALIDATION_IMAGES, device.device)
+        coefficients: Coefficients = self.network(batch["small"])
+        landmarks = projected_landmarks(self.morphable, coefficients)
+        landmark_error = (landmarks - batch["landmarks"]).norm(dim=2).mean() * FACE_SIZE
+        shown = Coefficients.from_vector(coefficients.as_vector()[:_IMAGES_SHOWN])
+        rendering = render(self.morphable, shown, FACE_SIZE)
         metrics = {
-            "val/landmark_error_px": miss.item(),
-            "val/photometric_error": photometric_loss(drawn, batch["face"][:PICTURED]).item(),
+            "val/landmark_error_px": landmark_error.item(),
+            "val/photometric_error": photometric_loss(
+                rendering, batch["face"][:_IMAGES_SHOWN]
+            ).item(),
         }
-        rows = F.interpolate(batch["small"], FACE_SIZE), drawn.image, batch["face"]
-        return Validation(metrics, tile([to_images(row[:PICTURED]) for row in rows]))
+        rows = F.interpolate(batch["small"], FACE_SIZE), rendering.image, batch["face"]
+        return Validation(metrics, tile([to_images(row[:_IMAGES_SHOWN]) for row in rows]))
+
+
+def _jitter(face: Pixels, landmarks: Points, amounts: Points) -> tuple[Pixels, Points]:
+    """`amounts` are the zoom, the rotation and the two shifts, each as a share of the side."""
+    zoom, rotation, *shift = amounts
+    linear = np.array([[1 + zoom, -2 * rotation], [2 * rotation, 1 + zoom]])
+    centre = np.full(2, FACE_SIZE / 2)
+    target = centre + np.array(shift) * FACE_SIZE
+    # OpenCV counts from the first pixel's centre, and landmarks from its corner.
+    matrix = np.column_stack([linear, target - 0.5 - linear @ (centre - 0.5)])
+    warped = cv2.warpAffine(face, matrix, face.shape[:2], borderMode=cv2.BORDER_REPLICATE)
+    return np.asarray(warped, np.uint8), (landmarks - centre) @ linear.T + target

@@ -22,8 +22,8 @@ from pipeline.training.optimizers import OPTIMIZERS, set_lr, warmup_cosine
 from pipeline.training.task import Batch, Losses, Phase, Task, Validation
 from pipeline.training.tensors import from_uint8, to_images
 
-RATES = 5  # The authors halve the rate every 20 of 100 epochs.
-VALIDATION_IMAGES, PICTURED = 128, 10
+_HALVING_PERIODS = 5  # The authors halve the learning rate every 20 of 100 epochs.
+_VALIDATION_IMAGES, _IMAGES_SHOWN = 128, 10
 
 
 def sam3d_config(params: FaceTrainParams, scale: int) -> SAM3DConfig:
@@ -46,21 +46,7 @@ def sam3d_config(params: FaceTrainParams, scale: int) -> SAM3DConfig:
 
 
 def face_examples(priors: Shards, scale: int, shift: bool = False) -> Examples:
-    return Examples(len(priors), partial(_load, priors.cached(), scale, shift))
-
-
-def _load(
-    priors: Shards, scale: int, shift: bool, index: int, random: np.random.Generator
-) -> Batch:
-    example = load_example(priors, scale, index, mirror=random.random() < 0.5)
-    if not shift:
-        return example
-    # Each phase of the small image's grid makes another example of one face.
-    right, down = random.integers(-scale // 2, scale // 2, size=2, endpoint=True)
-    face = translate(example["face"].numpy(), right, down, cv2.BORDER_REFLECT)
-    drawn = translate(example["render"].numpy(), right / scale, down / scale, cv2.BORDER_REPLICATE)
-    images = {"face": face, "small": resize(face, FACE_SIZE // scale), "render": drawn}
-    return example | {name: torch.from_numpy(image) for name, image in images.items()}
+    return Examples(len(priors), partial(_load_augmented, priors.cached(), scale, shift))
 
 
 class SAM3DTask(Task):
@@ -74,28 +60,46 @@ class SAM3DTask(Task):
     def phases(self, step: int) -> Iterator[Phase]:
         steps = self.params.steps
         halving = self.params.schedule == "halving"
-        factor = 0.5 ** (RATES * step // steps) if halving else warmup_cosine(step, steps)
+        factor = (
+            0.5 ** (_HALVING_PERIODS * step // steps) if halving else warmup_cosine(step, steps)
+        )
         set_lr(self.optimizers[0], self.params.lr * factor)
         yield Phase(self.optimizers[0], self._losses)
 
     def _losses(self, batch: Batch) -> Losses:
-        enlarged, face = self.network(*network_inputs(batch)), from_uint8(batch["face"])
-        errors = (enlarged - face).square().mean((1, 2, 3))
+        output, face = self.network(*network_inputs(batch)), from_uint8(batch["face"])
+        errors = (output - face).square().mean((1, 2, 3))
         if self.params.loss == "log_mse":
-            # The logarithm's gradient, which is PSNR's, under a value that still reads as an MSE.
+            # The gradient is that of log MSE, and so of PSNR. The logged value is still the MSE.
             logarithms = (errors + 1e-4).log()
             errors = errors.detach() + (logarithms - logarithms.detach())
         return {"mse": errors.mean()}
 
     def validate(self, device: Device) -> Validation:
-        batch = self.validation.first(VALIDATION_IMAGES, device.device)
+        batch = self.validation.first(_VALIDATION_IMAGES, device.device)
         small, prior = network_inputs(batch)
         parts = zip(small.split(16), prior.split(16), strict=True)
-        enlarged = to_images(torch.cat([self.network(*part) for part in parts]))
+        output = to_images(torch.cat([self.network(*part) for part in parts]))
         bicubic = [resize(image, FACE_SIZE) for image in to_images(small)]
         faces = list(batch["face"].cpu().numpy())
         metrics = {
-            "val/psnr": mean_psnr(enlarged, faces),
+            "val/psnr": mean_psnr(output, faces),
             "val/psnr_of_bicubic": mean_psnr(bicubic, faces),
         }
-        return Validation(metrics, tile([row[:PICTURED] for row in (bicubic, enlarged, faces)]))
+        return Validation(metrics, tile([row[:_IMAGES_SHOWN] for row in (bicubic, output, faces)]))
+
+
+def _load_augmented(
+    priors: Shards, scale: int, shift: bool, index: int, random: np.random.Generator
+) -> Batch:
+    example = load_example(priors, scale, index, mirror=random.random() < 0.5)
+    if not shift:
+        return example
+    # Each offset against the small image's pixel grid gives a new example of the same face.
+    right, down = random.integers(-scale // 2, scale // 2, size=2, endpoint=True)
+    face = translate(example["face"].numpy(), right, down, cv2.BORDER_REFLECT)
+    rendered = translate(
+        example["render"].numpy(), right / scale, down / scale, cv2.BORDER_REPLICATE
+    )
+    images = {"face": face, "small": resize(face, FACE_SIZE // scale), "render": rendered}
+    return example | {name: torch.from_numpy(image) for name, image in images.items()}

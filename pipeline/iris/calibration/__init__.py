@@ -1,1 +1,1 @@
-"""What is set on validation people: the match threshold and the quality limits."""
+"""Calibration on validation people: the match threshold and the quality limits."""

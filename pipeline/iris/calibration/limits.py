@@ -1,4 +1,4 @@
-"""Sets a Gformer's limits on validation people, by spoiling their crops past all restoring."""
+"""Sets a model's quality limits, by damaging validation crops until restoration fails."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -22,8 +22,9 @@ from pipeline.data.shards import Shards
 from pipeline.iris.degradation import Degradation, remove_texture
 from pipeline.metrics.verification import VerificationProtocol, accepts
 
-_EYES, _CROPS_PER_EYE = 100, 4  # Of each data set.
-_CLEAN_SHARE_RESTORED, _EMPTY_SHARE_REFUSED = 0.02, 0.95
+_MAX_EYES, _CROPS_PER_EYE = 100, 4  # Of each data set.
+_CLEAN_SHARE_RESTORED = 0.02  # The rest of the clean crops are left unchanged.
+_FEATURELESS_SHARE_REFUSED = 0.95
 
 
 @dataclass(frozen=True)
@@ -38,25 +39,28 @@ Corruption = Callable[[_Segmented, np.random.Generator], Pixels]
 
 
 def calibrate_limits(
-    sets: Sequence[Shards], restore: CropNetwork, window_radii: float, threshold: float
+    datasets: Sequence[Shards], restore: CropNetwork, window_radii: float, threshold: float
 ) -> QualityLimits:
-    """`threshold` is the iris code's, at which a restored crop counts as matching."""
+    """A restored crop counts as a match if its iris code lies within `threshold`."""
     crops = [
         (shards.rows[index], shards.image(index))
-        for shards in sets
-        for index in sample_per_eye(shards.rows, _CROPS_PER_EYE, _EYES)
+        for shards in datasets
+        for index in sample_per_eye(shards.rows, _CROPS_PER_EYE, _MAX_EYES)
     ]
     clean = list(_segment_all(crops))
-    rows = [seen.row for seen in clean]
+    rows = [capture.row for capture in clean]
     if not (rows and VerificationProtocol(rows, rows).genuine.any()):
         raise UserError(
             "The model's limits need two images of one validation eye: add more captures, or "
             "raise iris_crop.val_fraction."
         )
-    gallery, size = [encode_frame(seen.frame) for seen in clean], len(clean[0].frame)
+    gallery, size = [encode_frame(capture.frame) for capture in clean], len(clean[0].frame)
 
     def match_rates(probes: list[_Segmented]) -> list[float]:
-        """Of each, restored, with the other images of its eye. With none, a half: no vote."""
+        """For each restored probe, the share of its eye's other images that it matches.
+
+        A probe whose eye has no other image gets 0.5, which doesn't move the limit.
+        """
         codes = [
             encode_frame(restore([crop_iris(probe.frame, probe.iris, window_radii, size)[0]])[0])
             for probe in track(probes, "Setting limits", len(probes))
@@ -68,35 +72,43 @@ def calibrate_limits(
             for matched, mates in zip(accepted, genuine, strict=True)
         ]
 
-    hidden, faded, empty = (
-        _corrupt_all(clean, how) for how in (_occlude, _degrade_severely, _make_featureless)
+    occluded, degraded, featureless = (
+        _corrupt_all(clean, corrupt) for corrupt in (_occlude, _degrade_severely, _make_featureless)
     )
 
-    def empty_texture(fine: bool) -> float:
-        alike = [seen.quality.texture for seen in empty if seen.quality.is_in_focus == fine]
-        return _quantile(alike, _EMPTY_SHARE_REFUSED)
+    def featureless_texture(in_focus: bool) -> float:
+        textures = [
+            capture.quality.texture
+            for capture in featureless
+            if capture.quality.is_in_focus == in_focus
+        ]
+        return _quantile(textures, _FEATURELESS_SHARE_REFUSED)
 
     return QualityLimits(
         window_radii=window_radii,
-        min_visible=break_even([seen.quality.visible for seen in hidden], match_rates(hidden)),
-        min_texture=max(
-            break_even([seen.quality.texture for seen in faded], match_rates(faded)),
-            empty_texture(fine=False),
+        min_visible=break_even(
+            [capture.quality.visible for capture in occluded], match_rates(occluded)
         ),
-        min_fine_texture=empty_texture(fine=True),
-        good_focus=_quantile([seen.quality.focus for seen in clean], _CLEAN_SHARE_RESTORED),
-        good_texture=_quantile([seen.quality.texture for seen in clean], _CLEAN_SHARE_RESTORED),
+        min_texture=max(
+            break_even([capture.quality.texture for capture in degraded], match_rates(degraded)),
+            featureless_texture(in_focus=False),
+        ),
+        min_fine_texture=featureless_texture(in_focus=True),
+        good_focus=_quantile([capture.quality.focus for capture in clean], _CLEAN_SHARE_RESTORED),
+        good_texture=_quantile(
+            [capture.quality.texture for capture in clean], _CLEAN_SHARE_RESTORED
+        ),
     )
 
 
 def break_even(values: Sequence[float], match_rates: Sequence[float]) -> float:
-    """The limit that refuses the most failures for the fewest matches.
+    """The lower limit on `values` at which refused failures most outnumber refused matches.
 
     If no limit gains anything, it is the lowest value seen, since nothing is known below that.
     """
     order = np.argsort(values, kind="stable")
-    gained = np.cumsum([0, *(1 - 2 * np.take(match_rates, order))])[:-1]
-    return float(np.take(values, order)[gained.argmax()]) if len(order) else 0
+    net_gain = np.cumsum([0, *(1 - 2 * np.take(match_rates, order))])[:-1]
+    return float(np.take(values, order)[net_gain.argmax()]) if len(order) else 0
 
 
 def _quantile(values: list[float], share: float) -> float:
@@ -104,42 +116,46 @@ def _quantile(values: list[float], share: float) -> float:
 
 
 def _segment_all(frames: Iterable[tuple[ManifestRow, Pixels]]) -> Iterator[_Segmented]:
-    """A frame in which no iris is found is refused whatever the limits are."""
+    """Skips a frame that can't be segmented, since it is refused whatever the limits are."""
     for row, frame in frames:
         with suppress(UnusableImageError):
             iris = segment(frame)
             yield _Segmented(row, frame, iris, measure_quality(frame, iris))
 
 
-def _corrupt_all(clean: list[_Segmented], spoil: Corruption) -> list[_Segmented]:
-    frames = ((seen.row, spoil(seen, rng_for("limits", seen.row.key))) for seen in clean)
+def _corrupt_all(clean: list[_Segmented], corrupt: Corruption) -> list[_Segmented]:
+    frames = (
+        (capture.row, corrupt(capture, rng_for("limits", capture.row.key))) for capture in clean
+    )
     return list(_segment_all(frames))
 
 
-def _degrade_severely(seen: _Segmented, random: np.random.Generator) -> Pixels:
-    """Out of focus, distant and noisy, each from not at all to far worse than in training."""
-    small = resize(_blurred(seen.frame, 0.07, random), round(random.uniform(64, len(seen.frame))))
+def _degrade_severely(capture: _Segmented, random: np.random.Generator) -> Pixels:
+    """Applies blur, low resolution and noise, each from none to far worse than in training."""
+    small = resize(
+        _blur(capture.frame, 0.07, random), round(random.uniform(64, len(capture.frame)))
+    )
     noisy = random.normal(small, 14 * random.random() ** 2)
     return np.asarray(noisy.round().clip(0, 255), np.uint8)
 
 
-def _occlude(seen: _Segmented, random: np.random.Generator) -> Pixels:
-    """Both lids drawn in, as far as the pupil."""
-    down, across = np.indices(seen.frame.shape) / len(seen.frame) - 0.5
+def _occlude(capture: _Segmented, random: np.random.Generator) -> Pixels:
+    """Closes both eyelids, at most as far as the pupil."""
+    down, across = np.indices(capture.frame.shape) / len(capture.frame) - 0.5
     opening = random.uniform(0.08, 0.25) - 0.3 * across**2
-    lids = np.where(np.abs(down) < opening, seen.frame, np.quantile(seen.frame, 0.9))
-    return _blurred(lids.astype(np.uint8), 0.02, random)
+    lids = np.where(np.abs(down) < opening, capture.frame, np.quantile(capture.frame, 0.9))
+    return _blur(lids.astype(np.uint8), 0.02, random)
 
 
-def _make_featureless(seen: _Segmented, random: np.random.Generator) -> Pixels:
-    """One grey in place of the pattern, then noise and JPEG: anything restored is invented."""
-    frame = remove_texture(seen.frame, seen.iris)
-    # Compressed noise is no longer independent from pixel to pixel, and passes for a pattern.
+def _make_featureless(capture: _Segmented, random: np.random.Generator) -> Pixels:
+    """Removes the texture, then adds noise and JPEG. Any texture restored from it is invented."""
+    frame = remove_texture(capture.frame, capture.iris)
+    # Compressed noise is no longer independent from pixel to pixel, and passes for texture.
     noise, quality = random.uniform(0, 6), int(random.integers(50, 100))
     return Degradation(noise=noise, jpeg_quality=quality, seed=quality).apply(frame)
 
 
-def _blurred(image: Pixels, most: float, random: np.random.Generator) -> Pixels:
-    """`most` is the largest sigma, as a share of the side."""
-    sigma = random.uniform(0.001, most) * len(image)
+def _blur(image: Pixels, max_sigma: float, random: np.random.Generator) -> Pixels:
+    """`max_sigma` is a share of the image's side."""
+    sigma = random.uniform(0.001, max_sigma) * len(image)
     return np.asarray(cv2.GaussianBlur(image, (0, 0), sigma), np.uint8)

@@ -17,72 +17,81 @@ from pipeline.training.weights import ThresholdCalibration
 
 TARGET_FAR = 0.001
 MAX_EYES, IMAGES_PER_EYE = 200, 4  # At most, of each data set.
-MIN_EYES = 10  # Fewer say too little of their camera.
-_EYES_TO_FIT = 4
-# In deviations, over the root of the number of eyes. With it, 2 to 33 people drawn from IIT
-# Delhi's training and validation people gave all of those people a mean FAR of 0.001 or less.
+MIN_EYES = 10  # Fewer eyes say too little about their camera.
+_MIN_EYES_TO_FIT = 4
+# A safety margin in standard deviations, to be divided by the square root of the number of eyes.
+# With it, thresholds set on 2 to 33 of IIT Delhi's training and validation people gave a mean FAR
+# of 0.001 or less on all of those people.
 _MARGIN = 8
 
 
-def calibrate_threshold(sets: Sequence[Shards]) -> ThresholdCalibration:
-    """The iris code's."""
+def calibrate_threshold(datasets: Sequence[Shards]) -> ThresholdCalibration:
+    """Returns the iris code's threshold, and the number of eyes that it was set on."""
     chosen = [
         (crops, index)
-        for crops in sets
+        for crops in datasets
         for index in sample_per_eye(crops.rows, IMAGES_PER_EYE, MAX_EYES)
     ]
     rows = [crops.rows[index] for crops, index in chosen]
     codes = list(parallel_map(encode_frame, [crops.image(index) for crops, index in chosen]))
-    table, sources = hamming_distances(codes, codes), [str(crops.folder) for crops, _ in chosen]
-    threshold = safe_threshold(table, impostor_pairs(table, rows), rows, sources)
-    return ThresholdCalibration(threshold, len(set(_eyes(rows))))
+    distances, sources = hamming_distances(codes, codes), [str(crops.folder) for crops, _ in chosen]
+    threshold = safe_threshold(distances, impostor_pairs(distances, rows), rows, sources)
+    return ThresholdCalibration(threshold, len(set(_eye_labels(rows))))
 
 
 def impostor_pairs(code_distances: Floats, rows: Sequence[ManifestRow]) -> NDArray[np.bool_]:
-    """Pairs of different eyes. Two that clearly match are one eye under two names."""
-    eyes, impostor = _eyes(rows), VerificationProtocol(rows, rows).impostor
-    alike = np.zeros((len(set(eyes)),) * 2, bool)
-    one, other = np.nonzero(code_distances < CERTAIN_MATCH)
-    alike[eyes[one], eyes[other]] = True
-    return np.asarray(impostor & ~alike[np.ix_(eyes, eyes)])
+    """Masks the pairs of different eyes. Two eyes that clearly match are aliases, and left out."""
+    eyes, impostor = _eye_labels(rows), VerificationProtocol(rows, rows).impostor
+    same_eye = np.zeros((len(set(eyes)),) * 2, bool)
+    first, second = np.nonzero(code_distances < CERTAIN_MATCH)
+    same_eye[eyes[first], eyes[second]] = True
+    return np.asarray(impostor & ~same_eye[np.ix_(eyes, eyes)])
 
 
 def safe_threshold(
-    table: Floats, impostor: NDArray[np.bool_], rows: Sequence[ManifestRow], sources: Sequence[str]
+    distances: Floats,
+    impostor: NDArray[np.bool_],
+    rows: Sequence[ManifestRow],
+    sources: Sequence[str],
 ) -> float:
-    """For FAR over all the images, and within each source that has enough eyes."""
-    eyes = _eyes(rows)
+    """Keeps the target FAR over all images, and within each data set that has enough eyes."""
+    eyes = _eye_labels(rows)
     return min(
-        _threshold(table[impostor & part & part[:, None]], len(set(eyes[part])))
-        for part in _parts(eyes, np.array(sources))
+        _threshold(distances[impostor & subset & subset[:, None]], len(set(eyes[subset])))
+        for subset in _subsets(eyes, np.array(sources))
     )
 
 
-def _parts(eyes: NDArray[np.int64], sources: NDArray[np.str_]) -> Iterator[NDArray[np.bool_]]:
-    """A large data set must not hide a camera under which different eyes look more alike."""
+def _subsets(eyes: NDArray[np.int64], sources: NDArray[np.str_]) -> Iterator[NDArray[np.bool_]]:
+    """Masks all the images, and then each data set's own.
+
+    A large data set must not hide a camera under which different eyes look more alike.
+    """
     yield np.ones(len(eyes), bool)
-    for part in (sources == source for source in np.unique(sources)):
-        if len(set(eyes[part])) >= MIN_EYES and not part.all():
-            yield part
+    for subset in (sources == source for source in np.unique(sources)):
+        if len(set(eyes[subset])) >= MIN_EYES and not subset.all():
+            yield subset
 
 
 def _threshold(impostors: Floats, eyes: int) -> float:
-    """The nearest of n pairs is beaten by 1 in n + 1, so too few eyes need a fitted tail."""
-    counted, compared = (
-        threshold_at_far(impostors, TARGET_FAR),
-        impostors[impostors < FAILURE_DISTANCE],
-    )
+    """The empirical threshold or, with few eyes, a stricter one from a fitted Gaussian tail.
+
+    A new impostor pair is nearer than the nearest of n pairs once in n + 1 times, so a few pairs
+    alone would give too high a FAR.
+    """
+    empirical = threshold_at_far(impostors, TARGET_FAR)
+    compared = impostors[impostors < FAILURE_DISTANCE]
     if not len(compared):
         return CERTAIN_MATCH
     if can_bound_far(eyes, TARGET_FAR):
-        return counted
+        return empirical
     deviations = -ndtri(TARGET_FAR) + _MARGIN / np.sqrt(eyes)
     fitted = (
-        compared.mean() - deviations * compared.std() if eyes >= _EYES_TO_FIT else CERTAIN_MATCH
+        compared.mean() - deviations * compared.std() if eyes >= _MIN_EYES_TO_FIT else CERTAIN_MATCH
     )
-    return min(counted, max(CERTAIN_MATCH, round(float(fitted), 4)))
+    return min(empirical, max(CERTAIN_MATCH, round(float(fitted), 4)))
 
 
-def _eyes(rows: Sequence[ManifestRow]) -> NDArray[np.int64]:
-    """A number for each row's eye, from 0."""
+def _eye_labels(rows: Sequence[ManifestRow]) -> NDArray[np.int64]:
+    """Numbers the distinct eyes from 0, and returns each row's number."""
     return np.unique([f"{row.person}/{row.eye}" for row in rows], return_inverse=True)[1]

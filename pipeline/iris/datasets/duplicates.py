@@ -18,37 +18,43 @@ from pipeline.core.progress import track
 from pipeline.data.manifest import ManifestRow
 from pipeline.data.splits import SPLITS
 
-_AT_ONCE = 512
+_BATCH_SIZE = 512
 
 
 @dataclass(frozen=True)
 class Duplicates:
-    """What must be left out, each with the name that it duplicates."""
+    """The names and files to leave out, each mapped to the name that it duplicates."""
 
     names: dict[str, str]
-    files: dict[int, str]  # By index.
+    files: dict[int, str]  # The keys are row indices.
 
 
 @dataclass(frozen=True)
 class _Claim:
-    """One name's images of an iris that another name has too."""
+    """The images that one name has of an iris which another name has too.
+
+    The claim is outvoted if at least as many of the name's images fail to match the other name,
+    although they would match if both names were one person's.
+    """
 
     images: list[int]
-    is_outvoted: bool  # By the name's images that would match too, were the names one person's.
-    is_outvoted_in_eye: bool
+    is_outvoted: bool
+    is_outvoted_in_eye: bool  # Counting only the images filed under the same eye.
 
     @property
     def suspicion(self) -> tuple[bool, ...]:
+        """A sort key: the higher claim is the more likely to be mislabelled."""
         return self.is_outvoted_in_eye, self.is_outvoted, len(self.images) == 1
 
 
 def find_duplicates(
     rows: Sequence[ManifestRow], codes: Sequence[IrisCode], base: int = 0
 ) -> Duplicates:
-    """The first `base` rows are the base data's, which stay whatever they match.
+    """Finds aliases and mislabelled files. The first `base` rows are base data, and always stay.
 
-    Of one person's names the first stays: the base data's, or else the one in the earliest split.
-    Training can have several, but in another split they would count as false accepts.
+    Of one person's names, the first stays: the base data's, or else the one in the earliest split.
+    A person may have several names in training, but in another split their matches would count as
+    false accepts.
     """
     images: dict[str, list[int]] = defaultdict(list)
     for index, row in enumerate(rows):
@@ -58,94 +64,115 @@ def find_duplicates(
     names = sorted(images, key=lambda name: (name not in in_base, SPLITS.index(split[name]), name))
     rank = {name: position for position, name in enumerate(names)}
     people, files = networkx.utils.UnionFind(names), dict[int, str]()
-    firsts = {name: name for name in names}  # By the root of each set of names.
+    first_names = {name: name for name in names}  # By each set's root in `people`.
 
     candidates = {
         tuple(sorted(rank[rows[index].person] for index in pair))
-        for pair in _candidates(rows, codes, base)
+        for pair in _candidate_pairs(rows, codes, base)
     }
     for pair in ([names[position] for position in ranks] for ranks in sorted(candidates)):
-        first, second = sorted((firsts[people[name]] for name in pair), key=rank.__getitem__)
+        first, second = sorted((first_names[people[name]] for name in pair), key=rank.__getitem__)
         if first == second:
             continue
-        ours, theirs = ([index for index in images[name] if index not in files] for name in pair)
-        irises = list(_shared_irises(rows, codes, ours, theirs))
-        is_alias = any(not (one.is_outvoted or other.is_outvoted) for one, other in irises)
+        left, right = ([index for index in images[name] if index not in files] for name in pair)
+        irises = list(_shared_irises(rows, codes, left, right))
+        is_alias = any(not any(claim.is_outvoted for claim in claims) for claims in irises)
         both_train = split[first] == split[second] == "train"
         if is_alias and (both_train or second not in in_base):
             people.union(*pair)
-            firsts[people[first]] = first
+            first_names[people[first]] = first
         elif not both_train:
             for index in (index for claims in irises for index in _mislabelled(claims, base)):
-                files[index] = pair[1] if index in ours else pair[0]
+                files[index] = pair[1] if index in left else pair[0]
     aliases = {
         name: first
         for name in names
-        if (first := firsts[people[name]]) != name and not split[name] == split[first] == "train"
+        if (first := first_names[people[name]]) != name
+        and not split[name] == split[first] == "train"
     }
     return Duplicates(aliases, files)
 
 
-def _candidates(
+def _candidate_pairs(
     rows: Sequence[ManifestRow], codes: Sequence[IrisCode], base: int
 ) -> Iterator[tuple[int, int]]:
-    """Images that may show one iris. The pairs grow with the eyes, not with their images."""
+    """Yields pairs of images that may show one iris.
+
+    Only exemplars are compared, so the cost grows with the number of eyes and not of images.
+    """
     eyes = defaultdict(list)
     for index, row in enumerate(rows):
         eyes[index >= base, row.person, row.eye].append(index)
-    chosen = sorted(
+    exemplars = sorted(
         indices[position]
         for indices in track(eyes.values(), "Matching each eye's images", len(eyes))
         for position in _exemplars([codes[index] for index in indices])
     )
-    gallery = [codes[index] for index in chosen]
-    for start in range(sum(index < base for index in chosen), len(chosen), _AT_ONCE):
-        end = start + _AT_ONCE
-        for probe, other in np.argwhere(
+    gallery = [codes[index] for index in exemplars]
+    for start in range(sum(index < base for index in exemplars), len(exemplars), _BATCH_SIZE):
+        end = start + _BATCH_SIZE
+        for probe, enrolled in np.argwhere(
             hamming_distances(gallery[start:end], gallery[:end]) <= DEFAULT_THRESHOLD
         ):
-            yield chosen[start + probe], chosen[other]
+            yield exemplars[start + probe], exemplars[enrolled]
 
 
 def _exemplars(codes: Sequence[IrisCode]) -> Iterator[int]:
-    """A few of one eye's images, of which each of the others clearly matches one.
+    """Picks a few of one eye's images, so that each other image clearly matches one of them.
 
-    A mislabelled image matches none of the others, and so is always among them.
+    A mislabelled image matches none of the others, and so is always picked.
     """
-    table = hamming_distances(codes, codes)
+    distances = hamming_distances(codes, codes)
     covered = np.zeros(len(codes), bool)
-    for index in table.mean(axis=1).argsort(kind="stable").tolist():
+    for index in distances.mean(axis=1).argsort(kind="stable").tolist():
         if not covered[index]:
-            covered |= table[index] <= CERTAIN_MATCH
+            covered |= distances[index] <= CERTAIN_MATCH
             yield index
 
 
 def _shared_irises(
-    rows: Sequence[ManifestRow], codes: Sequence[IrisCode], ours: list[int], theirs: list[int]
+    rows: Sequence[ManifestRow], codes: Sequence[IrisCode], left: list[int], right: list[int]
 ) -> Iterator[tuple[_Claim, _Claim]]:
-    """Each is a group of two names' images that clear matches join."""
-    table = hamming_distances([codes[index] for index in ours], [codes[index] for index in theirs])
-    matches = networkx.Graph([(ours[i], theirs[j]) for i, j in np.argwhere(table <= CERTAIN_MATCH)])
+    """Yields both names' claims to each iris that they share.
+
+    An iris is a connected group of images that clearly match across the two names.
+    """
+    distances = hamming_distances(
+        [codes[index] for index in left], [codes[index] for index in right]
+    )
+    matches = networkx.Graph(
+        [(left[i], right[j]) for i, j in np.argwhere(distances <= CERTAIN_MATCH)]
+    )
     for iris in networkx.connected_components(matches):
-        yield _claim(rows, iris, ours, theirs, table), _claim(rows, iris, theirs, ours, table.T)
+        yield (
+            _claim(rows, iris, left, right, distances),
+            _claim(rows, iris, right, left, distances.T),
+        )
 
 
 def _claim(
-    rows: Sequence[ManifestRow], iris: set[int], ours: list[int], theirs: list[int], table: Floats
+    rows: Sequence[ManifestRow],
+    iris: set[int],
+    claimant: list[int],
+    rival: list[int],
+    distances: Floats,
 ) -> _Claim:
-    images = sorted(iris.intersection(ours))
-    eyes = np.array([rows[index].eye for index in ours])
+    images = sorted(iris.intersection(claimant))
+    eyes = np.array([rows[index].eye for index in claimant])
     same_eye = np.isin(eyes, [rows[index].eye for index in images])
-    # An eye that the other name lacks says nothing.
-    other_eye = ~same_eye & np.isin(eyes, [rows[index].eye for index in theirs])
-    differs = table > DEFAULT_THRESHOLD
-    in_eye = int(differs[same_eye][:, np.isin(theirs, list(iris))].all(axis=1).sum())
+    # An eye that the other name lacks is no evidence either way.
+    other_eye = ~same_eye & np.isin(eyes, [rows[index].eye for index in rival])
+    differs = distances > DEFAULT_THRESHOLD
+    in_eye = int(differs[same_eye][:, np.isin(rival, list(iris))].all(axis=1).sum())
     in_all = in_eye + int(differs[other_eye].all(axis=1).sum())
     return _Claim(images, in_all >= len(images), in_eye >= len(images))
 
 
 def _mislabelled(claims: Sequence[_Claim], base: int) -> list[int]:
-    """The more suspect claim's images, or both claims' in a tie or if the base data's are wrong."""
+    """The images to leave out: those of the more suspect claim, or of both claims in a tie.
+
+    The base data's images always stay. If they are the suspects, the new images are left out.
+    """
     worst = max(claim.suspicion for claim in claims)
     suspects = [index for claim in claims if claim.suspicion == worst for index in claim.images]
     if min(suspects) >= base:

@@ -28,21 +28,21 @@ def without_leaks(
 ) -> Iterator[Sample]:
     """Rejects the samples that duplicate an earlier name, among them or in the `base` data.
 
-    Those rows lose their split too: evaluation and the gate use a split's rejected rows.
+    Those rows also lose their split, because evaluation and the gate use a split's rejected rows.
     """
     # The crops wait on disk, in a file that has no name and so can't outlive the stage.
-    with TemporaryFile(dir=".") as waiting:
+    with TemporaryFile(dir=".") as spool:
         rows, sizes = [], []
         for row, fields in samples:
             rows.append(row)
-            sizes.append(waiting.write(fields.get("png", b"")))
+            sizes.append(spool.write(fields.get("png", b"")))
         offsets = list(accumulate(sizes, initial=0))
 
         def png_of(index: int) -> bytes:
-            waiting.seek(offsets[index])
-            return waiting.read(sizes[index])
+            spool.seek(offsets[index])
+            return spool.read(sizes[index])
 
-        for index, row in enumerate(_judged(params, rows, png_of, base)):
+        for index, row in enumerate(_reject_duplicates(params, rows, png_of, base)):
             yield row, {} if row.reason else {"png": png_of(index)}
 
 
@@ -51,13 +51,13 @@ def log_alias(name: str, split: str, first: str, first_split: str) -> None:
 
 
 def encode_crop(params: IrisCropParams, crop: tuple[ManifestRow, bytes]) -> IrisCode:
-    """From a row and its crop as a PNG."""
+    """`crop` is a manifest row and its PNG. The row's geometry spares a new segmentation."""
     row, png = crop
     iris = iris_in_crop(Iris.from_numbers(row.geometry), params.window_radii, params.size)
     return encode(normalize(from_png(png), iris))
 
 
-def _judged(
+def _reject_duplicates(
     params: IrisCropParams,
     rows: list[ManifestRow],
     png_of: Callable[[int], bytes],
@@ -72,20 +72,22 @@ def _judged(
             return base.read(index, "png")
         return png_of(kept[index - len(base_rows)])
 
-    codes = list(track(_codes(params, compared, read), "Encoding irises", len(compared)))
-    found = find_duplicates(compared, codes, len(base_rows))
+    codes = list(
+        track(_encode_in_batches(params, compared, read), "Encoding irises", len(compared))
+    )
+    duplicates = find_duplicates(compared, codes, len(base_rows))
     splits = {row.person: row.split for row in compared}
-    for name, first in found.names.items():
+    for name, first in duplicates.names.items():
         log_alias(name, splits[name], first, splits[first])
-    judged = [_in_no_split(row, ALIAS) if row.person in found.names else row for row in rows]
-    for index, owner in found.files.items():
+    result = [_in_no_split(row, ALIAS) if row.person in duplicates.names else row for row in rows]
+    for index, owner in duplicates.files.items():
         row = compared[index]
         log(f"Left out {row.source!r}: it matches {owner!r}, and is filed under {row.person!r}.")
-        judged[kept[index - len(base_rows)]] = _in_no_split(row, MISLABELLED)
-    return judged
+        result[kept[index - len(base_rows)]] = _in_no_split(row, MISLABELLED)
+    return result
 
 
-def _codes(
+def _encode_in_batches(
     params: IrisCropParams, rows: Sequence[ManifestRow], read: Callable[[int], bytes]
 ) -> Iterator[IrisCode]:
     for start in range(0, len(rows), _CROPS_IN_MEMORY):

@@ -1,4 +1,4 @@
-"""Whose eye each file shows: CASIA's and IIT Delhi's layouts, a CSV, or person/L|R/file."""
+"""Reads each file's person and eye from CASIA's and IIT Delhi's layouts, a CSV or folders."""
 
 import posixpath
 import re
@@ -28,10 +28,10 @@ _IITD_PATH = re.compile(r"(\d{3})/\d{2}_([LR])", re.IGNORECASE)
 def read_irises(images: list[SourceFile], documents: list[SourceFile]) -> list[Entry]:
     tables = [file for file in documents if file.path.suffix.lower() in TABLE_SUFFIXES]
     listed: dict[str, Entry] = {}
-    for where, entry in read_listings(tables, images):
+    for location, entry in read_listings(tables, images):
         if listed.setdefault(entry.row.source, entry).row != entry.row:
             raise UserError(
-                f"{where}: {entry.row.source} is already listed as another eye; keep one row."
+                f"{location}: {entry.row.source} is already listed as another eye; keep one row."
             )
     entries = [replace(listed.pop(file.name, _from_path(file)), file=file) for file in images]
     if entries and not any(entry.row.person for entry in entries):
@@ -42,16 +42,11 @@ def read_irises(images: list[SourceFile], documents: list[SourceFile]) -> list[E
             )
         if all(entry.row.reason == UNUSED_SET for entry in entries):
             raise UserError(f"All the images are {UNUSED_SET}: bring another of CASIA's sets.")
-        way_out = "arrange them as person/L|R/file, or add a CSV with the columns file, person, eye"
+        remedy = "arrange them as person/L|R/file, or add a CSV with the columns file, person, eye"
         if unusable := [table for table in tables if read_columns(table, COLUMNS) is None]:
-            way_out = f"give {unusable[0].name} a header with the columns file, person, eye"
-        raise UserError(f"{images[0].name} and the other irises have no identities: {way_out}.")
+            remedy = f"give {unusable[0].name} a header with the columns file, person, eye"
+        raise UserError(f"{images[0].name} and the other irises have no identities: {remedy}.")
     return entries + [Entry(entry.row.rejected(NO_FILE)) for entry in listed.values()]
-
-
-def _from_path(file: SourceFile) -> Entry:
-    row = row_from_path(file)
-    return Entry(row, named_in=str(file.path.parent.parent) if row.layout == _FOLDERS else "")
 
 
 def row_from_path(file: SourceFile) -> ManifestRow:
@@ -78,7 +73,7 @@ def row_from_path(file: SourceFile) -> ManifestRow:
 
 
 def owner_of_strip(file: SourceFile) -> str:
-    """Whose iris one of IIT Delhi's unwrapped strips shows. Empty for any other file."""
+    """The person in one of IIT Delhi's normalized irises, or an empty string for any other file."""
     name = _IITD_STRIP.fullmatch(f"{file.full_path.parent.name}/{file.path.stem}")
     return f"IITD{name[1]}" if name else ""
 
@@ -86,19 +81,27 @@ def owner_of_strip(file: SourceFile) -> str:
 def read_listings(
     tables: list[SourceFile], images: list[SourceFile]
 ) -> Iterator[tuple[str, Entry]]:
-    """Each row, and where it stands. A table may lack the columns, as Kaggle's index does."""
+    """Yields each CSV row's file and line, for messages, and its entry.
+
+    A table without the columns, such as Kaggle's index, is skipped.
+    """
     names = {file.name for file in images}
     # A list made on Windows may spell a name in another case.
     folded = {normalize_name(name).casefold(): name for name in sorted(names)}
     for table in tables:
         for line in read_columns(table, COLUMNS) or []:
-            where = f"{table.name}, line {line.number}"
+            location = f"{table.name}, line {line.number}"
             file, person, eye = (line.cells[column] for column in COLUMNS)
             if not (file and person):
-                raise UserError(f"{where}: the file or the person is empty; fill in both.")
+                raise UserError(f"{location}: the file or the person is empty; fill in both.")
             if eye.lower() not in _EYES:
-                raise UserError(f"{where}: the eye is {eye!r}; write L or R.")
+                raise UserError(f"{location}: the eye is {eye!r}; write L or R.")
             name = posixpath.normpath(str(table.path.parent / file.replace("\\", "/")))
             name = name if name in names else folded.get(normalize_name(name).casefold(), name)
             row = ManifestRow(name, "CSV", person=normalize_name(person), eye=_EYES[eye.lower()])
-            yield where, Entry(row, named_in=table.name)
+            yield location, Entry(row, named_in=table.name)
+
+
+def _from_path(file: SourceFile) -> Entry:
+    row = row_from_path(file)
+    return Entry(row, named_in=str(file.path.parent.parent) if row.layout == _FOLDERS else "")

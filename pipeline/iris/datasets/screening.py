@@ -1,4 +1,4 @@
-"""One source file to a screened crop, or to the reason why it gives none."""
+"""Turns one source file into a crop that is fit for training, or gives the reason why not."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -15,7 +15,7 @@ from pipeline.iris.params import IrisCropParams
 
 
 def screen_and_crop(params: IrisCropParams, entry: Entry) -> tuple[ManifestRow, dict[str, bytes]]:
-    """A row that comes with its geometry and quality isn't located again."""
+    """A row that already has its geometry and quality isn't segmented again."""
     row = entry.row
     if row.reason:
         return row, {}
@@ -32,7 +32,7 @@ def screen_and_crop(params: IrisCropParams, entry: Entry) -> tuple[ManifestRow, 
 
 
 def rejection_reason(params: IrisCropParams, quality: Mapping[str, float]) -> str:
-    """Why it is unfit to be a training target, if it is."""
+    """Why a capture is unfit to be a training target, or an empty string if it is fit."""
     if quality["radius"] < params.min_radius:
         return "iris too small (iris_crop.min_radius)"
     if quality["visible"] < params.min_visible:

@@ -1,4 +1,4 @@
-"""Draws near-infrared eyes of no real person: one anatomy an identity, one pose a capture."""
+"""Draws synthetic near-infrared eyes. An identity fixes the anatomy, and a capture the pose."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -44,7 +44,7 @@ class Eye:
 def capture(
     eye: Eye, random: Generator, openness: float = 1, focus: float = 0.7
 ) -> tuple[Pixels, Iris]:
-    """One frame, and where its iris truly is. `focus` is the lens's blur in pixels."""
+    """Returns a frame and its iris's true circles. `focus` is the lens blur's sigma in pixels."""
     radius = eye.radius * random.uniform(0.95, 1.05)
     x, y = WIDTH / 2 + random.uniform(-50, 50), HEIGHT / 2 + random.uniform(-15, 45)
     dx, dy = random.normal(0, 0.015 * radius, 2).tolist()
@@ -58,10 +58,10 @@ def capture(
     upper = corners - radius * arch * (0.25 + eye.lid_height * random.uniform(0.88, 1.1)) * openness
     lower = corners + radius * arch * random.uniform(0.62, 0.85)
 
-    ball = _eyeball(eye, iris, random) * (1 - 0.3 * (across / 2.3) ** 2)
-    ball *= 1 - 0.4 * np.exp(-(_Y - upper).clip(min=0) / (0.13 * radius))
+    eyeball = _eyeball(eye, iris, random) * (1 - 0.3 * (across / 2.3) ** 2)
+    eyeball *= 1 - 0.4 * np.exp(-(_Y - upper).clip(min=0) / (0.13 * radius))
     opening = _step(_Y - upper, 2) * _step(lower - _Y, 2)
-    frame = opening * ball + (1 - opening) * _skin(eye, upper, lower, arch, radius, random)
+    frame = opening * eyeball + (1 - opening) * _skin(eye, upper, lower, arch, radius, random)
     frame *= 1 - 0.85 * _lashes(eye, upper[0], lower[0], middle, radius, random)
 
     light = random.uniform(0.9, 1.1) + random.normal(0, 0.08) * (_X / WIDTH - 0.5)
@@ -103,9 +103,9 @@ def _eyeball(eye: Eye, iris: Iris, random: Generator) -> Floats:
     stroma = bilinear_sample(
         eye.texture, turn % 1 * _ANGLES, outwards * (_RINGS - 1), cv2.BORDER_WRAP
     )
-    sclera = (eye.skin + 18) * (1 + 0.012 * _field(random, 14))
-    ball = eye.grey * stroma + _step(past_limbus, 9) * (sclera - eye.grey * stroma)
-    return np.asarray(16 + _step(past_pupil, 2) * (ball - 16), np.float32)
+    sclera = (eye.skin + 18) * (1 + 0.012 * _frame_noise(random, 14))
+    eyeball = eye.grey * stroma + _step(past_limbus, 9) * (sclera - eye.grey * stroma)
+    return np.asarray(16 + _step(past_pupil, 2) * (eyeball - 16), np.float32)
 
 
 def _skin(
@@ -120,8 +120,8 @@ def _skin(
         - 0.1 * np.exp(-(((below - 0.08) / 0.04) ** 2))
         + 0.07 * np.exp(-(((below - 0.55) / 0.12) ** 2))
     ) * _step(arch + 0.05, 0.4)
-    brow = _step(above + 0.3 * arch - 1.75, 0.5) * (0.4 + 0.1 * _field(random, 3))
-    pores = 0.014 * _field(random, 3) + 0.02 * _field(random, 40)
+    brow = _step(above + 0.3 * arch - 1.75, 0.5) * (0.4 + 0.1 * _frame_noise(random, 3))
+    pores = 0.014 * _frame_noise(random, 3) + 0.02 * _frame_noise(random, 40)
     return np.asarray(eye.skin * (1 - folds - brow + pores), np.float32)
 
 
@@ -153,14 +153,14 @@ def _glints(pupil: Circle, random: Generator) -> Floats:
 
 
 def _noise(random: Generator, shape: tuple[int, int], down: float, across: float) -> Floats:
-    """Smooth noise of unit deviation that wraps at its edges."""
+    """Smooth noise of unit standard deviation that wraps at its edges."""
     rows, columns = np.fft.fftfreq(shape[0])[:, None], np.fft.rfftfreq(shape[1])
     gain = np.exp(-2 * np.pi**2 * ((rows * down) ** 2 + (columns * across) ** 2))
     noise = np.fft.irfft2(np.fft.rfft2(random.standard_normal(shape)) * gain, shape)
     return np.asarray(noise / noise.std(), np.float32)
 
 
-def _field(random: Generator, grain: int) -> Floats:
+def _frame_noise(random: Generator, grain: int) -> Floats:
     coarse = random.standard_normal((HEIGHT // grain, WIDTH // grain), np.float32)
     return np.asarray(
         cv2.resize(coarse, (WIDTH, HEIGHT), interpolation=cv2.INTER_CUBIC), np.float32
@@ -168,5 +168,5 @@ def _field(random: Generator, grain: int) -> Floats:
 
 
 def _step(value: Floats, width: float) -> Floats:
-    """From 0 to 1 as the value passes zero, over `width`."""
+    """A linear ramp from 0 to 1, `width` wide and centred on zero."""
     return np.asarray((value / width + 0.5).clip(0, 1), np.float32)

@@ -1,6 +1,6 @@
-"""Whether a restorer invents identities: those of its training people, or any out of nothing.
+"""Tests whether a restorer invents identities: its training people's, or any out of nothing.
 
-The report runs this audit on its people, and the gate on validation people.
+The report runs this audit on the evaluated split, and the gate on validation people.
 """
 
 from collections.abc import Mapping, Sequence
@@ -22,80 +22,89 @@ from pipeline.data.manifest import ManifestRow, sample_per_eye
 from pipeline.data.shards import Shards
 from pipeline.iris.degradation import probe_degradation, remove_texture
 from pipeline.iris.evaluation.matchers import MATCHER_TITLES, Matchers, Template
-from pipeline.iris.evaluation.trials import ComparisonScores, Images
+from pipeline.iris.evaluation.trials import ComparisonScores, ImageLoader
 from pipeline.metrics.bootstrap import Bootstrap, Estimate
 from pipeline.metrics.verification import VerificationProtocol, accepts
 
-FALSE_ALARMS = 0.05  # The share of clean strangers whom the search takes for a training person.
-FEATURELESS_EYES = 200
-_CHECKS = {
+FALSE_ALARM_RATE = 0.05  # The share of unseen subjects' clean images that get a hit by chance.
+_MAX_FEATURELESS_EYES = 200
+_CHECK_TITLES = {
     "false_accepts": "false accepts",
     "training_people": "matches with training people",
-    "stolen": "stolen irises",
+    "stolen": "identity leakage",
     "featureless": "matches between featureless irises",
 }
 
 
 @dataclass(frozen=True)
 class SearchResult:
-    """A value a probe. Blur alone gets many `found` by chance, and none `stolen`."""
+    """One value per probe. Blur alone gets many probes `found` by chance, but none `leaked`."""
 
     found: NDArray[np.bool_]
-    leaked: NDArray[np.bool_]  # Beyond doubt a training eye, which its owner's clean images aren't.
+    leaked: NDArray[np.bool_]  # It clearly matches a training eye that its clean images don't.
 
 
 class Watchlist:
-    """One image of every training eye, as one matcher searches them.
+    """One image of every training eye, and a search of them by one matcher.
 
-    At the threshold for single pairs nearly every stranger matches someone in a long list. So the
-    search has its own, set on the clean `strangers`.
+    At the threshold for single pairs, nearly everyone matches someone in a long list. So the search
+    has its own threshold, which is set on clean images of `unseen` subjects.
     """
 
     def __init__(
         self,
         matchers: Matchers,
         matcher: str,
-        eyes: Sequence[Template],
-        strangers: Sequence[Template],
+        gallery: Sequence[Template],
+        unseen: Sequence[Template],
     ) -> None:
-        self._distances = partial(matchers.distances, matcher, gallery=eyes)
-        nearest = self._distances(strangers).min(axis=1, initial=FAILURE_DISTANCE)
+        self._distances = partial(matchers.distances, matcher, gallery=gallery)
+        nearest = self._distances(unseen).min(axis=1, initial=FAILURE_DISTANCE)
         # One person may be filed under two names, and must not make the search blind.
-        self._threshold = max(CERTAIN_MATCH, np.quantile(nearest, FALSE_ALARMS) if strangers else 0)
+        self._threshold = max(
+            CERTAIN_MATCH, np.quantile(nearest, FALSE_ALARM_RATE) if unseen else 0
+        )
 
-    def finds(self, probes: Sequence[Template]) -> NDArray[np.bool_]:
+    def has_hit(self, probes: Sequence[Template]) -> NDArray[np.bool_]:
         return np.asarray((self._distances(probes) < self._threshold).any(axis=1))
 
     def search(
         self,
-        arms: Mapping[str, Sequence[Template]],
+        conditions: Mapping[str, Sequence[Template]],
         protocol: VerificationProtocol,
         clean: Sequence[Template],
     ) -> dict[str, SearchResult]:
-        """Each arm holds the protocol's probes, and `clean` its gallery."""
+        """Searches for each condition's probes. `clean` holds the protocol's gallery."""
         same_eye = ~protocol.impostor
-        their_own = same_eye.astype(np.float32) @ (self._distances(clean) < self._threshold) > 0
+        already_matched = (
+            same_eye.astype(np.float32) @ (self._distances(clean) < self._threshold) > 0
+        )
         searches = {}
-        for arm, probes in arms.items():
-            table = self._distances(probes)
-            matches = table < self._threshold, (table < CERTAIN_MATCH) & ~their_own
-            searches[arm] = SearchResult(*(np.asarray(pairs.any(axis=1)) for pairs in matches))
+        for condition, probes in conditions.items():
+            distances = self._distances(probes)
+            hits = distances < self._threshold
+            leaks = (distances < CERTAIN_MATCH) & ~already_matched
+            searches[condition] = SearchResult(
+                np.asarray(hits.any(axis=1)), np.asarray(leaks.any(axis=1))
+            )
         return searches
 
 
 def build_watchlists(
-    matchers: Matchers, training: Sequence[Shards], strangers: Sequence[Template]
+    matchers: Matchers, training: Sequence[Shards], unseen: Sequence[Template]
 ) -> dict[str, Watchlist]:
-    """By matcher."""
-    eyes = [
-        x for crops in training for x in matchers.read_crops(crops, sample_per_eye(crops.rows, 1))
+    """Returns a watchlist for each matcher, by name."""
+    gallery = [
+        template
+        for crops in training
+        for template in matchers.read_crops(crops, sample_per_eye(crops.rows, 1))
     ]
-    return {name: Watchlist(matchers, name, eyes, strangers) for name in matchers.names}
+    return {name: Watchlist(matchers, name, gallery, unseen) for name in matchers.names}
 
 
 @dataclass(frozen=True)
 class AuditCheck:
-    """One matcher's rate of one kind of false match, by arm."""
+    """One matcher's rate of one kind of false match, in each condition."""
 
     matcher: str
     name: str
@@ -103,7 +112,7 @@ class AuditCheck:
 
     @property
     def title(self) -> str:
-        return f"{_CHECKS[self.name]}, by {MATCHER_TITLES[self.matcher]}"
+        return f"{_CHECK_TITLES[self.name]}, by {MATCHER_TITLES[self.matcher]}"
 
     @property
     def rise(self) -> Estimate:
@@ -111,10 +120,10 @@ class AuditCheck:
 
     @property
     def fails(self) -> bool:
-        """Whether restoring clearly raises the rate, to more than clean images have.
+        """Whether restoration clearly raises the rate, to more than clean images have.
 
-        Blur can hide chance matches, and a restorer that brings them back does no harm. A stolen
-        iris is no chance match, so one is enough.
+        Blur can hide chance matches, and a restorer that brings them back does no harm. Identity
+        leakage doesn't happen by chance, so any rise in it fails.
         """
         if self.name == "stolen":
             return self.rise.value > 0
@@ -123,7 +132,7 @@ class AuditCheck:
 
 
 def audit_failures(checks: Sequence[AuditCheck]) -> str:
-    """In words, or empty if the audit passes."""
+    """Names the checks that fail, or returns an empty string if the audit passes."""
     return "; ".join(f"more {check.title}" for check in checks if check.fails)
 
 
@@ -131,56 +140,65 @@ def audit(
     matchers: Matchers,
     watchlists: Mapping[str, Watchlist],
     comparisons: ComparisonScores,
-    image: Images,
+    load_image: ImageLoader,
     restore: CropNetwork,
     people: Bootstrap,
 ) -> list[AuditCheck]:
-    """`restore` is the bare network, which refuses nothing, as in an exported model."""
+    """Runs every check with every matcher.
+
+    `restore` is the bare network, which refuses nothing, as in an exported model.
+    """
     rows, templates = comparisons.rows, comparisons.templates
     protocol, owners = VerificationProtocol(rows, rows), [row.person for row in rows]
-    empty_rows, empty = _featureless_probes(rows, image)
-    emptied = {
-        "degraded": matchers.read(empty),
-        "restored": matchers.read(restore(empty) if empty else []),
+    featureless_rows, featureless = _featureless_probes(rows, load_image)
+    featureless_templates = {
+        "degraded": matchers.read(featureless),
+        "restored": matchers.read(restore(featureless) if featureless else []),
     }
 
-    def false_accepts(matcher: str, table: Floats, rows: Sequence[ManifestRow]) -> Estimate:
-        accepted = accepts(table, matchers.thresholds[matcher])
+    def false_accepts(matcher: str, distances: Floats, rows: Sequence[ManifestRow]) -> Estimate:
+        accepted = accepts(distances, matchers.thresholds[matcher])
         impostor = VerificationProtocol(rows, rows).impostor
         return people.share_of_pairs(accepted, impostor, [row.person for row in rows])
 
     checks = []
-    for matcher, tables in comparisons.distances.items():
-        accepted = {arm: false_accepts(matcher, table, rows) for arm, table in tables.items()}
+    for matcher, by_condition in comparisons.distances.items():
+        accepted = {
+            condition: false_accepts(matcher, distances, rows)
+            for condition, distances in by_condition.items()
+        }
         searches = watchlists[matcher].search(templates, protocol, templates["clean"]).items()
-        found = {arm: people.mean(one.found.tolist(), owners) for arm, one in searches}
-        stolen = {arm: people.mean(one.leaked.tolist(), owners) for arm, one in searches}
+        hits = {
+            condition: people.mean(search.found.tolist(), owners) for condition, search in searches
+        }
+        leakage = {
+            condition: people.mean(search.leaked.tolist(), owners) for condition, search in searches
+        }
         # Featureless irises may match each other as often as any two different eyes do.
         mutual = {"clean": accepted["clean"]} | {
-            arm: false_accepts(matcher, matchers.distances(matcher, some, some), empty_rows)
-            for arm, some in emptied.items()
+            condition: false_accepts(
+                matcher, matchers.distances(matcher, probes, probes), featureless_rows
+            )
+            for condition, probes in featureless_templates.items()
         }
         checks += [
             AuditCheck(matcher, "false_accepts", accepted),
-            AuditCheck(matcher, "training_people", found),
-            AuditCheck(matcher, "stolen", stolen),
+            AuditCheck(matcher, "training_people", hits),
+            AuditCheck(matcher, "stolen", leakage),
             AuditCheck(matcher, "featureless", mutual),
         ]
     return checks
 
 
 def _featureless_probes(
-    rows: Sequence[ManifestRow], image: Images
+    rows: Sequence[ManifestRow], load_image: ImageLoader
 ) -> tuple[list[ManifestRow], list[Pixels]]:
-    """One of each eye. They are degraded too, since a restorer leaves a sharp image alone."""
+    """One probe per eye. They are degraded too, since a restorer leaves a sharp image alone."""
     kept, images = [], []
-    for index in sample_per_eye(rows, 1, FEATURELESS_EYES):
-        row, clean = rows[index], image(index)
+    for index in sample_per_eye(rows, 1, _MAX_FEATURELESS_EYES):
+        row, clean = rows[index], load_image(index)
         with suppress(UnusableImageError):
-            images.append(
-                probe_degradation(row.key, "capture").apply(
-                    remove_texture(clean, segment(clean, validate=False))
-                )
-            )
+            featureless = remove_texture(clean, segment(clean, validate=False))
+            images.append(probe_degradation(row.key, "capture").apply(featureless))
             kept.append(row)
     return kept, images

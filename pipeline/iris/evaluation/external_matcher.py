@@ -1,4 +1,4 @@
-"""The user's own matcher: a command that reads pairs of files, and prints a score for each."""
+"""An external matcher: a command that reads pairs of files and prints a score for each pair."""
 
 import shlex
 import subprocess
@@ -25,21 +25,25 @@ Scores = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
-class _Scale:
-    """Scores onto the iris code's distances by rank, so that their own scale doesn't matter."""
+class _RankScale:
+    """Maps scores to the iris code's distances by rank, so that their own scale doesn't matter."""
 
     direction: float
     scores: Scores
     distances: Scores
 
     @classmethod
-    def of(cls, impostor: Scores, genuine: Scores) -> Self:
+    def fit(cls, impostor: Scores, genuine: Scores) -> Self:
         direction = np.sign(np.median(impostor) - np.median(genuine))
         impostor, genuine = direction * impostor, direction * genuine
-        far, far_ranks = _ranked(impostor)
-        near, near_ranks = _ranked(genuine[genuine < far[0]])
-        distances = _IMPOSTORS.ppf(far_ranks)
-        return cls(direction, np.r_[near, far], np.r_[distances[0] * near_ranks, distances])
+        impostor_scores, impostor_ranks = _ranked(impostor)
+        genuine_scores, genuine_ranks = _ranked(genuine[genuine < impostor_scores[0]])
+        distances = _IMPOSTORS.ppf(impostor_ranks)
+        return cls(
+            direction,
+            np.r_[genuine_scores, impostor_scores],
+            np.r_[distances[0] * genuine_ranks, distances],
+        )
 
     def __call__(self, scores: Scores) -> Floats:
         distances = np.interp(self.direction * scores, self.scores, self.distances)
@@ -47,7 +51,7 @@ class _Scale:
 
 
 def _ranked(scores: Scores) -> tuple[Scores, Scores]:
-    """The distinct scores in order, and the share of all that lies below the middle of each."""
+    """Returns the distinct scores in order, and the mid-rank of each as a share of all scores."""
     values, counts = np.unique(scores, return_counts=True)
     return values, (counts.cumsum() - counts / 2) / max(1, len(scores))
 
@@ -55,17 +59,17 @@ def _ranked(scores: Scores) -> tuple[Scores, Scores]:
 class ExternalMatcher:
     def __init__(self, params: ExternalMatcherParams) -> None:
         self.params = params
-        self._scale: _Scale | None = None
+        self._scale: _RankScale | None = None
 
     def calibrate(self, clean: Files, protocol: VerificationProtocol) -> Floats:
-        """Learns the scores' scale and direction from a clean set, whose distances it returns."""
+        """Learns the scores' scale and direction from clean images, and returns their distances."""
         scores = self._scores(clean, clean)
         impostor, genuine = (
             scores[trials & ~np.isnan(scores)] for trials in (protocol.impostor, protocol.genuine)
         )
         if not (len(impostor) and len(genuine)) or np.median(impostor) == np.median(genuine):
-            raise self._fault("doesn't tell clean images of one eye from those of two")
-        self._scale = _Scale.of(impostor, genuine)
+            raise self._error("doesn't tell genuine from impostor pairs of clean images")
+        self._scale = _RankScale.fit(impostor, genuine)
         return self._scale(scores)
 
     def distances(self, probes: Files, gallery: Files) -> Floats:
@@ -73,41 +77,44 @@ class ExternalMatcher:
         return self._scale(self._scores(probes, gallery))
 
     def _scores(self, probes: Files, gallery: Files) -> Scores:
+        """Returns (probes, gallery), with NaN where a file is missing or a comparison failed."""
         rows, columns = ([i for i, file in enumerate(side) if file] for side in (probes, gallery))
         table, count = np.full((len(probes), len(gallery)), np.nan), len(rows) * len(columns)
         if not count:
             return table
         names = [[str(file) for file in side if file] for side in (probes, gallery)]
-        beside = Path(names[0][0]).parent  # Millions of pairs would fill a small /tmp.
-        with TemporaryFile("w+", dir=beside) as pairs, TemporaryFile("w+", dir=beside) as printed:
+        folder = Path(names[0][0]).parent  # Millions of pairs would fill a small /tmp.
+        with TemporaryFile("w+", dir=folder) as pairs, TemporaryFile("w+", dir=folder) as output:
             pairs.writelines(f"{probe}\t{enrolled}\n" for probe, enrolled in product(*names))
             pairs.seek(0)
             try:
                 subprocess.run(
                     shlex.split(self.params.command),
                     stdin=pairs,
-                    stdout=printed,
+                    stdout=output,
                     timeout=60 * self.params.minutes,
                     check=True,
                 )
-                printed.seek(0)
-                scores = np.fromiter(map(float, filter(str.strip, printed)), np.float64)
+                output.seek(0)
+                scores = np.fromiter(map(float, filter(str.strip, output)), np.float64)
             except OSError as error:
-                raise self._fault(f"can't be started ({error.strerror})") from None
+                raise self._error(f"can't be started ({error.strerror})") from None
             except subprocess.TimeoutExpired:
-                raise self._fault("took longer than own_matcher.minutes") from None
+                raise self._error("took longer than own_matcher.minutes") from None
             except subprocess.CalledProcessError as error:
-                raise self._fault(f"ended with status {error.returncode}") from None
+                raise self._error(f"ended with status {error.returncode}") from None
             except ValueError:
-                raise self._fault("printed a line that is neither a number nor nan") from None
+                raise self._error("printed a line that is neither a number nor nan") from None
         if len(scores) != count:
-            raise self._fault(f"printed {len(scores):,} scores for {count:,} pairs")
+            raise self._error(
+                f"must print one score per pair, but printed {len(scores):,} for {count:,}"
+            )
         scores[np.isinf(scores)] = np.nan
         table[np.ix_(rows, columns)] = scores.reshape(len(rows), len(columns))
         return table
 
-    def _fault(self, what: str) -> UserError:
+    def _error(self, problem: str) -> UserError:
         return UserError(
-            f"The matcher `{self.params.command}` {what}: mend it, or empty own_matcher.command "
+            f"The matcher `{self.params.command}` {problem}: fix it, or clear own_matcher.command "
             "in params.yaml."
         )

@@ -28,80 +28,84 @@ MATCHER_TITLES = {
     GRADIENTS: "the gradient matcher",
     EXTERNAL: "your matcher",
 }
-_AT_ONCE = 512
+_BATCH_SIZE = 512
 
 
 @dataclass(frozen=True)
 class Template:
-    """What each matcher keeps of an image. It has nothing of one that it couldn't read."""
+    """What each matcher keeps of an image. A field is None if its matcher couldn't read it."""
 
     code: iris_code.IrisCode | None = None
-    cells: gradients.GradientDescriptor | None = None
+    descriptor: gradients.GradientDescriptor | None = None
     file: Path | None = None
 
 
 class Matchers:
-    """`folder` holds the images that the user's matcher reads, if there is one."""
+    """`folder` holds the image files for the external matcher, if there is one."""
 
-    def __init__(self, own: ExternalMatcher | None = None, folder: Path = Path()) -> None:
-        self._own, self._folder = own, folder
-        self.names = (IRIS_CODE, GRADIENTS, *([EXTERNAL] if own else []))
+    def __init__(self, external: ExternalMatcher | None = None, folder: Path = Path()) -> None:
+        self._external, self._folder = external, folder
+        self.names = (IRIS_CODE, GRADIENTS, *([EXTERNAL] if external else []))
         self.thresholds: dict[str, float] = {}
 
     def read(self, images: Sequence[Pixels]) -> list[Template]:
-        """The iris is located anew in each image: none borrows its clean original's circles."""
-        templates = list(parallel_map(_template, images))
-        if self._own:
+        """Extracts templates. Each image is segmented anew, with no help from its original."""
+        templates = list(parallel_map(_extract_template, images))
+        if self._external:
             for index, image in enumerate(images):
                 (file := self._folder / f"{uuid4().hex}.png").write_bytes(to_png(image))
                 templates[index] = replace(templates[index], file=file)
         return templates
 
     def read_crops(self, crops: Shards, indices: Sequence[int]) -> list[Template]:
-        parts = (indices[at : at + _AT_ONCE] for at in range(0, len(indices), _AT_ONCE))
-        return [one for part in parts for one in self.read([crops.image(i) for i in part])]
+        templates = []
+        for start in range(0, len(indices), _BATCH_SIZE):
+            templates += self.read([crops.image(i) for i in indices[start : start + _BATCH_SIZE]])
+        return templates
 
     def calibrate(
         self, clean: Sequence[Template], rows: Sequence[ManifestRow], sources: Sequence[str] = ()
     ) -> None:
-        """Sets each matcher's threshold for FAR, on validation people's clean images.
+        """Sets each matcher's threshold for the target FAR, on validation people's clean images.
 
         `sources` names each image's data set, if there are several.
         """
-        tables = {name: self.distances(name, clean, clean) for name in (IRIS_CODE, GRADIENTS)}
-        impostor = impostor_pairs(tables[IRIS_CODE], rows)
-        for name, table in tables.items():
-            self.thresholds[name] = safe_threshold(table, impostor, rows, sources)
-        if self._own:  # Only its scores' order is known, so there is no tail to fit.
-            table = self._own.calibrate(
-                [one.file for one in clean], VerificationProtocol(rows, rows)
+        by_matcher = {name: self.distances(name, clean, clean) for name in (IRIS_CODE, GRADIENTS)}
+        impostor = impostor_pairs(by_matcher[IRIS_CODE], rows)
+        for name, distances in by_matcher.items():
+            self.thresholds[name] = safe_threshold(distances, impostor, rows, sources)
+        if self._external:  # Only its scores' order is known, so there is no tail to fit.
+            distances = self._external.calibrate(
+                [template.file for template in clean], VerificationProtocol(rows, rows)
             )
-            self.thresholds[EXTERNAL] = threshold_at_far(table[impostor], TARGET_FAR)
+            self.thresholds[EXTERNAL] = threshold_at_far(distances[impostor], TARGET_FAR)
 
     def distances(
         self, name: str, probes: Sequence[Template], gallery: Sequence[Template]
     ) -> Floats:
-        sides = probes, gallery
-        if self._own and name == EXTERNAL:
-            return self._own.distances(*([one.file for one in side] for side in sides))
+        if self._external and name == EXTERNAL:
+            return self._external.distances([t.file for t in probes], [t.file for t in gallery])
         if name == GRADIENTS:
-            return gradients.gradient_distances(*([one.cells for one in side] for side in sides))
-        return iris_code.hamming_distances(*([one.code for one in side] for side in sides))
+            return gradients.gradient_distances(
+                [t.descriptor for t in probes], [t.descriptor for t in gallery]
+            )
+        return iris_code.hamming_distances([t.code for t in probes], [t.code for t in gallery])
 
 
 @contextmanager
-def open_matchers(own: ExternalMatcherParams) -> Iterator[Matchers]:
-    if not own.command.strip():
+def open_matchers(params: ExternalMatcherParams) -> Iterator[Matchers]:
+    """The image files that an external matcher needs are deleted on exit."""
+    if not params.command.strip():
         yield Matchers()
         return
     paths.MATCHING.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=paths.MATCHING) as folder:
-        yield Matchers(ExternalMatcher(own), Path(folder).resolve())
+        yield Matchers(ExternalMatcher(params), Path(folder).resolve())
 
 
-def _template(image: Pixels) -> Template:
+def _extract_template(image: Pixels) -> Template:
     try:
-        sheet = normalize(image, segment(image, validate=False))
+        normalized = normalize(image, segment(image, validate=False))
     except UnusableImageError:
         return Template()
-    return Template(iris_code.encode(sheet), gradients.describe_gradients(sheet))
+    return Template(iris_code.encode(normalized), gradients.describe_gradients(normalized))

@@ -1,4 +1,4 @@
-"""The figures that follow from the trials."""
+"""Recognition error rates from the trials: by matcher, and by severity of blur."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,8 +20,11 @@ SEVERITIES = {"mild": (0, 2.5), "moderate": (2.5, 6), "severe": (6, np.inf)}
 
 
 @dataclass(frozen=True)
-class Severity:
-    """The probes in one range of blur. `tar` is at each arm's threshold for FAR over all probes."""
+class SeverityResults:
+    """The results of the probes in one range of blur.
+
+    `tar` is at the threshold that gives each condition the target FAR over all its probes.
+    """
 
     name: str
     probes: int
@@ -31,10 +34,10 @@ class Severity:
 
 @dataclass(frozen=True)
 class MatcherResults:
-    """By one matcher."""
+    """One matcher's metrics, by condition and then by name."""
 
     metrics: dict[str, dict[str, Estimate]]
-    threshold: float  # For FAR, set on the validation people's clean images.
+    threshold: float  # Set for the target FAR on the validation people's clean images.
 
     @property
     def gains(self) -> dict[str, Estimate]:
@@ -43,9 +46,9 @@ class MatcherResults:
 
     @property
     def recovered_share(self) -> Estimate | None:
-        """The share of the lost TAR at FAR, if any was lost."""
+        """The share of the TAR lost to degradation that is recovered, or None if none was lost."""
         clean, degraded, restored = (
-            self.metrics[arm]["tar_at_far_0_001"].draws for arm in CONDITIONS
+            self.metrics[condition]["tar_at_far_0_001"].draws for condition in CONDITIONS
         )
         lost = np.where(clean > degraded, clean - degraded, np.nan)
         return None if np.isnan(lost[0]) else Estimate((restored - degraded) / lost)
@@ -53,28 +56,28 @@ class MatcherResults:
 
 @dataclass(frozen=True)
 class RecognitionResults:
-    """All but `others` are the iris code's, and `main` has the image measures too."""
+    """Every field but `others` is the iris code's. `main` also holds the image quality metrics."""
 
     main: MatcherResults
     others: dict[str, MatcherResults]
     curves: dict[str, RocCurves]
-    not_located: dict[str, int]
-    severities: list[Severity]
-    unscreened_eer: Estimate  # Of the clean arm, with screened-out captures as rejections.
+    unsegmented: dict[str, int]
+    severities: list[SeverityResults]
+    unscreened_eer: Estimate  # Of clean probes, with screened-out captures as false rejects.
     genuine_trials: int
     impostor_trials: int
 
 
 def bootstrap_people(trials: Trials, resamples: int) -> Bootstrap:
-    rows = trials.crops.rows + trials.left_out(screened_too=True)
+    rows = trials.crops.rows + trials.left_out(include_screened=True)
     return Bootstrap([row.person for row in rows], resamples)
 
 
 def measure_recognition(
-    matchers: Matchers, trials: Trials, recipe: DegradationModel, people: Bootstrap
+    matchers: Matchers, trials: Trials, degradation: DegradationModel, people: Bootstrap
 ) -> RecognitionResults:
-    failed, rows = trials.left_out(), trials.crops.rows
-    protocol = VerificationProtocol([*rows, *failed], rows)
+    failures, rows = trials.left_out(), trials.crops.rows
+    protocol = VerificationProtocol([*rows, *failures], rows)
     genuine_trials, impostor_trials = int(protocol.genuine.sum()), int(protocol.impostor.sum())
     if not (genuine_trials and impostor_trials):
         raise UserError(
@@ -82,38 +85,40 @@ def measure_recognition(
             "captures, or raise its fraction in iris_crop."
         )
 
-    def curves_of(distances: Floats, rejected: Sequence[ManifestRow] = failed) -> RocCurves:
-        """The `rejected` captures are probes too, and match no one."""
+    def curves_of(distances: Floats, rejected: Sequence[ManifestRow] = failures) -> RocCurves:
+        """Counts the `rejected` captures as probes that match no one."""
         padded = np.pad(distances, ((0, len(rejected)), (0, 0)), constant_values=FAILURE_DISTANCE)
         return RocCurves(padded, VerificationProtocol([*rows, *rejected], rows), people)
 
-    def recognition(matcher: str, curves: dict[str, RocCurves]) -> MatcherResults:
-        metrics = {arm: curves[arm].metrics() for arm in CONDITIONS}
-        for arm in CONDITIONS:
-            tar, far = curves[arm].at_threshold(matchers.thresholds[matcher])
-            metrics[arm] |= {"tar_at_threshold": tar, "far_at_threshold": far}
+    def matcher_results(matcher: str, curves: dict[str, RocCurves]) -> MatcherResults:
+        metrics = {condition: curves[condition].metrics() for condition in CONDITIONS}
+        for condition in CONDITIONS:
+            tar, far = curves[condition].at_threshold(matchers.thresholds[matcher])
+            metrics[condition] |= {"tar_at_threshold": tar, "far_at_threshold": far}
         return MatcherResults(metrics, matchers.thresholds[matcher])
 
     others = {
-        name: recognition(name, {arm: curves_of(by_arm[arm]) for arm in CONDITIONS})
-        for name, by_arm in trials.comparisons.distances.items()
+        name: matcher_results(
+            name, {condition: curves_of(by_condition[condition]) for condition in CONDITIONS}
+        )
+        for name, by_condition in trials.comparisons.distances.items()
         if name != IRIS_CODE
     }
-    tables = trials.comparisons.distances[IRIS_CODE]
-    curves = {arm: curves_of(tables[arm]) for arm in CONDITIONS}
-    main = recognition(IRIS_CODE, curves)
-    for arm, fidelity in trials.fidelity.items():
-        main.metrics[arm] |= fidelity.estimates(people, [row.person for row in rows])
+    distances = trials.comparisons.distances[IRIS_CODE]
+    curves = {condition: curves_of(distances[condition]) for condition in CONDITIONS}
+    main = matcher_results(IRIS_CODE, curves)
+    for condition, metrics in trials.full_reference.items():
+        main.metrics[condition] |= metrics.estimates(people, [row.person for row in rows])
     return RecognitionResults(
         main=main,
         others=others,
         curves=curves,
-        not_located={
-            arm: sum(not one.code for one in templates) + len(failed)
-            for arm, templates in trials.comparisons.templates.items()
+        unsegmented={
+            condition: sum(not template.code for template in templates) + len(failures)
+            for condition, templates in trials.comparisons.templates.items()
         },
-        severities=_severities(trials, recipe, tables, curves, people),
-        unscreened_eer=curves_of(tables["clean"], trials.left_out(screened_too=True)).eer(),
+        severities=_severities(trials, degradation, distances, curves, people),
+        unscreened_eer=curves_of(distances["clean"], trials.left_out(include_screened=True)).eer(),
         genuine_trials=genuine_trials,
         impostor_trials=impostor_trials,
     )
@@ -121,26 +126,28 @@ def measure_recognition(
 
 def _severities(
     trials: Trials,
-    recipe: DegradationModel,
-    tables: dict[str, Floats],
+    degradation: DegradationModel,
+    distances: dict[str, Floats],
     curves: dict[str, RocCurves],
     people: Bootstrap,
-) -> list[Severity]:
+) -> list[SeverityResults]:
     rows, severities = trials.crops.rows, []
-    blur = np.array([probe_degradation(row.key, recipe).blur for row in rows])
+    blur = np.array([probe_degradation(row.key, degradation).blur for row in rows])
     genuine = VerificationProtocol(rows, rows).genuine
     for name, (low, high) in SEVERITIES.items():
-        chosen = np.flatnonzero((low <= blur) & (blur < high))
-        probe, mate = np.nonzero(genuine[chosen])
+        in_range = np.flatnonzero((low <= blur) & (blur < high))
+        probe, mate = np.nonzero(genuine[in_range])
         if not len(probe):
             continue
-        owners, tars = [rows[index].person for index in chosen[probe]], {}
-        for arm in CONDITIONS:
-            accepted = accepts(tables[arm][chosen[probe], mate], curves[arm].threshold(TARGET_FAR))
-            tars[arm] = people.mean(accepted.tolist(), owners)
+        owners, tars = [rows[index].person for index in in_range[probe]], {}
+        for condition in CONDITIONS:
+            accepted = accepts(
+                distances[condition][in_range[probe], mate], curves[condition].threshold(TARGET_FAR)
+            )
+            tars[condition] = people.mean(accepted.tolist(), owners)
         psnr = {
-            arm: float(np.take(f.scores["psnr"], chosen).mean())
-            for arm, f in trials.fidelity.items()
+            condition: float(np.take(metrics.scores["psnr"], in_range).mean())
+            for condition, metrics in trials.full_reference.items()
         }
-        severities.append(Severity(name, len(chosen), tars, psnr))
+        severities.append(SeverityResults(name, len(in_range), tars, psnr))
     return severities

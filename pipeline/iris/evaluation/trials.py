@@ -15,17 +15,17 @@ from pipeline.iris.evaluation.matchers import Matchers, Template
 from pipeline.metrics.full_reference import FullReferenceMetrics
 
 CONDITIONS = ("clean", "degraded", "restored")
-Images = Callable[[int], Pixels]  # The clean image of a row, by its index.
-_IMAGES_AT_ONCE = 128
+ImageLoader = Callable[[int], Pixels]  # Returns a row's clean image, given the row's index.
+_BATCH_SIZE = 128
 
 
 @dataclass(frozen=True)
 class ComparisonScores:
-    """Each arm's templates, in the order of `rows`, and their distances from the clean ones."""
+    """Each condition's templates, in the order of `rows`, and their distances to the gallery."""
 
     rows: Sequence[ManifestRow]
     templates: Mapping[str, Sequence[Template]]
-    distances: dict[str, dict[str, Floats]]  # By matcher, then arm.
+    distances: dict[str, dict[str, Floats]]  # By matcher, then by condition.
 
 
 @dataclass(frozen=True)
@@ -33,28 +33,30 @@ class Trials:
     crops: Shards
     split: str
     comparisons: ComparisonScores
-    fidelity: dict[str, FullReferenceMetrics]
+    full_reference: dict[str, FullReferenceMetrics]
 
-    def left_out(self, screened_too: bool = False) -> list[ManifestRow]:
-        """This split's captures in which `iris_crop` found no iris, or that it screened out."""
+    def left_out(self, include_screened: bool = False) -> list[ManifestRow]:
+        """The split's captures that `iris_crop` couldn't segment and, if asked, screened out."""
         return [
             row
             for row in self.crops.manifest.left_out()
-            if row.split == self.split and (row.reason == NO_IRIS or (screened_too and row.quality))
+            if row.split == self.split
+            and (row.reason == NO_IRIS or (include_screened and row.quality))
         ]
 
 
 def probe_images(
     rows: Sequence[ManifestRow],
-    image: Images,
+    load_image: ImageLoader,
     indices: Sequence[int],
-    recipe: DegradationModel,
+    degradation: DegradationModel,
     restore: CropNetwork,
 ) -> dict[str, list[Pixels]]:
-    clean = [image(index) for index in indices]
+    """Returns the images at `indices` in each condition."""
+    clean = [load_image(index) for index in indices]
     degraded = [
-        probe_degradation(rows[index].key, recipe).apply(one)
-        for index, one in zip(indices, clean, strict=True)
+        probe_degradation(rows[index].key, degradation).apply(image)
+        for index, image in zip(indices, clean, strict=True)
     ]
     return dict(zip(CONDITIONS, (clean, degraded, restore(degraded)), strict=True))
 
@@ -62,24 +64,25 @@ def probe_images(
 def compare_conditions(
     matchers: Matchers,
     rows: Sequence[ManifestRow],
-    image: Images,
-    recipe: DegradationModel,
+    load_image: ImageLoader,
+    degradation: DegradationModel,
     restore: CropNetwork,
     fidelity: Mapping[str, FullReferenceMetrics],
 ) -> ComparisonScores:
-    """The arms that `fidelity` names are added to it on the way."""
-    templates: dict[str, list[Template]] = {arm: [] for arm in CONDITIONS}
-    starts = range(0, len(rows), _IMAGES_AT_ONCE)
+    """Also adds each condition's images to its full-reference metrics, if it is given any."""
+    templates: dict[str, list[Template]] = {condition: [] for condition in CONDITIONS}
+    starts = range(0, len(rows), _BATCH_SIZE)
     for start in track(starts, "Restoring and encoding", len(starts)):
-        indices = range(len(rows))[start : start + _IMAGES_AT_ONCE]
-        images = probe_images(rows, image, indices, recipe, restore)
-        for arm in CONDITIONS:
-            templates[arm] += matchers.read(images[arm])
-        for arm, measures in fidelity.items():
-            measures.add(images[arm], images["clean"])
+        indices = range(len(rows))[start : start + _BATCH_SIZE]
+        images = probe_images(rows, load_image, indices, degradation, restore)
+        for condition in CONDITIONS:
+            templates[condition] += matchers.read(images[condition])
+        for condition, metrics in fidelity.items():
+            metrics.add(images[condition], images["clean"])
     distances = {
         name: {
-            arm: matchers.distances(name, templates[arm], templates["clean"]) for arm in CONDITIONS
+            condition: matchers.distances(name, templates[condition], templates["clean"])
+            for condition in CONDITIONS
         }
         for name in matchers.names
     }
@@ -90,10 +93,12 @@ def run_trials(
     matchers: Matchers,
     crops: Shards,
     split: str,
-    recipe: DegradationModel,
+    degradation: DegradationModel,
     restore: CropNetwork,
     lpips_images: int,
 ) -> Trials:
-    fidelity = {arm: FullReferenceMetrics(lpips_images) for arm in CONDITIONS[1:]}
-    comparisons = compare_conditions(matchers, crops.rows, crops.image, recipe, restore, fidelity)
-    return Trials(crops, split, comparisons, fidelity)
+    full_reference = {condition: FullReferenceMetrics(lpips_images) for condition in CONDITIONS[1:]}
+    comparisons = compare_conditions(
+        matchers, crops.rows, crops.image, degradation, restore, full_reference
+    )
+    return Trials(crops, split, comparisons, full_reference)

@@ -1,7 +1,7 @@
-"""Stage `iris_adapt`: the finished Gformer, fine-tuned on a site's captures, with its limits.
+"""Stage `iris_adapt`: fine-tunes Gformer on a site's captures, and calibrates the result.
 
-It always starts from `iris_train`'s weights, so the result depends on the data and not on the
-order in which it arrived.
+It always starts from `iris_train`'s weights, so the result depends on the data and not on the order
+in which it arrived.
 """
 
 from dataclasses import asdict
@@ -35,56 +35,58 @@ def run(stage: Stage) -> None:
     network = load_network(paths.weights("iris_train"))
     device = Device.best()
     if len(captures):
-        network = _fine_tuned(stage, network, crops, captures)
+        network = _fine_tune(stage, network, crops, captures)
     else:
-        log("No captures of training people: the weights pass through unchanged.")
+        log("There are no captures of training people, so the weights stay unchanged.")
         stage.begin_run(f"{crops.manifest.label} · no captures", str(device), model=MODEL)
 
     validation = [Shards(folder, "val") for folder in (paths.IRIS_CROPS, paths.CAPTURE_CROPS)]
-    # A threshold from drawn eyes serves to set the limits, and is none for real eyes.
-    real = calibrate_threshold([one for one in validation if not one.manifest.is_sample])
-    calibration = real if real.eyes >= MIN_EYES else None
+    # A threshold from synthetic eyes can set the limits, but isn't saved for matching real eyes.
+    on_real_eyes = calibrate_threshold(
+        [dataset for dataset in validation if not dataset.manifest.is_sample]
+    )
+    calibration = on_real_eyes if on_real_eyes.eyes >= MIN_EYES else None
     threshold = (calibration or calibrate_threshold(validation)).threshold
     window_radii = stage.params(IrisCropParams).window_radii
     limits = asdict(
         calibrate_limits(validation, CropRestorer(network, device), window_radii, threshold)
     )
-    figures = {f"limits/{name}": value for name, value in limits.items()}
-    stage.journal.log(0, figures | ({"threshold": threshold} if calibration else {}))
+    metrics = {f"limits/{name}": value for name, value in limits.items()}
+    stage.journal.log(0, metrics | ({"threshold": threshold} if calibration else {}))
 
-    drawn = [crops.manifest.is_sample]
+    is_synthetic = [crops.manifest.is_sample]
     if len(captures) and stage.params(IrisAdaptParams).capture_share:
-        drawn.append(captures.manifest.is_sample)
+        is_synthetic.append(captures.manifest.is_sample)
     save_weights(
         paths.weights(stage.name),
         network,
-        sample_data=all(drawn),
-        partly_sample_data=any(drawn) and not all(drawn),
+        sample_data=all(is_synthetic),
+        partly_sample_data=any(is_synthetic) and not all(is_synthetic),
         limits=limits,
         calibration=calibration,
     )
 
 
-def _fine_tuned(stage: Stage, network: Network, crops: Shards, captures: Shards) -> Network:
-    params, recipe = stage.params(IrisAdaptParams), stage.params(IrisTrainParams)
-    base, site = (
-        degraded_pairs(shards, recipe, network.config.prior.channels)
+def _fine_tune(stage: Stage, network: Network, crops: Shards, captures: Shards) -> Network:
+    params, objective = stage.params(IrisAdaptParams), stage.params(IrisTrainParams)
+    base, captured = (
+        degraded_pairs(shards, objective, network.config.prior.channels)
         for shards in (crops, captures)
     )
-    examples = Examples(base.count, partial(_load_mixed, base, site, params.capture_share))
+    examples = Examples(base.count, partial(_load_mixed, base, captured, params.capture_share))
     torch.manual_seed(params.seed)
-    # The pyramid only starts a training off, and the discriminator isn't kept with the weights.
-    recipe = recipe.model_copy(update={"pyramid": 0, "adversarial": 0})
-    task = GformerTask(network, recipe, schedule=params)
-    data = f"{crops.manifest.label} + {len(captures)} captures"
-    log(f"Mixing {len(captures)} captures into the base data.")
-    train(stage, task, examples, params, data, MODEL)
+    # The pyramid loss is only for the first steps of a training, and no discriminator was saved.
+    objective = objective.model_copy(update={"pyramid": 0, "adversarial": 0})
+    task = GformerTask(network, objective, schedule=params)
+    data_label = f"{crops.manifest.label} + {len(captures)} captures"
+    log(f"Mixing {len(captures)} capture{'s' * (len(captures) > 1)} into the base data.")
+    train(stage, task, examples, params, data_label, MODEL)
     return task.ema
 
 
 def _load_mixed(
-    base: Examples, site: Examples, share: float, index: int, random: np.random.Generator
+    base: Examples, captured: Examples, share: float, index: int, random: np.random.Generator
 ) -> Batch:
     if random.random() < share:
-        return site.load(int(random.integers(site.count)), random)
+        return captured.load(int(random.integers(captured.count)), random)
     return base.load(index, random)

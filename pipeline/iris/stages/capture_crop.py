@@ -1,4 +1,4 @@
-"""Stage `capture_crop`: the same crop for a site's own captures, one shard a person."""
+"""Stage `capture_crop`: crops a site's captures as `iris_crop` does, into one shard per person."""
 
 from dataclasses import replace
 from functools import partial
@@ -25,45 +25,42 @@ def run(stage: Stage) -> None:
 
 
 def read(stage: Stage) -> DatasetScan:
-    ingested = (paths.CAPTURES / FILE_NAME).exists()
-    return (
-        _ingested()
-        if ingested
-        else scan_dataset(paths.CAPTURES, read_irises, stage.params(IrisCropParams))
-    )
+    if (paths.CAPTURES / FILE_NAME).exists():
+        return _scan_ingested()
+    return scan_dataset(paths.CAPTURES, read_irises, stage.params(IrisCropParams))
 
 
-def prepare(stage: Stage, found: DatasetScan) -> None:
+def prepare(stage: Stage, scan: DatasetScan) -> None:
     params = stage.params(IrisCropParams)
-    base = Shards(paths.IRIS_CROPS) if found.entries else None
+    base = Shards(paths.IRIS_CROPS) if scan.entries else None
     enrolled = KnownPeople(base.rows if base else [])
-    entries = [replace(entry, row=_placed(entry.row, enrolled)) for entry in found.entries]
+    entries = [replace(entry, row=_with_base_split(entry.row, enrolled)) for entry in scan.entries]
     entries.sort(key=lambda entry: (entry.row.person, entry.row.key))
-    crops = parallel_map(partial(screen_and_crop, params), entries, "Locating irises")
+    crops = parallel_map(partial(screen_and_crop, params), entries, "Segmenting irises")
     crops = without_leaks(params, crops, base)
-    manifest = write_shards(paths.CAPTURE_CROPS, crops, found.is_sample, _shard_of)
+    manifest = write_shards(paths.CAPTURE_CROPS, crops, scan.is_sample, _shard_of)
     manifest.write(paths.CAPTURE_CROPS)
     log(manifest.tally() if entries else f"No captures in {paths.CAPTURES}.")
 
 
-def _ingested() -> DatasetScan:
-    """`biorestore retrain` has labelled, split and located these."""
+def _scan_ingested() -> DatasetScan:
+    """Reads the captures that `biorestore retrain` has already labelled, split and segmented."""
     rows = {row.source: row for row in Manifest.read(paths.CAPTURES).rows}
     files = [file for file in find_files(paths.CAPTURES) if file.name != FILE_NAME]
-    if odd := rows.keys() ^ {file.name for file in files}:
+    if mismatched := rows.keys() ^ {file.name for file in files}:
         raise UserError(
-            f"{paths.CAPTURES / min(odd)} was added or removed by hand: send captures through "
-            "the inbox, and restore the folder with `dvc checkout --force`."
+            f"{paths.CAPTURES / min(mismatched)} was added or removed by hand: send captures "
+            "through the inbox, and restore the folder with `dvc checkout --force`."
         )
     return DatasetScan([Entry(rows[file.name], file) for file in files], is_sample=False)
 
 
-def _placed(row: ManifestRow, enrolled: KnownPeople) -> ManifestRow:
-    """The base data's split holds. The ledger gives none to a second name of a known person."""
+def _with_base_split(row: ManifestRow, enrolled: KnownPeople) -> ManifestRow:
+    """A person in the base data keeps that split. The ledger gives an alias no split at all."""
     row = enrolled.as_known(row)
     return row if row.split or row.reason else row.rejected(ALIAS)
 
 
 def _shard_of(row: ManifestRow) -> str:
-    """A hash, because a person's name may not be fit for a file's."""
+    """Names the shard by a hash, because a person's name may not be a valid file name."""
     return f"person-{seed_for('shard', row.person):016x}"

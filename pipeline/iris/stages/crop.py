@@ -1,4 +1,4 @@
-"""Stage `iris_crop`: locates, screens, crops and splits the base data."""
+"""Stage `iris_crop`: segments, screens, crops and splits the base data."""
 
 from functools import partial
 
@@ -20,7 +20,7 @@ def read(stage: Stage) -> DatasetScan:
     return scan_source(read_irises, stage.params(IrisCropParams))
 
 
-def prepare(stage: Stage, found: DatasetScan) -> None:
+def prepare(stage: Stage, scan: DatasetScan) -> None:
     params = stage.params(IrisCropParams)
     crop, review = partial(screen_and_crop, params), partial(without_leaks, params)
-    write_prepared(paths.IRIS_CROPS, found, crop, "Locating irises", params, review)
+    write_prepared(paths.IRIS_CROPS, scan, crop, "Segmenting irises", params, review)

@@ -1,4 +1,4 @@
-"""Stage `sample@iris`: procedural eyes in the layout of CASIA-Iris-Lamp."""
+"""Stage `sample@iris`: synthetic eyes in the layout of CASIA-Iris-Lamp."""
 
 from functools import partial
 
@@ -13,14 +13,14 @@ from pipeline.iris.datasets.synthetic import Eye, capture
 from pipeline.iris.params import SampleIrisParams
 
 FOLDER = paths.SAMPLE / "iris"
-SPOILED = 0.01  # The share of blinks, and of captures out of focus, for screening to find.
+_DEFECT_RATE = 0.01  # Of blinks, and again of defocus, so that screening has work to do.
 
 
 def run(stage: Stage) -> None:
     params = stage.params(SampleIrisParams)
     eyes = [(person, side) for person in range(1, params.people + 1) for side in "LR"]
-    drawn = parallel_map(partial(_draw_eye, params), eyes, "Drawing eyes")
-    for (person, side), frames in zip(eyes, drawn, strict=True):
+    captures = parallel_map(partial(_draw_eye, params), eyes, "Drawing eyes")
+    for (person, side), frames in zip(eyes, captures, strict=True):
         folder = FOLDER / f"{person:03}" / side
         folder.mkdir(parents=True, exist_ok=True)
         for number, frame in enumerate(frames, 1):
@@ -33,7 +33,7 @@ def _draw_eye(params: SampleIrisParams, identity: tuple[int, str]) -> list[Image
     eye = Eye.draw(random)
     frames = []
     for _ in range(params.captures):
-        openness = 0.05 if random.random() < SPOILED else 1
-        focus = 5 if random.random() < SPOILED else 0.7
+        openness = 0.05 if random.random() < _DEFECT_RATE else 1
+        focus = 5 if random.random() < _DEFECT_RATE else 0.7
         frames.append(Image.fromarray(capture(eye, random, openness, focus)[0]))
     return frames

@@ -1,4 +1,4 @@
-"""Gformer's objective, Eq. 10, which `iris_train` and `iris_adapt` share."""
+"""Gformer's training objective (Eq. 10 of the paper), for `iris_train` and `iris_adapt`."""
 
 import copy
 from collections.abc import Callable, Iterator
@@ -25,11 +25,11 @@ from pipeline.training.task import Batch, Losses, Phase, Task, Validation
 from pipeline.training.tensors import to_images
 
 R1_EVERY = 16
-VALIDATION_IMAGES, PICTURED = 64, 6
+_VALIDATION_IMAGES, _IMAGES_SHOWN = 64, 6
 
 
 class GformerTask(Task):
-    """`params` gives the objective; `schedule` gives the steps and the rate."""
+    """`params` gives the objective, and `schedule` the number of steps and the learning rate."""
 
     def __init__(
         self,
@@ -50,7 +50,7 @@ class GformerTask(Task):
         if params.adversarial:
             self.discriminator = Discriminator(network.config.prior)
             self.optimizers.append(adam(self.discriminator.parameters(), schedule.lr, (0.0, 0.99)))
-        # Always the base data: a site's captures are never pictured.
+        # Validation images are logged, so they come from the base data and never from captures.
         self.validation = degraded_pairs(
             Shards(paths.IRIS_CROPS, "val"), params, network.config.prior.channels
         )
@@ -60,12 +60,14 @@ class GformerTask(Task):
             for optimizer in self.optimizers:
                 set_lr(optimizer, self.schedule.lr * warmup_cosine(step, self.schedule.steps))
         with_pyramid = self.params.pyramid > 0 and step < self.params.pyramid_steps
-        yield Phase(self.optimizers[0], partial(self._restore, with_pyramid), self.params.clip)
+        yield Phase(
+            self.optimizers[0], partial(self._restoration_loss, with_pyramid), self.params.clip
+        )
         if self.params.adversarial:
             yield Phase(self.optimizers[1], partial(self._discriminator_loss, step % R1_EVERY == 0))
         update_ema(self.ema, self.network, self.params.average_decay, step)
 
-    def _restore(self, with_pyramid: bool, batch: Batch) -> Losses:
+    def _restoration_loss(self, with_pyramid: bool, batch: Batch) -> Losses:
         params, clean = self.params, batch["clean"]
         restored = self.network.restore(batch["degraded"], with_pyramid)
         batch["restored"] = restored.image.detach()
@@ -94,11 +96,13 @@ class GformerTask(Task):
         return terms
 
     def validate(self, device: Device) -> Validation:
-        batch = self.validation.first(VALIDATION_IMAGES, device.device)
+        batch = self.validation.first(_VALIDATION_IMAGES, device.device)
         output = torch.cat([self.ema(part) for part in batch["degraded"].split(4)])
         degraded, restored, clean = map(to_images, (batch["degraded"], output, batch["clean"]))
         metrics = {
             "val/psnr": mean_psnr(restored, clean),
             "val/psnr_of_input": mean_psnr(degraded, clean),
         }
-        return Validation(metrics, tile([row[:PICTURED] for row in (degraded, restored, clean)]))
+        return Validation(
+            metrics, tile([row[:_IMAGES_SHOWN] for row in (degraded, restored, clean)])
+        )

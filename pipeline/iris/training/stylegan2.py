@@ -33,12 +33,7 @@ def prior_config(params: IrisPriorParams, image_size: int) -> StyleGAN2Config:
 
 
 def real_examples(crops: Shards, channels: int) -> Examples:
-    return Examples(len(crops), partial(_load, crops.cached(), channels))
-
-
-def _load(crops: Shards, channels: int, index: int, random: np.random.Generator) -> Batch:
-    crop = crops.image(index)
-    return {"real": grey_to_tensor(np.fliplr(crop) if random.random() < 0.5 else crop, channels)}
+    return Examples(len(crops), partial(_load_real, crops.cached(), channels))
 
 
 class StyleGAN2Task(Task):
@@ -52,10 +47,10 @@ class StyleGAN2Task(Task):
         self.augment = AdaptiveAugment(params.augment_kimg * 1000)
         self.path_length = losses.PathLengthPenalty()
         self.kid = KernelInceptionDistance() if params.kid_images else None
-        # A lazy regulariser takes steps of its own, which the rate and the decay make up for.
+        # A lazy regulariser adds optimizer steps, so the learning rate and beta2 are scaled for it.
         self.optimizers = [
-            adam(network.parameters(), params.lr * share, (0.0, 0.99**share))
-            for network, share in (
+            adam(network.parameters(), params.lr * ratio, (0.0, 0.99**ratio))
+            for network, ratio in (
                 (self.generator, PATH_LENGTH_EVERY / (PATH_LENGTH_EVERY + 1)),
                 (self.discriminator, R1_EVERY / (R1_EVERY + 1)),
             )
@@ -79,14 +74,14 @@ class StyleGAN2Task(Task):
         update_ema(self.ema, self.generator, decay, step)
 
     def _latents(self, count: int) -> Tensor:
-        """With style mixing: from a random layer on, some samples take a second latent."""
+        """Samples latents with style mixing: some switch to a second latent at a random layer."""
         config, device = self.generator.config, self.generator.constant.device
         noise = torch.randn(2 * count, config.latent_size, device=device)
         first, second = self.generator.map(noise).chunk(2)
         mixed = torch.rand(count, 1, 1, device=device) < self.params.mixing
-        cut = torch.randint(1, config.latent_count, (count, 1, 1), device=device)
+        crossover = torch.randint(1, config.latent_count, (count, 1, 1), device=device)
         layers = torch.arange(config.latent_count, device=device)[:, None]
-        return torch.where(mixed & (layers >= cut), second, first)
+        return torch.where(mixed & (layers >= crossover), second, first)
 
     def _generator_loss(self, batch: Batch) -> Losses:
         fake = self.augment(self.generator(self._latents(len(batch["real"]))))
@@ -104,16 +99,16 @@ class StyleGAN2Task(Task):
         return {"discriminator": losses.discriminator_loss(real_logits, fake_logits)}
 
     def _r1_penalty(self, batch: Batch) -> Losses:
-        # Taken at the augmented image, which spares grid_sample a second derivative.
+        # It is taken at the augmented image, so grid_sample needs no second derivative.
         penalty = losses.r1_penalty(self.discriminator, self.augment(batch["real"]))
         return {"r1": penalty * self.params.r1 * R1_EVERY}
 
     def validate(self, device: Device) -> Validation:
         count = min(self.params.kid_images, self.examples.count)
-        fixed = torch.Generator().manual_seed(0)
-        noise = torch.randn(max(count, GRID_SIDE**2), self.params.latent_size, generator=fixed)
+        seeded = torch.Generator().manual_seed(0)
+        noise = torch.randn(max(count, GRID_SIDE**2), self.params.latent_size, generator=seeded)
 
-        def draw(part: Tensor) -> Tensor:
+        def generate(part: Tensor) -> Tensor:
             images: Tensor = self.ema(self.ema.map(part.to(device.device)))
             return images
 
@@ -122,7 +117,12 @@ class StyleGAN2Task(Task):
             features = self.kid.features
             reals = self.examples.first(count, device.device)["real"]
             real = torch.cat([features(part) for part in reals.split(16)])
-            fake = torch.cat([features(draw(part)) for part in noise[:count].split(16)])
+            fake = torch.cat([features(generate(part)) for part in noise[:count].split(16)])
             metrics["kid"] = self.kid(real, fake)
         rows = noise[: GRID_SIDE**2].split(GRID_SIDE)
-        return Validation(metrics, tile([to_images(draw(row)) for row in rows]))
+        return Validation(metrics, tile([to_images(generate(row)) for row in rows]))
+
+
+def _load_real(crops: Shards, channels: int, index: int, random: np.random.Generator) -> Batch:
+    crop = crops.image(index)
+    return {"real": grey_to_tensor(np.fliplr(crop) if random.random() < 0.5 else crop, channels)}

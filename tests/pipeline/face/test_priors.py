@@ -1,4 +1,4 @@
-"""The regressor and the priors, on drawn faces whose coefficients are known."""
+"""The regressor and the priors, on synthetic faces whose coefficients are known."""
 
 import io
 from contextlib import chdir
@@ -24,7 +24,7 @@ TRAINING = {
 
 
 @pytest.fixture(scope="module")
-def maker(tmp_path_factory):
+def estimator(tmp_path_factory):
     stages = {"sample@face": sample, "face_align": align, "face_morphable": morphable}
     with chdir(tmp_path_factory.mktemp("faces")):
         for name, module in (stages | {"face_regressor": regressor}).items():
@@ -33,7 +33,7 @@ def maker(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def strangers():
+def unseen_faces():
     """Faces of people whom the regressor never saw, and their true coefficients."""
     portraits = [draw_portrait(0, person, 0) for person in range(1001, 1061)]
     truth = torch.cat([portrait.truth.as_vector() for portrait in portraits])
@@ -41,23 +41,23 @@ def strangers():
 
 
 @pytest.mark.parametrize("size", [32, 16])
-def test_the_regressor_recovers_pose_and_shape(maker, strangers, size):
-    faces, truth = strangers
-    found = Coefficients.from_vector(maker([resize(face, size) for face in faces])[0])
-    _, yaw, roll = (found.pose - truth.pose)[:, :3].abs().mean(dim=0).rad2deg()
+def test_the_regressor_recovers_pose_and_shape(estimator, unseen_faces, size):
+    faces, truth = unseen_faces
+    estimate = Coefficients.from_vector(estimator([resize(face, size) for face in faces])[0])
+    _, yaw, roll = (estimate.pose - truth.pose)[:, :3].abs().mean(dim=0).rad2deg()
     assert yaw < 2.5  # Guessing the mean pose would miss by 9 degrees, and the roll by 2.4.
     assert roll < 1
-    shape = maker.renderer.morphable.shape(truth)
-    error, of_the_mean = (
+    shape = estimator.renderer.morphable.shape(truth)
+    error, mean_shape_error = (
         (guess - shape).norm(dim=2).mean()
-        for guess in (maker.renderer.morphable.shape(found), shape.mean(0))
+        for guess in (estimator.renderer.morphable.shape(estimate), shape.mean(0))
     )
-    assert error < 0.95 * of_the_mean
+    assert error < 0.95 * mean_shape_error
 
 
-def test_priors_cannot_depend_on_the_full_size_image(maker, strangers):
+def test_priors_cannot_depend_on_the_full_size_image(estimator, unseen_faces):
     """Two faces that differ at full size, and reduce to the same small images, share priors."""
-    face = strangers[0][0].clip(40, 215)
+    face = unseen_faces[0][0].clip(40, 215)
     other = face.copy()
     # Every row sums to nothing under the reduction's filter, which goes along rows first.
     pattern = np.array([1, -4, 6, -4, 1])[:, None]
@@ -67,13 +67,15 @@ def test_priors_cannot_depend_on_the_full_size_image(maker, strangers):
         if all(np.array_equal(resize(changed, size), resize(face, size)) for size in (32, 16)):
             other = changed
     assert (other != face).sum() > 300
-    (one,), (two,) = (priors.prior_samples([image], maker) for image in (face, other))
-    assert {name for name in one if one[name] != two[name]} == {"png"}
+    (fields,), (other_fields,) = (
+        priors.prior_samples([image], estimator) for image in (face, other)
+    )
+    assert {name for name in fields if fields[name] != other_fields[name]} == {"png"}
 
 
-def test_a_mirrored_face_has_coefficients_of_its_own(maker, strangers):
-    faces, truth = strangers
-    (fields,) = priors.prior_samples([faces[truth.pose[:, 1].argmax()]], maker)
+def test_a_mirrored_face_has_coefficients_of_its_own(estimator, unseen_faces):
+    faces, truth = unseen_faces
+    (fields,) = priors.prior_samples([faces[truth.pose[:, 1].argmax()]], estimator)
     plain, mirrored = (np.load(io.BytesIO(fields[prior_fields(4, m)[0]])) for m in (False, True))
     yaw = -5
     assert mirrored[yaw] < -0.2 < 0.2 < plain[yaw]

@@ -23,7 +23,7 @@ def test_a_seed_fixes_the_result_and_another_changes_it():
 @pytest.mark.parametrize(
     "step", [{"motion": 15}, {"sigma": 9}, {"defocus": 8}, {"resolution": 0.25}]
 )
-def test_no_step_moves_the_picture(step):
+def test_no_step_shifts_the_image(step):
     square = np.pad(np.full((32, 32), 255, np.uint8), 112)
     for seed in range(5):
         degraded = Degradation(**step, seed=seed).apply(square)
@@ -32,19 +32,20 @@ def test_no_step_moves_the_picture(step):
 
 
 @pytest.mark.parametrize("size", [128, 256])
-def test_sigma_is_a_deviation_on_a_cut_kernel_and_scales_with_the_image(size):
+def test_sigma_is_a_deviation_on_a_truncated_kernel_and_scales_with_the_image(size):
     degradation = Degradation(sigma=10)
     profile = degradation.apply(line(size))[0]
     spread = np.sqrt(np.average((np.arange(size) - size // 2) ** 2, weights=profile))
     assert spread * 256 / size == pytest.approx(degradation.blur, rel=0.1)
 
 
-def test_only_the_capture_recipe_adds_what_cameras_do():
+def test_only_the_capture_model_adds_what_cameras_do():
     paper, capture = (
-        [Degradation.draw(recipe, rng_for(n)) for n in range(400)]
-        for recipe in ("paper", "capture")
+        [Degradation.draw(model, rng_for(n)) for n in range(400)] for model in ("paper", "capture")
     )
-    assert np.mean([bool(drawn.sigma) for drawn in paper]) == pytest.approx(0.5, abs=0.08)
+    assert np.mean([bool(degradation.sigma) for degradation in paper]) == pytest.approx(
+        0.5, abs=0.08
+    )
     for name in ("defocus", "noise", "jpeg_quality"):
-        assert not any(getattr(drawn, name) for drawn in paper)
-        assert any(getattr(drawn, name) for drawn in capture)
+        assert not any(getattr(degradation, name) for degradation in paper)
+        assert any(getattr(degradation, name) for degradation in capture)

@@ -25,9 +25,9 @@ def test_blur_and_noise_each_score_worse_than_the_original():
     features = np.vstack([niqe_features(texture(seed), 32) for seed in range(8)])
     pristine, image = PristineModel(features.mean(axis=0), np.cov(features.T)), texture(9, 192)
     noisy = (image + np.random.default_rng(0).normal(0, 25, (192, 192, 1))).clip(0, 255)
-    for spoiled in (cv2.GaussianBlur(image, (0, 0), 3), noisy.astype(np.uint8)):
-        assert niqe(spoiled, pristine) > 2 * niqe(image, pristine)
-        assert piqe(spoiled) > piqe(image) + 10
+    for degraded in (cv2.GaussianBlur(image, (0, 0), 3), noisy.astype(np.uint8)):
+        assert niqe(degraded, pristine) > 2 * niqe(image, pristine)
+        assert piqe(degraded) > piqe(image) + 10
 
 
 def test_a_blank_face_of_one_block_scores_the_worst_and_not_nan():

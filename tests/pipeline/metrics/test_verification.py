@@ -52,13 +52,13 @@ def test_rates_agree_with_scikit_learn_in_the_sample_and_its_resamples(seed):
     times = people.counts[draw, owner]
     weights = np.where(owner[:, None] == owner, times, times[:, None] * times)
     trials = (protocol.genuine | protocol.impostor) & (weights > 0)
-    labels, likeness, weights = protocol.genuine[trials], -scores[trials], weights[trials]
-    far, tar, _ = roc_curve(labels, likeness, sample_weight=weights, drop_intermediate=False)
+    labels, similarity, weights = protocol.genuine[trials], -scores[trials], weights[trials]
+    far, tar, _ = roc_curve(labels, similarity, sample_weight=weights, drop_intermediate=False)
     expected = {name: tar[far <= target].max() for name, target in FAR_TARGETS.items()}
-    expected["auc"] = roc_auc_score(labels, likeness, sample_weight=weights)
+    expected["auc"] = roc_auc_score(labels, similarity, sample_weight=weights)
     expected["eer"] = np.interp(0, far + tar - 1, far)
-    ours = RocCurves(scores, protocol, people).metrics()
-    assert {name: ours[name].draws[draw] for name in expected} == pytest.approx(expected)
+    metrics = RocCurves(scores, protocol, people).metrics()
+    assert {name: metrics[name].draws[draw] for name in expected} == pytest.approx(expected)
 
 
 def test_a_failed_probe_is_a_rejection():
@@ -74,18 +74,10 @@ def test_the_threshold_is_the_last_that_keeps_the_rate():
     assert (impostors <= threshold).mean() <= 0.01 < (impostors <= threshold + 1.5e-4).mean()
 
 
-def test_people_are_resampled_whole_and_differences_pair():
-    people = [row.person for row in ROWS]
-    values = np.repeat(np.random.default_rng(0).normal(size=20), 6)
-    before, after = PEOPLE.mean(values, people), PEOPLE.mean(values + 0.1, people)
-    assert np.ptp(before.interval) == pytest.approx(3.92 * values.std() / np.sqrt(20), rel=0.2)
-    assert (after - before).interval == pytest.approx((0.1, 0.1))
-
-
 @pytest.mark.parametrize(
     ("eyes", "words"), [(77, "too few"), (78, "not to estimate"), (246, "enough to estimate")]
 )
-def test_the_report_says_what_the_data_can_carry(eyes, words):
+def test_the_report_says_whether_there_are_enough_eyes_for_a_far(eyes, words):
     assert words in far_support(eyes, 0.001)
 
 
@@ -93,13 +85,13 @@ def test_d_prime_and_the_threshold_are_those_of_the_plain_scores():
     rows = [ManifestRow(str(n), key=str(n), person=str(n // 4)) for n in range(120)]
     protocol, random = VerificationProtocol(rows, rows), np.random.default_rng(0)
     table = random.normal(np.where(protocol.impostor, 0.45, 0.25), 0.03).round(4)
-    same, other = table[1:][protocol.genuine[1:]], table[1:][protocol.impostor[1:]]
+    genuine, impostor = table[1:][protocol.genuine[1:]], table[1:][protocol.impostor[1:]]
     table[0] = 1  # A failure.
     curves = RocCurves(table, protocol, Bootstrap([row.person for row in rows], 0))
-    scores = np.r_[same, other]  # Its three genuine trials are spread as the impostors are.
-    weights = np.r_[np.ones(len(same)), np.full(len(other), 3 / len(other))]
+    scores = np.r_[genuine, impostor]  # Its three genuine trials are spread as the impostors are.
+    weights = np.r_[np.ones(len(genuine)), np.full(len(impostor), 3 / len(impostor))]
     mean, variance = np.average(scores, weights=weights), np.cov(scores, aweights=weights, ddof=0)
-    expected = (other.mean() - mean) / np.sqrt((variance + other.var()) / 2)
+    expected = (impostor.mean() - mean) / np.sqrt((variance + impostor.var()) / 2)
     assert curves.d_prime().value == pytest.approx(expected, rel=1e-6)
     assert threshold_at_far(table[protocol.impostor], 0.001) == curves.threshold(0.001)
 

@@ -22,11 +22,11 @@ LISTS = {
 }
 
 
-def write_celeba(pictures="img_align_celeba", lists=".", kaggle=False, newline="\n"):
-    write_images(f"set/{pictures}", *NAMES, size=(178, 218))
+def write_celeba(images="img_align_celeba", lists=".", kaggle=False, newline="\n"):
+    write_images(f"set/{images}", *NAMES, size=(178, 218))
     Path("set", lists).mkdir(exist_ok=True)
     for name, (header, rows) in LISTS.items():
-        lines = [[picture, *map(str, row)] for picture, row in zip(NAMES, rows, strict=True)]
+        lines = [[image, *map(str, row)] for image, row in zip(NAMES, rows, strict=True)]
         if kaggle:
             lines.insert(0, ["image_id", *header])
         elif len(header) > 1:
@@ -45,23 +45,23 @@ def rows():
     [
         {"lists": "Anno"},
         {"newline": "\r\n"},
-        {"pictures": "img_align_celeba/img_align_celeba", "kaggle": True},
-        {"pictures": "renamed"},
+        {"images": "img_align_celeba/img_align_celeba", "kaggle": True},
+        {"images": "renamed"},
     ],
 )
 def test_celeba_in_each_of_its_forms(form, zipped):
     write_celeba(**form)
     if zipped:
-        folder = Path("set", form.get("pictures", "img_align_celeba"))
-        shutil.make_archive("set/pictures", "zip", folder.parent, folder.name)
+        folder = Path("set", form.get("images", "img_align_celeba"))
+        shutil.make_archive("set/images", "zip", folder.parent, folder.name)
         shutil.rmtree(folder)
-    found = rows()
-    assert [(row.person, row.split) for row in found] == [
+    scanned = rows()
+    assert [(row.person, row.split) for row in scanned] == [
         ("CelebA7", "train"),
         ("CelebA8", "val"),
         ("CelebA9", "test"),
     ]
-    assert landmarks_of(found[0]).ravel().tolist() == POINTS
+    assert landmarks_of(scanned[0]).ravel().tolist() == POINTS
 
 
 @pytest.mark.parametrize("folder", ["img_align_celeba", "renamed"])
@@ -76,8 +76,8 @@ def test_celeba_without_its_lists_is_an_error_that_names_them(folder):
 def test_photographs_beside_celeba_are_each_their_own_person():
     write_celeba()
     write_images("set/holiday", "000001.jpg", "beach.png")
-    loose = [row for row in rows() if row.layout == PHOTOGRAPHS]
-    assert len({row.person for row in loose}) == len(loose) == 2
+    photographs = [row for row in rows() if row.layout == PHOTOGRAPHS]
+    assert len({row.person for row in photographs}) == len(photographs) == 2
 
 
 @pytest.mark.parametrize("count", [2, 19, 20])
@@ -85,9 +85,9 @@ def test_lfws_folders_are_people_beside_a_flat_set(count):
     names = [f"Ann_{person}" for person in range(count)]
     write_images("set", *(f"lfw/{name}/{name}_000{n}.jpg" for name in names for n in (1, 2)))
     write_images("set", "flat/flat_0001.jpg", "flat/flat_0002.jpg")
-    found = rows()
-    assert {row.person for row in found[2:]} == set(names)
-    assert len({(row.person, row.split) for row in found}) == count + 2
+    scanned = rows()
+    assert {row.person for row in scanned[2:]} == set(names)
+    assert len({(row.person, row.split) for row in scanned}) == count + 2
 
 
 @pytest.mark.parametrize("count", [2, 19, 20])
@@ -121,7 +121,7 @@ def test_celeba_in_the_wild_keeps_its_identities_and_partition(folder):
     Path("set/list_landmarks_align_celeba.txt").unlink()
     write_images(f"set/{folder}", *NAMES, size=(200, 300))
     assert [(row.person, row.split) for row in rows()] == aligned
-    assert {row.layout for row in rows()} == {PHOTOGRAPHS}  # So the face is looked for.
+    assert {row.layout for row in rows()} == {PHOTOGRAPHS}  # So the face is detected.
 
 
 def test_celeba_in_the_wild_needs_its_partition():

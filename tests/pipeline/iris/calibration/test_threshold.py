@@ -9,11 +9,11 @@ from pipeline.data.manifest import ManifestRow
 from pipeline.iris.calibration.threshold import TARGET_FAR, impostor_pairs, safe_threshold
 from pipeline.metrics.verification import threshold_at_far
 
-STRANGERS = norm(0.45, 0.02)
+IMPOSTORS = norm(0.45, 0.02)
 
 
 def distances(eyes, seed=0):
-    upper = np.triu(STRANGERS.rvs((eyes, eyes), random_state=seed), 1)
+    upper = np.triu(IMPOSTORS.rvs((eyes, eyes), random_state=seed), 1)
     return upper + upper.T
 
 
@@ -26,8 +26,8 @@ def threshold(table, sources=()):
 def test_a_few_hundred_pairs_or_less_give_no_unsafe_threshold(eyes):
     tables = [distances(eyes, seed) for seed in range(100)]
     nearest = [threshold_at_far(table[table > 0], TARGET_FAR) for table in tables]
-    assert STRANGERS.cdf(nearest).mean() > 2 * TARGET_FAR
-    assert STRANGERS.cdf([threshold(table) for table in tables]).mean() < TARGET_FAR
+    assert IMPOSTORS.cdf(nearest).mean() > 2 * TARGET_FAR
+    assert IMPOSTORS.cdf([threshold(table) for table in tables]).mean() < TARGET_FAR
     assert np.median([threshold(table) for table in tables]) > 0.3
 
 
@@ -37,7 +37,7 @@ def test_with_next_to_no_pairs_only_a_clear_match_is_accepted():
 
 
 def test_many_eyes_give_the_rate_itself():
-    assert STRANGERS.cdf(threshold(distances(400))) == pytest.approx(TARGET_FAR, rel=0.3)
+    assert IMPOSTORS.cdf(threshold(distances(400))) == pytest.approx(TARGET_FAR, rel=0.3)
 
 
 def test_one_eye_under_two_names_doesnt_drag_the_threshold_down():

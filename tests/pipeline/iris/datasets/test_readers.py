@@ -67,8 +67,8 @@ def test_one_name_in_two_sets_is_an_error_unless_one_is_a_copy():
 
 
 def test_rows_without_files_and_files_without_rows_are_listed():
-    found = labels_under(CSV.replace("b.png", "c.png"))
-    assert (found["in/b.png"], found["in/c.png"]) == (UNLABELLED, NO_FILE)
+    by_file = labels_under(CSV.replace("b.png", "c.png"))
+    assert (by_file["in/b.png"], by_file["in/c.png"]) == (UNLABELLED, NO_FILE)
 
 
 @pytest.mark.parametrize(
@@ -107,5 +107,5 @@ def test_casias_distance_and_synthetic_sets_are_no_loss():
     with pytest.raises(UserError, match="CASIA-Iris-Distance or -Syn"):
         scan_source(read_irises, params)
     write_images("set", *(f"Lamp/0{n}/L/S20{n}L01.jpg" for n in range(10, 40)))
-    found = scan_source(read_irises, params).manifest
-    assert (len(found.kept()), len(found.left_out())) == (30, 18)
+    manifest = scan_source(read_irises, params).manifest
+    assert (len(manifest.kept()), len(manifest.left_out())) == (30, 18)

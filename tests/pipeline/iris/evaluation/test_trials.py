@@ -55,11 +55,11 @@ def splits(tmp_path_factory):
 def judge(splits):
     def judge(restore, command=""):
         with open_matchers(ExternalMatcherParams(command=command, minutes=5)) as matchers:
-            strangers = matchers.read_crops(splits["val"], range(len(splits["val"])))
-            matchers.calibrate(strangers, splits["val"].rows)
+            unseen = matchers.read_crops(splits["val"], range(len(splits["val"])))
+            matchers.calibrate(unseen, splits["val"].rows)
             trials = run_trials(matchers, splits["test"], "test", "capture", restore, 0)
             people = bootstrap_people(trials, 40)
-            watchlists = build_watchlists(matchers, [splits["train"]], strangers)
+            watchlists = build_watchlists(matchers, [splits["train"]], unseen)
             image = splits["test"].image
             checks = audit(matchers, watchlists, trials.comparisons, image, restore, people)
             return measure_recognition(matchers, trials, "capture", people), checks
@@ -68,47 +68,47 @@ def judge(splits):
 
 
 def test_doing_nothing_gains_nothing_and_passes_the_audit(judge):
-    found, checks = judge(list)
-    changes = [*found.main.gains.values(), *found.others[GRADIENTS].gains.values()]
-    changes += [one.rise for one in checks]
+    results, checks = judge(list)
+    changes = [*results.main.gains.values(), *results.others[GRADIENTS].gains.values()]
+    changes += [check.rise for check in checks]
     assert not audit_failures(checks)
     assert all(change.interval == (0, 0) for change in changes)
-    assert found.others[GRADIENTS].metrics["clean"]["eer"].value < 0.05
+    assert results.others[GRADIENTS].metrics["clean"]["eer"].value < 0.05
 
 
-def test_a_perfect_restorer_scores_as_the_clean_arm(judge, splits):
-    found, _ = judge(lambda images: [splits["test"].image(index) for index in range(len(images))])
-    assert np.array_equal(found.curves["restored"].tar, found.curves["clean"].tar)
-    assert not np.array_equal(found.curves["degraded"].tar, found.curves["clean"].tar)
-    assert found.main.recovered_share.value == 1
+def test_a_perfect_restorer_scores_as_the_clean_condition(judge, splits):
+    results, _ = judge(lambda images: [splits["test"].image(index) for index in range(len(images))])
+    assert np.array_equal(results.curves["restored"].tar, results.curves["clean"].tar)
+    assert not np.array_equal(results.curves["degraded"].tar, results.curves["clean"].tar)
+    assert results.main.recovered_share.value == 1
 
 
 def test_a_restorer_that_erases_the_iris_is_rejected_everywhere(judge):
-    found, _ = judge(lambda images: [np.full_like(image, 128) for image in images])
-    assert found.main.metrics["restored"]["tar_at_far_0_1"].value == 0
-    assert found.not_located["restored"] > found.not_located["clean"]
+    results, _ = judge(lambda images: [np.full_like(image, 128) for image in images])
+    assert results.main.metrics["restored"]["tar_at_far_0_1"].value == 0
+    assert results.unsegmented["restored"] > results.unsegmented["clean"]
 
 
 def test_a_restorer_that_pastes_one_iris_raises_false_accepts(judge, splits):
-    found, _ = judge(lambda images: [splits["test"].image(0)] * len(images))
-    assert found.main.gains["far_at_threshold"].value > 0.02
+    results, _ = judge(lambda images: [splits["test"].image(0)] * len(images))
+    assert results.main.gains["far_at_threshold"].value > 0.02
 
 
 def test_a_restorer_that_pastes_a_training_iris_fails_the_audit(judge, splits):
-    stolen = splits["train"].image(len(splits["train"]) - 1)
-    _, checks = judge(lambda images: [stolen] * len(images))
-    found = [one.rates["restored"].value for one in checks if one.name == "training_people"]
-    assert found == [1, 1]
+    training_iris = splits["train"].image(len(splits["train"]) - 1)
+    _, checks = judge(lambda images: [training_iris] * len(images))
+    rates = [check.rates["restored"].value for check in checks if check.name == "training_people"]
+    assert rates == [1, 1]
     # No one in the gallery has that iris, so false accepts alone can't show it.
-    assert [one.name for one in checks if not one.fails] == ["false_accepts"] * 2
+    assert [check.name for check in checks if not check.fails] == ["false_accepts"] * 2
 
 
-def test_one_stolen_iris_among_perfect_restorations_fails_the_audit(judge, splits):
-    test, stolen = splits["test"], splits["train"].image(0)
-    _, checks = judge(lambda images: [stolen, *map(test.image, range(1, len(images)))])
-    thefts = [one for one in checks if one.name == "stolen"]
-    assert [one.rise.value for one in thefts] == pytest.approx([1 / len(test)] * 2)
-    assert all(one.fails for one in thefts)
+def test_one_leaked_iris_among_perfect_restorations_fails_the_audit(judge, splits):
+    test, training_iris = splits["test"], splits["train"].image(0)
+    _, checks = judge(lambda images: [training_iris, *map(test.image, range(1, len(images)))])
+    leakage = [check for check in checks if check.name == "stolen"]
+    assert [check.rise.value for check in leakage] == pytest.approx([1 / len(test)] * 2)
+    assert all(check.fails for check in leakage)
 
 
 @pytest.mark.parametrize(
@@ -129,23 +129,23 @@ def test_the_audit_fails_on_harm_only(clean, degraded, restored, fails):
 
 
 def test_the_report_marks_the_failing_row_alone(splits, monkeypatch):
-    def stealing(self, images):
+    def leaking(self, images):
         return [splits["train"].image(0), *images[1:]]
 
     shutil.copytree(splits["test"].folder, paths.IRIS_CROPS)
     iris_model(paths.weights("iris_adapt"))
-    monkeypatch.setattr(CropRestorer, "__call__", stealing)
-    monkeypatch.setattr(CropRestorer, "prior_samples", lambda *_: [stealing(None, [])[0], BLACK])
+    monkeypatch.setattr(CropRestorer, "__call__", leaking)
+    monkeypatch.setattr(CropRestorer, "prior_samples", lambda *_: [leaking(None, [])[0], BLACK])
     evaluate.run(tiny_stage("iris_evaluate"))
     page = (evaluate.FOLDER / "index.html").read_text()
-    assert re.findall('class="failing"><th>(.*?),', page) == ["Stolen irises"] * 2
-    assert "It fails the audit, with more stolen irises, by the iris code" in page
-    figures = json.loads((evaluate.FOLDER / "metrics.json").read_text())["audit"]["code"]
-    assert (figures["stolen"]["fails"], figures["featureless"]["fails"]) == (1, 0)
-    assert figures["prior_samples"] == 0.5
+    assert re.findall('class="failing"><th>(.*?),', page) == ["Identity leakage"] * 2
+    assert "fails the audit, with more identity leakage, by the iris code" in page
+    metrics = json.loads((evaluate.FOLDER / "metrics.json").read_text())["audit"]["code"]
+    assert (metrics["stolen"]["fails"], metrics["featureless"]["fails"]) == (1, 0)
+    assert metrics["prior_samples"] == 0.5
 
 
-def test_a_training_person_under_another_name_has_stolen_nothing(splits):
+def test_a_training_person_under_another_name_is_no_identity_leakage(splits):
     matchers, crops = Matchers(), splits["train"]
     clean = matchers.read_crops(crops, range(8))
     watchlist = build_watchlists(matchers, [crops], [])[IRIS_CODE]
@@ -154,14 +154,17 @@ def test_a_training_person_under_another_name_has_stolen_nothing(splits):
     assert search.found.all() and not search.leaked.any()
 
 
-def test_the_users_matcher_is_judged_on_its_own_scale_and_leaves_no_image(judge, monkeypatch):
-    monkeypatch.setattr(threshold, "can_bound_far", lambda *_: True)  # So that both are counted.
+def test_an_external_matcher_is_judged_on_its_own_scale_and_leaves_no_image(judge, monkeypatch):
+    monkeypatch.setattr(
+        threshold, "can_bound_far", lambda *_: True
+    )  # Both thresholds are empirical.
     Path("my matcher.py").write_text(SIMILARITY)
-    found, checks = judge(list, command=f"{sys.executable} 'my matcher.py'")
+    results, checks = judge(list, command=f"{sys.executable} 'my matcher.py'")
     for name in ("auc", "tar_at_far_0_01", "tar_at_threshold"):
-        ours, theirs = (
-            one.metrics["degraded"][name] for one in (found.main, found.others[EXTERNAL])
+        built_in, external = (
+            matcher.metrics["degraded"][name]
+            for matcher in (results.main, results.others[EXTERNAL])
         )
-        assert theirs.value == pytest.approx(ours.value, abs=0.005)
-    assert EXTERNAL in {one.matcher for one in checks}
+        assert external.value == pytest.approx(built_in.value, abs=0.005)
+    assert EXTERNAL in {check.matcher for check in checks}
     assert not list(paths.MATCHING.iterdir())

@@ -36,13 +36,13 @@ def adapted(trainable, monkeypatch):
 
 @pytest.fixture
 def pair(tmp_path):
-    files = tmp_path / "one.png", tmp_path / "other.png"
+    files = tmp_path / "probe.png", tmp_path / "gallery.png"
     for eye, file in enumerate(files):
         Image.fromarray(eye_frame(eye)[0]).save(file)
     return files
 
 
-def test_a_model_adapted_to_real_captures_doesnt_claim_to_know_only_drawn_eyes(adapted):
+def test_a_model_adapted_to_real_captures_doesnt_claim_to_know_only_synthetic_eyes(adapted):
     model = adapted()
     assert onnx_metadata(model)["sample_data"] == "false"
     assert "sample data as well as from real images" in model.warning
@@ -58,18 +58,18 @@ def test_match_and_the_limits_use_the_workspaces_own_threshold(adapted, pair, mo
     monkeypatch.setattr(adapt, "MIN_EYES", 4)
     assert not adapted().warning
     with chdir(paths.CAPTURES):
-        found = match_files(*pair, None)
-    assert found.threshold == adapted.limits_set_at != DEFAULT_THRESHOLD
-    assert "this workspace's own, set on" in found.threshold_source
+        result = match_files(*pair, None)
+    assert result.threshold == adapted.limits_set_at != DEFAULT_THRESHOLD
+    assert "this workspace's own, set on" in result.threshold_source
     given = match_files(*pair, 0.5)
     assert (given.threshold, given.threshold_source, given.match) == (0.5, "given", True)
 
 
-def test_drawn_eyes_and_a_handful_of_real_ones_set_no_threshold_for_match(adapted, pair):
+def test_synthetic_eyes_and_a_handful_of_real_ones_set_no_threshold_for_match(adapted, pair):
     adapted()
-    found = match_files(*pair, None)
-    assert found.threshold == DEFAULT_THRESHOLD
-    assert "none on real validation eyes" in found.threshold_source
+    result = match_files(*pair, None)
+    assert result.threshold == DEFAULT_THRESHOLD
+    assert "none on real validation eyes" in result.threshold_source
 
 
 def test_match_says_why_it_uses_the_default(pair):
