@@ -43,7 +43,7 @@ class ScaleResult:
 
 def build_report(results: list[ScaleResult], faces: Shards, params: FaceEvaluateParams) -> Report:
     verdicts = [
-        f"At {result.scale}x, {result.network} is {verdict_on(gain)} bicubic: "
+        f"At {result.scale}x, {result.network} is {verdict_on(gain)} bicubic in PSNR: "
         f"{gain.text('+.2f', unit=' dB')}."
         for result in results
         for gain in [result.gains["psnr"]]

@@ -77,7 +77,7 @@ def _recognition_section(
 
 
 def _matcher_blocks(matcher: str, results: MatcherResults) -> list[Block]:
-    text = f"These results are by {MATCHER_TITLES[matcher]}."
+    text = f"The next table is for {MATCHER_TITLES[matcher]}."
     if share := results.recovered_share:
         text += (
             f" Restoration recovers {share.text('.0f', 100, '%')} of the TAR that degradation "
@@ -88,8 +88,8 @@ def _matcher_blocks(matcher: str, results: MatcherResults) -> list[Block]:
 
 def _examples_section(examples: ImageGrid) -> ReportSection:
     text = (
-        "These probes are evenly spaced by rank, from mild blur to the worst. A restored image "
-        "holds synthesised detail, so use it for matching and never for enrolment."
+        "These probes range from the lower quartile of blur to the worst. A restored image holds "
+        "synthesised detail, so use it for matching and never for enrolment."
     )
     return ReportSection("Before and after", [text, examples])
 
