@@ -1,25 +1,66 @@
+import lpips
 import numpy as np
 import pytest
+import timm
 import torch
-from torchmetrics.functional.image import peak_signal_noise_ratio
 
+from pipeline.metrics import full_reference
+from pipeline.metrics.bootstrap import Bootstrap
 from pipeline.metrics.full_reference import FullReferenceMetrics
-from pipeline.metrics.psnr import luma, psnr
+from pipeline.training.backbones import LPIPS_BACKBONE
 
-ONE, OTHER = np.random.default_rng(0).integers(256, size=(2, 32, 32, 3), dtype=np.uint8)
-
-
-def test_psnr_agrees_with_torchmetrics():
-    expected = peak_signal_noise_ratio(torch.tensor(ONE).float(), torch.tensor(OTHER).float(), 255)
-    assert psnr(ONE, OTHER) == pytest.approx(expected.item(), abs=1e-4)
+IMAGES, REFERENCES = np.random.default_rng(0).integers(256, size=(2, 4, 32, 32, 3), dtype=np.uint8)
 
 
-def test_luma_has_studio_range():
-    assert luma(np.array([[[0, 0, 0], [255, 255, 255]]], np.uint8))[0] == pytest.approx([16, 235])
+@pytest.fixture(scope="module")
+def expected_lpips():
+    """The `lpips` package's own score. A random VGG-16 stands in for the download on both sides.
+
+    The package is handed the layers themselves, so no weight reaches it through our mapping.
+    """
+    with torch.device("meta"):  # The classifier is large and unused.
+        vgg = timm.create_model(LPIPS_BACKBONE)
+    torch.manual_seed(0)
+    for name, weights in vgg.features.to_empty(device="cpu").named_parameters():
+        if name.endswith("bias"):
+            torch.nn.init.normal_(weights, std=0.1)
+        else:
+            torch.nn.init.kaiming_normal_(weights)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("torchvision.models.vgg16", lambda **_: vgg)
+        metric = lpips.LPIPS(net="vgg", verbose=False)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(full_reference, "load_backbone", {LPIPS_BACKBONE: vgg}.get)
+        full_reference._load_lpips.cache_clear()
+        yield lambda *pair: metric(*map(lpips.im2tensor, pair)).item()
+    full_reference._load_lpips.cache_clear()
 
 
 def test_an_untouched_image_scores_best_but_finitely():
-    fidelity = FullReferenceMetrics(lpips_images=0)
-    fidelity.add([ONE, OTHER], [ONE, ONE])
-    assert fidelity.scores["psnr"][0] == pytest.approx(58.9, abs=0.05)
-    assert fidelity.scores["ssim"] == pytest.approx([1, 0], abs=0.05)
+    metrics = FullReferenceMetrics(lpips_images=0)
+    metrics.add([REFERENCES[0], IMAGES[0]], [REFERENCES[0]] * 2)
+    assert metrics.scores["psnr"][0] == pytest.approx(58.9, abs=0.05)
+    assert metrics.scores["ssim"] == pytest.approx([1, 0], abs=0.05)
+    assert "lpips" not in metrics.scores
+
+
+def test_lpips_agrees_with_its_authors_package_on_colour_and_grey(expected_lpips):
+    colour = IMAGES[0], REFERENCES[0]
+    grey = [image[..., 0] for image in colour]
+    metrics = FullReferenceMetrics(lpips_images=2)
+    metrics.add(*zip(colour, grey, strict=True))
+    expected = [expected_lpips(*colour), expected_lpips(*(np.dstack([g] * 3) for g in grey))]
+    assert min(expected) > 0.01
+    assert metrics.scores["lpips"] == pytest.approx(expected, rel=1e-4)
+
+
+def test_lpips_scores_only_the_first_images_however_they_are_batched(expected_lpips):
+    metrics = FullReferenceMetrics(lpips_images=3)
+    for batch in (slice(2), slice(2, 4)):
+        metrics.add(IMAGES[batch], REFERENCES[batch])
+    expected = list(map(expected_lpips, IMAGES[:3], REFERENCES[:3]))
+    assert metrics.scores["lpips"] == pytest.approx(expected, rel=1e-4)
+    assert len(metrics.scores["psnr"]) == 4
+    people = ["ann", "ann", "bo", "cy"]
+    mean = metrics.estimates(Bootstrap(people, 40), people)["lpips"].value
+    assert mean == pytest.approx(np.mean(expected), rel=1e-4)
