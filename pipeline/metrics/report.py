@@ -31,7 +31,7 @@ class Chart:
 class ImageGrid:
     """Labelled rows of images, with one caption per column."""
 
-    rows: Mapping[str, Sequence[Pixels]]
+    rows: Mapping[str, list[Pixels]]
     captions: Sequence[str] = ()
 
 

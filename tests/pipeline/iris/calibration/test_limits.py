@@ -101,6 +101,7 @@ def test_limits_need_two_images_of_one_eye():
         ([4, 1, 3, 2], [1, 0, 1, 0], 3),  # Failures and matches separate cleanly.
         ([5, 1, 2, 3, 4, 6], [1, 0, 0.6, 0, 1, 0.4], 4),  # One match is lost for two failures.
         ([1, 2, 3], [1, 0, 1], 1),  # A tie refuses the least.
+        ([1, 2, 3], [0.4, 0.6, 1], 2),  # A probe is worth keeping if it mostly matches.
         ([3, 2], [1, 1], 2),  # Nothing is known below the lowest value.
         ([], [], 0),
     ],
