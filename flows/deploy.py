@@ -32,14 +32,17 @@ from pipeline.site.deployment import share_workspace
 
 _TAG, _WEBHOOK = "biorestore", "biorestore-webhook"
 _SECONDS_BETWEEN_HEARTBEATS, _SECONDS_OF_SILENCE = 30, 100
-_ENDED = ("Completed", "Failed", "Refused", "Cancelled", "Crashed")
+_FINAL_STATES = ("Completed", "Failed", "Refused", "Cancelled", "Crashed")
 _NEWS, _FAILURES = "biorestore: notify of news", "biorestore: notify of failures"
 
 
 def deploy(
     remote: str, inbox: str, cron: str | None, timezone: str | None, webhook: str | None
 ) -> Schedule:
-    """An option that is None stays as it was last deployed. An empty `webhook` removes it."""
+    """Deploys the site, and returns its schedule.
+
+    An option that is None stays as it was last deployed. An empty `webhook` removes the webhook.
+    """
     require_servers()
     try:
         with get_client(sync_client=True) as client:
@@ -49,22 +52,24 @@ def deploy(
                 with suppress(ObjectAlreadyExists):
                     pool = WorkPoolCreate(name=name, type="process", base_job_template=template)
                     client.create_work_pool(pool)
-            shared = {"remote": remote, "settings": share_workspace(remote, inbox)}
+            remote_parameters = {"remote": remote, "settings": share_workspace(remote, inbox)}
             for name in POOLS:
                 _deploy(stage, name, name)
-            _deploy(reproduce, "site", "cpu", parameters=shared)
-            nightly = _deploy(
+            _deploy(reproduce, "site", "cpu", parameters=remote_parameters)
+            nightly_id = _deploy(
                 retrain,
                 "nightly",
                 "cpu",
-                parameters=shared | {"inbox": inbox},
+                parameters=remote_parameters | {"inbox": inbox},
                 schedules=[schedule],
                 concurrency_limit=ConcurrencyLimitConfig(
                     limit=1, collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW
                 ),
             )
-            _replace(client, "biorestore: end the runs of dead workers", _ending_dead_runs())
-            _notify(client, webhook, nightly)
+            _replace_automation(
+                client, "biorestore: end the runs of dead workers", _dead_run_automation()
+            )
+            _set_notifications(client, webhook, nightly_id)
     except httpx.HTTPError as error:
         raise UserError(
             f"Prefect's server didn't take it ({str(error).splitlines()[0]}): check "
@@ -75,10 +80,10 @@ def deploy(
 
 def _schedule(client: SyncPrefectClient, cron: str | None, timezone: str | None) -> Schedule:
     with suppress(ObjectNotFound):
-        for earlier in client.read_deployment_by_name("retrain/nightly").schedules:
-            if isinstance(earlier.schedule, CronSchedule):
-                cron = cron or earlier.schedule.cron
-                timezone = timezone or earlier.schedule.timezone
+        for existing in client.read_deployment_by_name("retrain/nightly").schedules:
+            if isinstance(existing.schedule, CronSchedule):
+                cron = cron or existing.schedule.cron
+                timezone = timezone or existing.schedule.timezone
     cron, timezone = cron or "0 2 * * *", timezone or "UTC"
     try:
         CronSchedule(cron=cron, timezone=timezone)
@@ -90,7 +95,7 @@ def _schedule(client: SyncPrefectClient, cron: str | None, timezone: str | None)
 
 
 def _deploy(flow: Any, name: str, pool: str, **options: Any) -> str:
-    """By module path: workers run the code that they have installed, and fetch none."""
+    """Deploys a flow by module path, so workers run their installed code, and returns its id."""
     heartbeats = {"PREFECT_FLOWS_HEARTBEAT_FREQUENCY": str(_SECONDS_BETWEEN_HEARTBEATS)}
     deployment = flow.to_deployment(
         name,
@@ -103,14 +108,14 @@ def _deploy(flow: Any, name: str, pool: str, **options: Any) -> str:
     return str(deployment.apply())
 
 
-def _ending_dead_runs() -> dict[str, Any]:
-    """A killed worker's run would stay Running for ever, and block every later night."""
+def _dead_run_automation() -> dict[str, Any]:
+    """Marks a silent run as crashed, or a killed worker's run would block every later one."""
     alive = {f"prefect.flow-run.{event}" for event in ("Running", "heartbeat")}
     trigger = EventTrigger(
         match={"prefect.resource.id": "prefect.flow-run.*"},
         match_related={"prefect.resource.id": f"prefect.tag.{_TAG}"},
         after=alive,
-        expect=alive | {f"prefect.flow-run.{state}" for state in _ENDED},
+        expect=alive | {f"prefect.flow-run.{state}" for state in _FINAL_STATES},
         for_each={"prefect.resource.id"},
         posture=Posture.Proactive,
         within=timedelta(seconds=_SECONDS_OF_SILENCE),
@@ -121,14 +126,14 @@ def _ending_dead_runs() -> dict[str, Any]:
     return {"trigger": trigger, "actions": [crash]}
 
 
-def _notify(client: SyncPrefectClient, webhook: str | None, nightly: str) -> None:
+def _set_notifications(client: SyncPrefectClient, webhook: str | None, nightly_id: str) -> None:
     if webhook is None and client.read_automations_by_name(_FAILURES):
-        # Made anew all the same, as they name the deployment, which may be a new one.
-        earlier: Any = Webhook.load(_WEBHOOK)
-        webhook = earlier.url.get_secret_value()
+        # The automations are still replaced, since they name the deployment, which may be new.
+        existing: Any = Webhook.load(_WEBHOOK)
+        webhook = existing.url.get_secret_value()
     if not webhook:
         for name in (_NEWS, _FAILURES):
-            _replace(client, name, None)
+            _replace_automation(client, name, None)
         return
     block = Webhook(
         url=SecretStr(webhook), headers=SecretDict({"Content-Type": "application/json"})
@@ -136,7 +141,7 @@ def _notify(client: SyncPrefectClient, webhook: str | None, nightly: str) -> Non
     saved: Any = block.save(_WEBHOOK, overwrite=True)
     failed = EventTrigger(
         expect={"prefect.flow-run.Failed", "prefect.flow-run.Crashed"},
-        match_related={"prefect.resource.id": f"prefect.deployment.{nightly}"},
+        match_related={"prefect.resource.id": f"prefect.deployment.{nightly_id}"},
     )
     for name, trigger, text in (
         (_NEWS, EventTrigger(expect={PROMOTED, IDLE}), "event.payload.message"),
@@ -144,12 +149,15 @@ def _notify(client: SyncPrefectClient, webhook: str | None, nightly: str) -> Non
     ):
         body = '{"event": {{ event.event | tojson }}, "text": {{ (TEXT) | tojson }}}'
         call = actions.CallWebhook(block_document_id=saved, payload=body.replace("TEXT", text))
-        _replace(client, name, {"trigger": trigger, "actions": [call]})
+        _replace_automation(client, name, {"trigger": trigger, "actions": [call]})
 
 
-def _replace(client: SyncPrefectClient, name: str, parts: dict[str, Any] | None) -> None:
-    earlier = client.read_automations_by_name(name)
-    if parts:
-        client.create_automation(AutomationCore(name=name, **parts))
-    for automation in earlier:
+def _replace_automation(
+    client: SyncPrefectClient, name: str, definition: dict[str, Any] | None
+) -> None:
+    """Replaces the automation of that name, or deletes it if there is no `definition`."""
+    existing = client.read_automations_by_name(name)
+    if definition:
+        client.create_automation(AutomationCore(name=name, **definition))
+    for automation in existing:
         client.delete_automation(automation.id)

@@ -1,4 +1,4 @@
-"""What surrounds a flow that a command runs."""
+"""Signal handling and a private Prefect server, for a flow that runs from the command line."""
 
 import os
 import secrets
@@ -31,25 +31,26 @@ def in_foreground() -> Iterator[None]:
 
 @contextmanager
 def _exiting_in_time() -> Iterator[None]:
-    """After a signal, Prefect still waits for its tasks, even through the pause before a retry.
+    """Forces an exit `SECONDS_TO_EXIT` after a signal.
 
-    It also replaces the signal's handler, but Python tells this pipe of each signal regardless.
+    Prefect would wait for its tasks, even through the pause before a retry. It also replaces the
+    signal's handler, but Python writes each signal to the wakeup pipe regardless.
     """
     reader, writer = os.pipe()
     os.set_blocking(writer, False)
     threading.Thread(target=_exit_after_signal, args=(reader,), daemon=True).start()
-    earlier = signal.set_wakeup_fd(writer)
+    previous_fd = signal.set_wakeup_fd(writer)
     try:
         yield
     finally:
-        signal.set_wakeup_fd(earlier)
+        signal.set_wakeup_fd(previous_fd)
         os.close(writer)
 
 
 def _exit_after_signal(pipe: int) -> None:
-    """It prints nothing, as a blocked output may be what holds the command up."""
-    with os.fdopen(pipe, "rb", buffering=0) as numbers:
-        while received := numbers.read(1):
+    """Kills the process tree without printing, since blocked output may be what holds it up."""
+    with os.fdopen(pipe, "rb", buffering=0) as signals:
+        while received := signals.read(1):
             if received[0] in SIGNALS:
                 time.sleep(SECONDS_TO_EXIT)
                 for process in psutil.Process().children(recursive=True):
@@ -61,10 +62,10 @@ def _exit_after_signal(pipe: int) -> None:
 @contextmanager
 def _private_server() -> Iterator[None]:
     """Logs name people, so Prefect's temporary server keeps them here, behind a password."""
-    login, store = f"run:{secrets.token_hex()}", paths.state_folder() / "prefect.db"
+    login, database = f"run:{secrets.token_hex()}", paths.state_folder() / "prefect.db"
     with settings.temporary_settings(
         {
-            settings.PREFECT_SERVER_DATABASE_CONNECTION_URL: f"sqlite+aiosqlite:///{store}",
+            settings.PREFECT_SERVER_DATABASE_CONNECTION_URL: f"sqlite+aiosqlite:///{database}",
             settings.PREFECT_SERVER_API_AUTH_STRING: login,
             settings.PREFECT_API_AUTH_STRING: login,
         }

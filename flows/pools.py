@@ -20,42 +20,45 @@ from pipeline.core.stage import Stage
 from pipeline.workspace.remote import Remote
 
 T = TypeVar("T")
-HOURS_TO_START = 12  # Else a pool with no worker would block every later night, in silence.
-_SECONDS_BETWEEN_LOOKS = 2
+HOURS_TO_START = 12  # Without a limit, a pool with no worker would block every later run.
+_POLL_SECONDS = 2
 
 
 def run_on_pool(pool: str, stage: Stage, remote: Remote, stop: threading.Event) -> None:
     deadline = time.monotonic() + HOURS_TO_START * 3600
-    # With one key, a request whose answer was lost can be sent again.
+    # The idempotency key makes it safe to repeat a request whose response was lost.
     submit = partial(_submit, pool, stage, remote, uuid4().hex)
-    while (run := _unless_away(submit)) is None:
-        if stop.wait(_SECONDS_BETWEEN_LOOKS) or time.monotonic() > deadline:
+    while (run_id := _try_request(submit)) is None:
+        if stop.wait(_POLL_SECONDS) or time.monotonic() > deadline:
             raise UserError(f"Prefect's server didn't take {stage.name}: check that it is up.")
-    while (state := _unless_away(partial(_state_of, run))) is None or not state.is_final():
+    while (state := _try_request(partial(_state_of, run_id))) is None or not state.is_final():
         unclaimed = state is not None and state.is_scheduled() and time.monotonic() > deadline
-        if stop.wait(_SECONDS_BETWEEN_LOOKS) or unclaimed:
-            _unless_away(partial(_cancel, run))
+        if stop.wait(_POLL_SECONDS) or unclaimed:
+            _try_request(partial(_cancel, run_id))
             if unclaimed:
                 raise UserError(f"No worker took {stage.name}: start `biorestore worker {pool}`.")
             raise UserError(f"{stage.name} was cancelled.")
     if not state.is_completed():
-        final = state.name == REFUSED or state.is_cancelled()
-        raise (UserError if final else TransientError)(
+        is_permanent = state.name == REFUSED or state.is_cancelled()
+        raise (UserError if is_permanent else TransientError)(
             f"{stage.name}: {state.message or state.name}"
         )
 
 
-def _unless_away(request: Callable[[], T]) -> T | None:
-    """Raises nothing that is tried again: a second try would start the stage a second time."""
+def _try_request(request: Callable[[], T]) -> T | None:
+    """Returns the response, or None while the server is unavailable.
+
+    It never raises a transient error, since retrying the task would start the stage a second time.
+    """
     try:
         return request()
     except httpx.TransportError:
         return None
     except httpx.HTTPStatusError as error:
-        if (answer := error.response).is_server_error or answer.status_code in (408, 429):
+        if (response := error.response).is_server_error or response.status_code in (408, 429):
             return None
         raise UserError(
-            f"Prefect's server answered {answer.status_code}: check PREFECT_API_URL and "
+            f"Prefect's server answered {response.status_code}: check PREFECT_API_URL and "
             "PREFECT_API_AUTH_STRING."
         ) from None
     except ObjectNotFound:
@@ -86,11 +89,11 @@ def _submit(pool: str, stage: Stage, remote: Remote, key: str) -> UUID:
     return run.id
 
 
-def _state_of(run: UUID) -> State[Any] | None:
+def _state_of(run_id: UUID) -> State[Any] | None:
     with get_client(sync_client=True) as client:
-        return client.read_flow_run(run).state
+        return client.read_flow_run(run_id).state
 
 
-def _cancel(run: UUID) -> None:
+def _cancel(run_id: UUID) -> None:
     with get_client(sync_client=True) as client:
-        client.set_flow_run_state(run, Cancelling())
+        client.set_flow_run_state(run_id, Cancelling())

@@ -19,7 +19,7 @@ from pipeline.core import paths
 from pipeline.core.errors import TransientError, UserError
 from pipeline.core.journal import Journal
 from pipeline.core.progress import log
-from pipeline.site.captures import check_out_captures
+from pipeline.site.captures import POINTER, check_out_captures
 from pipeline.site.erasure.erase import erase_local_copies
 from pipeline.site.ledger import read_ledger
 from pipeline.tracking.runs import page_of
@@ -51,7 +51,7 @@ def reproduce(
 
 @contextmanager
 def flow_workspace(purpose: str, remote: str, settings: Settings | None = None) -> Iterator[None]:
-    """The current workspace, or on a worker one with the deployed recipe and its data."""
+    """Enters the current workspace or, with `remote`, a worker's with the deployed recipe."""
     if not remote:
         check_installation()
         read_params()
@@ -63,30 +63,29 @@ def flow_workspace(purpose: str, remote: str, settings: Settings | None = None) 
     with workspace_for(purpose, remote, settings or {}):
         if not (recipe := published_recipe()):
             raise UserError(f"{remote} holds no recipe: run `biorestore deploy`.")
-        captures = paths.CAPTURES.with_suffix(".dvc")  # The ledger's to change, not the recipe's.
-        apply_snapshot(
-            ({captures.as_posix(): captures.read_text()} if captures.exists() else {}) | recipe
-        )
+        # The ledger sets the captures' pointer, and the recipe doesn't.
+        captures = {POINTER.as_posix(): POINTER.read_text()} if POINTER.exists() else {}
+        apply_snapshot(captures | recipe)
         dvc_pull([name for name in recipe if name.endswith(".dvc")])
         yield
 
 
 class Reproduction:
-    """Stages outside `may_run`, if that is given, are only ever fetched."""
+    """Brings stages up to date. If `may_run` is given, other stages are fetched and never run."""
 
     def __init__(self, may_run: Collection[str] | None = None) -> None:
-        self.may_run, self.pools_remote = may_run, _workers_remote() if has_server() else None
+        self.may_run, self.workers_remote = may_run, _workers_remote() if has_server() else None
         self.stop = threading.Event()
-        self.dvc = threading.Lock()  # DVC's library is for one thread at a time.
-        self.turns: dict[str, threading.Lock] = defaultdict(threading.Lock)
+        self.dvc_mutex = threading.Lock()  # DVC's library is for one thread at a time.
+        self.pool_locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
 
     def run(self, targets: Sequence[str]) -> list[str]:
         futures: dict[str, PrefectFuture[bool]] = {}
         try:
             for node in (node for node in plan_stages(targets) if node.stale):
-                earlier = [futures[name] for name in node.after if name in futures]
+                upstream = [futures[name] for name in node.after if name in futures]
                 update: Any = task(name=node.name, **RETRY_POLICY)(self._update)
-                futures[node.name] = update.submit(node, wait_for=earlier)
+                futures[node.name] = update.submit(node, wait_for=upstream)
             for future in futures.values():
                 future.wait()  # A branch that fails lets the other finish.
             return [name for name, future in futures.items() if future.result()]
@@ -94,30 +93,30 @@ class Reproduction:
             self.stop.set()
 
     def _update(self, node: StageNode) -> bool:
-        """Whether it had to run."""
+        """Brings one stage up to date, and returns whether it had to run."""
         with logging_to_prefect():
             if self.stop.is_set():
                 raise UserError(f"{node.name} was cancelled.")
-            with self.dvc:
+            with self.dvc_mutex:
                 # An earlier stage may have run and given the same result.
                 if not plan_stages([node.name])[-1].stale:
                     return False
             if not node.pool:
                 run_locally(node.name, self.stop)
                 return False
-            remote = self.pools_remote
+            remote = self.workers_remote
             ran = self._run_on_pool(node, remote) if remote else self._run_here(node)
-            _link(node.name)
+            _publish_links(node.name)
             return ran
 
     def _run_here(self, node: StageNode) -> bool:
         self._require_allowed(node)
-        with self.turns[node.pool]:  # One training at a time, beside one preparation.
+        with self.pool_locks[node.pool]:  # One training at a time, beside one preparation.
             run_locally(node.name, self.stop)
         return True
 
     def _run_on_pool(self, node: StageNode, remote: Remote) -> bool:
-        with self.dvc:
+        with self.dvc_mutex:
             stage = describe_stage(node.name, read_params())
             if fetch_result(stage):
                 log(f"{node.name}: fetched, as it has run before with these inputs.")
@@ -126,7 +125,7 @@ class Reproduction:
             dvc_push(node.after)
         log(f"{node.name}: sent to the {node.pool} pool.")
         run_on_pool(node.pool, stage, remote, self.stop)
-        with self.dvc:
+        with self.dvc_mutex:
             if not fetch_result(stage):
                 raise TransientError(
                     f"The worker left no result of {node.name} in {remote.address}."
@@ -148,7 +147,7 @@ def _workers_remote() -> Remote:
     return remote
 
 
-def _link(name: str) -> None:
+def _publish_links(name: str) -> None:
     if not (run := Journal(paths.journal(name)).run()):
         return
     page = page_of(run)

@@ -1,4 +1,4 @@
-"""How flows and tasks end: what is tried again, and what a person is told."""
+"""Which failed tasks are retried, and what reaches a run's log."""
 
 import logging
 from collections.abc import Iterator
@@ -30,7 +30,7 @@ RETRY_POLICY: dict[str, Any] = {
 
 @contextmanager
 def logging_to_prefect() -> Iterator[None]:
-    """What the pipeline says goes to the run's log, which outlives a worker's terminal."""
+    """Sends the pipeline's messages to the run's log, which outlives a worker's terminal."""
     with progress.logging_to(get_run_logger().info):
         yield
 

@@ -28,7 +28,7 @@ from pipeline.workspace.shared_results import apply_snapshot, publish_result
 
 POOLS = ("cpu", "gpu")
 REFUSED = "Refused"  # The state of a stage that no retry would help.
-_HOME = "BIORESTORE_WORKER_HOME"
+_HOME_VARIABLE = "BIORESTORE_WORKER_HOME"
 
 
 def has_server() -> bool:
@@ -43,25 +43,26 @@ def require_servers() -> None:
 
 
 def serve(pool: str, home: Path) -> NoReturn:
-    """Becomes Prefect's process worker. `cpu` has no limit, as flows wait there for stages."""
+    """Replaces this process with Prefect's process worker.
+
+    A `gpu` worker takes one run at a time. A `cpu` worker has no limit, since flows wait there for
+    their stages.
+    """
     require_servers()
-    os.environ[_HOME] = str(home.resolve())
-    options = [
-        "--pool",
-        pool,
-        "--type",
-        "process",
-        "--install-policy",
-        "never",
-        *(["--limit", "1"] if pool == "gpu" else []),
-    ]
+    os.environ[_HOME_VARIABLE] = str(home.resolve())
+    options = ["--pool", pool, "--type", "process", "--install-policy", "never"]
+    if pool == "gpu":
+        options += ["--limit", "1"]
     os.execv(sys.executable, [sys.executable, "-m", "prefect", "worker", "start", *options])
 
 
 @contextmanager
 def workspace_for(purpose: str, remote: str, settings: Settings) -> Iterator[None]:
-    """One for each stage and flow, so that they can run side by side and find their checkpoints."""
-    home = Path(os.environ[_HOME])
+    """Enters the worker's workspace for one stage or flow.
+
+    Each has its own, so that they can run side by side and find their checkpoints again.
+    """
+    home = Path(os.environ[_HOME_VARIABLE])
     folder = home / paths.slug(purpose)
     with FileLock(home / f"{folder.name}.lock"):
         (upgrade_workspace if is_workspace(folder) else create_workspace)(folder)
@@ -80,20 +81,24 @@ def stage(
     hashes: dict[str, str],
     fingerprint: str,
 ) -> State[Any]:
-    """`files` are the parameters, lock and pointers of the flow that asks; `hashes` its inputs."""
+    """Runs one stage for another flow, and publishes its result to the remote.
+
+    `files` are that flow's params.yaml, dvc.lock and .dvc files. `hashes` are the stage's inputs as
+    that flow sees them.
+    """
     try:
         with logging_to_prefect(), workspace_for(name, remote, settings):
             apply_snapshot(files)
             dvc_pull(plan_stages([name])[-1].after)
-            here = describe_stage(name, read_params())
-            if here.fingerprint != fingerprint:
-                differing = {path for path, _ in here.hashes.items() ^ hashes.items()}
+            local = describe_stage(name, read_params())
+            if local.fingerprint != fingerprint:
+                differing = {path for path, _ in local.hashes.items() ^ hashes.items()}
                 raise UserError(
                     f"This worker's {min(differing, default='dvc.yaml')} isn't the flow's: "
                     "install the same biorestore on both, and track all data with DVC."
                 )
             run_locally(name, threading.Event())
-            publish_result(here)
+            publish_result(local)
             drop_finished_checkpoints([name])
     except UserError as error:
         return Failed(

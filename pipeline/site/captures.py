@@ -12,17 +12,20 @@ from pipeline.workspace.remote import dvc_add, dvc_pull, dvc_push, remote_addres
 from pipeline.workspace.storage import ABSENT, FolderStore
 
 POINTER = paths.CAPTURES.with_suffix(".dvc")
+STAGING = paths.STATE / "ingest"  # New captures wait here until they are accepted.
 _INGESTED_NAME = re.compile(rf"[0-9a-f]{{64}}|{re.escape(FILE_NAME)}")
-STAGING = paths.STATE / "ingest"
 
 
 def current_ledger() -> tuple[Ledger | None, str]:
-    """And its tag. To start anew where there was one would bring forgotten people back."""
+    """Returns the site's ledger, if it has one yet, and the tag that `save_ledger` needs.
+
+    A ledger that has gone missing is an error: starting anew would bring forgotten people back.
+    """
     ledger, tag = read_ledger(site_store())
     if ledger:
         atomic.write(paths.HAD_LEDGER, b"")
-    elif local := read_ledger(FolderStore(paths.LOCAL_SITE))[0]:
-        move_to_remote(local)
+    elif local_ledger := read_ledger(FolderStore(paths.LOCAL_SITE))[0]:
+        move_to_remote(local_ledger)
         return read_ledger(site_store())
     elif paths.HAD_LEDGER.exists():
         raise UserError(
@@ -34,12 +37,13 @@ def current_ledger() -> tuple[Ledger | None, str]:
 
 
 def save_ledger(ledger: Ledger, replacing: str) -> None:
+    """Writes the ledger, unless another run has changed it since the tag `replacing` was read."""
     write_ledger(site_store(), ledger, replacing)
     atomic.write(paths.HAD_LEDGER, b"")
 
 
 def move_to_remote(ledger: Ledger) -> None:
-    """With its captures, to a remote that has no ledger yet."""
+    """Moves a workspace's own ledger, with its captures, to a remote that has no ledger yet."""
     if ledger.pointer:
         POINTER.write_text(ledger.pointer)
         dvc_push([POINTER.as_posix()])
@@ -48,7 +52,7 @@ def move_to_remote(ledger: Ledger) -> None:
 
 
 def check_out_captures(ledger: Ledger | None) -> None:
-    """Makes data/captures what the ledger says."""
+    """Makes data/captures hold the captures that the ledger has in use."""
     paths.CAPTURES.mkdir(parents=True, exist_ok=True)
     for path in paths.CAPTURES.iterdir():
         if not _INGESTED_NAME.fullmatch(path.name):

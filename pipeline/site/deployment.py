@@ -18,18 +18,18 @@ from pipeline.workspace.storage import S3Store
 
 
 def share_workspace(remote: str, inbox: str) -> dict[str, Any]:
-    """Returns the remote's settings, as the workers need them."""
+    """Pushes the workspace to the remote, and returns the remote's settings for the workers."""
     check_installation()
     params = read_params()
     provide_untracked_folders()
     _check_addresses(remote, inbox)
-    shared = remote_at(remote)
-    settings = shared.settings_for_workers()
+    dvc_remote = remote_at(remote)
+    settings = dvc_remote.settings_for_workers()
     ledger, _ = current_ledger()
     if ledger:
         ledger.require_splits(IrisCropParams.parse(params))
     check_out_captures(ledger)
-    S3Store(remote, shared.settings).create_bucket()
+    S3Store(remote, dvc_remote.settings).create_bucket()
     if inbox.startswith("s3://"):
         S3Store(inbox).create_bucket()
     set_remote(remote)
@@ -47,12 +47,12 @@ def share_workspace(remote: str, inbox: str) -> dict[str, Any]:
             dvc_push([node.name])
         elif not node.stale:
             publish_result(describe_stage(node.name, params))
-    # What `biorestore retrain` took in before there was this remote.
+    # `biorestore retrain` may have ingested captures before this remote was set.
     if ledger and not read_ledger(site_store())[0]:
         move_to_remote(ledger)
-    # Each flow has a lock of its own, and the ledger has the captures.
-    own = {paths.LOCK.as_posix(), POINTER.as_posix()}
-    publish_recipe({name: text for name, text in snapshot().items() if name not in own})
+    # Each flow keeps its own dvc.lock, and the ledger holds the captures' pointer.
+    unshared = {paths.LOCK.as_posix(), POINTER.as_posix()}
+    publish_recipe({name: text for name, text in snapshot().items() if name not in unshared})
     list(runs.sync())
     return settings
 

@@ -17,19 +17,19 @@ from pipeline.workspace.storage import Store
 
 FORMAT_VERSION = 1
 KEY = "ledger.json.gz"
-LAYOUT = "captures"  # Of a manifest's rows that came through the inbox.
+LAYOUT = "captures"  # The `layout` of the manifest rows of ingested captures.
 Label = tuple[str, str]  # Person and eye.
 
 
 class CaptureStatus(StrEnum):
-    GOOD = "good"  # To learn from, or to match against.
-    POOR = "poor"  # A validation person's, and so a probe for the gate.
-    SURPLUS = "surplus"  # Its eye has enough, or it has made way for a newer one.
-    SET_ASIDE = "set aside"
+    GOOD = "good"  # Fit for training and for a gallery.
+    POOR = "poor"  # A validation person's low-quality capture, which the gate uses as a probe.
+    SURPLUS = "surplus"  # Its eye has enough captures, or a newer one has replaced it.
+    SET_ASIDE = "set aside"  # Unusable, for the capture's `reason`.
 
 
 class Upload(BaseModel):
-    """One object in the inbox. Names are its key, or its key and a member if it is a zip."""
+    """One object in the inbox. A file's name is the object's key, or KEY/MEMBER inside a zip."""
 
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
     tag: str
@@ -39,7 +39,10 @@ class Upload(BaseModel):
 
 
 class Capture(BaseModel):
-    """`claims` are the labels that the inbox gave it when it was last judged."""
+    """One distinct image.
+
+    `claims` are the labels that the inbox gave it when it was last judged.
+    """
 
     model_config = ConfigDict(populate_by_name=True)
 
@@ -55,7 +58,7 @@ class Capture(BaseModel):
     split: str = ""
     geometry: dict[str, float] = Field(default_factory=dict)
     quality: dict[str, float] = Field(default_factory=dict)
-    decided: bool = False
+    decided: bool = False  # Whether a decision of the gate has covered it.
 
     @property
     def label(self) -> Label:
@@ -67,41 +70,48 @@ class Capture(BaseModel):
 
 
 class Tombstone(BaseModel):
-    """Hashes alone: images by SHA-256, and the rest DVC's."""
+    """The record of a forgotten person, which holds only hashes.
+
+    `images` and `lookalikes` are SHA-256 digests. The other sets are DVC's hashes.
+    """
 
     day: date
     images: set[str] = Field(default_factory=set)
     files: set[str] = Field(default_factory=set)  # Their images, and zips and shards with one.
-    folders: set[str] = Field(default_factory=set)  # That held any of those.
-    trained_on: set[str] = Field(default_factory=set)  # Those, and weights, that trained on them.
-    lookalikes: set[str] = Field(default_factory=set)  # Their eyes under other names, by SHA-256.
+    folders: set[str] = Field(default_factory=set)  # Tracked folders that held those files.
+    trained_on: set[str] = Field(default_factory=set)  # Training data with them, and its weights.
+    lookalikes: set[str] = Field(default_factory=set)  # Images of their eyes under other names.
     retrained: bool = False
 
 
 def tombstone_key(person: str) -> str:
-    """The same for every spelling that the readers take for one name."""
+    """Returns a hash of a person's name, which is the same for every spelling of that name."""
     return hashlib.sha256(person_key(person).encode()).hexdigest()
 
 
 class Ledger(BaseModel):
-    """`pointer` is DVC's for the captures in use. It is written with them, in one step."""
+    """A site's record of its uploads, captures and forgotten people.
+
+    `pointer` is the text of data/captures.dvc. It is kept here so that one write changes both the
+    records and the version of the captures in use.
+    """
 
     format: int = FORMAT_VERSION
-    fractions: tuple[float, float]  # Of validation and test people.
-    last_usable: date
+    fractions: tuple[float, float]  # The shares of people in the validation and test splits.
+    last_usable: date  # The last day on which a usable capture arrived.
     pointer: str = ""
     uploads: dict[str, Upload] = Field(default_factory=dict)
-    captures: dict[str, Capture] = Field(default_factory=dict)
+    captures: dict[str, Capture] = Field(default_factory=dict)  # By SHA-256.
     forgotten: dict[str, Tombstone] = Field(default_factory=dict)  # By `tombstone_key`.
 
-    def bars(self, digest: str, claims: Iterable[Label]) -> bool:
+    def is_forgotten(self, digest: str, claims: Iterable[Label]) -> bool:
         """Whether an image is a forgotten person's, by its content or by its label."""
         if any(digest in tombstone.images for tombstone in self.forgotten.values()):
             return True
         return any(tombstone_key(person) in self.forgotten for person, _ in claims)
 
     def unsettled(self) -> list[str]:
-        """The tombstones that no retraining has followed yet."""
+        """Returns the keys of the tombstones that no retraining has followed yet."""
         return [key for key, tombstone in self.forgotten.items() if not tombstone.retrained]
 
     def require_splits(self, crop: IrisCropParams) -> None:
@@ -112,7 +122,7 @@ class Ledger(BaseModel):
             )
 
     def new(self) -> list[str]:
-        """The captures that could change a model or its score, and that no decision covers."""
+        """Returns the training and validation captures that no decision of the gate has covered."""
         return [
             digest
             for digest, capture in self.captures.items()
@@ -120,7 +130,7 @@ class Ledger(BaseModel):
         ]
 
     def rows(self) -> list[ManifestRow]:
-        """For the manifest that lies beside the captures in use, which are named by content."""
+        """Returns a manifest row for each capture in use. Its file is named by its SHA-256."""
         return [
             ManifestRow(
                 digest,
@@ -139,7 +149,7 @@ class Ledger(BaseModel):
 
 
 def read_ledger(store: Store) -> tuple[Ledger | None, str]:
-    """And its tag, for `write_ledger`."""
+    """Returns the ledger, or None, and the tag that `write_ledger` takes as `replacing`."""
     data, tag = store.read(KEY)
     if not tag:
         return None, tag
@@ -154,6 +164,7 @@ def write_ledger(store: Store, ledger: Ledger, replacing: str) -> None:
 
 
 def mark_decided(store: Store, digests: Iterable[str], tombstones: Iterable[str] = ()) -> None:
+    """Records that a decision of the gate has covered these captures and tombstones."""
     ledger, tag = read_ledger(store)
     assert ledger is not None
     for digest in ledger.captures.keys() & digests:

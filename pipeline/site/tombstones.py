@@ -20,18 +20,19 @@ _Tombstones = TypeAdapter(dict[str, Tombstone])
 
 
 def cache_tombstones(ledger: Ledger) -> None:
-    if (copy := paths.state_folder() / paths.FORGOTTEN.name).exists() or ledger.forgotten:
-        atomic.write(copy, _Tombstones.dump_json(ledger.forgotten))
+    """Keeps a copy of the tombstones in the workspace, for when the remote can't be reached."""
+    if (cache := paths.state_folder() / paths.FORGOTTEN.name).exists() or ledger.forgotten:
+        atomic.write(cache, _Tombstones.dump_json(ledger.forgotten))
 
 
 def cached_tombstones() -> dict[str, Tombstone]:
-    copy = paths.state_folder() / paths.FORGOTTEN.name
-    return _Tombstones.validate_json(copy.read_bytes()) if copy.exists() else {}
+    cache = paths.state_folder() / paths.FORGOTTEN.name
+    return _Tombstones.validate_json(cache.read_bytes()) if cache.exists() else {}
 
 
 def forgotten_filter() -> Callable[[ManifestRow], bool]:
-    """Whether an image is a forgotten person's, by its content or by its label."""
-    with suppress(TransientError):  # A stage must run while the remote is away.
+    """Returns a test of whether an image is a forgotten person's, by its content or its label."""
+    with suppress(TransientError):  # A stage must run while the remote is down.
         if ledger := read_ledger(site_store())[0]:
             cache_tombstones(ledger)
     tombstones = cached_tombstones()
@@ -40,15 +41,18 @@ def forgotten_filter() -> Callable[[ManifestRow], bool]:
 
 
 def require_not_forgotten(entries: Sequence[Entry]) -> None:
-    """Of files that are about to be tracked. They are only read if anyone was ever forgotten."""
-    is_barred = forgotten_filter()
+    """Checks files that are about to be tracked.
+
+    They are read only if anyone has been forgotten.
+    """
+    is_forgotten = forgotten_filter()
     for entry in entries if cached_tombstones() else ():
-        if entry.file and is_barred(replace(entry.row, sha256=entry.file.sha256())):
+        if entry.file and is_forgotten(replace(entry.row, sha256=entry.file.sha256())):
             raise UserError(f"{entry.row.source} is of a person who was forgotten: leave them out.")
 
 
 def require_no_one_forgotten(folder: Path) -> None:
-    """In a stage's prepared data, which is removed before DVC can store it."""
+    """Checks a stage's prepared data, and if it fails removes it before DVC can store it."""
     manifest = Manifest.read(folder)
     if not manifest.is_sample and (row := next(filter(forgotten_filter(), manifest.kept()), None)):
         shutil.rmtree(folder)

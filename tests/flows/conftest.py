@@ -16,21 +16,22 @@ os.environ["PREFECT_HOME"] = tempfile.mkdtemp(prefix="prefect")
 
 @pytest.fixture
 def graph():
+    """Returns a function that writes a dvc.yaml of shell commands."""
     shutil.copy(ROOT / "params.yaml", ".")
     Path(".dvc").mkdir()
     Path(".dvc/config").write_text("[core]\nno_scm = true\ncheck_update = false\n")
 
     def write(**stages):
-        """Each is a command, a pool and what it needs. It leaves a line in NAME.tries."""
-        described = {
+        """A stage is (command, pool, *deps). Each attempt adds a line to NAME.tries."""
+        definitions = {
             name: {
                 "cmd": f"echo >>{name}.tries; {command} && touch {name}",
                 "meta": {"pool": pool},
-                "deps": needs,
+                "deps": deps,
                 "outs": [name],
             }
-            for name, (command, pool, *needs) in stages.items()
+            for name, (command, pool, *deps) in stages.items()
         }
-        YAML().dump({"stages": described}, Path("dvc.yaml"))
+        YAML().dump({"stages": definitions}, Path("dvc.yaml"))
 
     return write

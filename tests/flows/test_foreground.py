@@ -23,11 +23,11 @@ def test_the_temporary_server_is_private_and_ends_with_a_terminated_command():
             assert line, printed
             printed += line
         address = re.search(r"http://127\.0\.0\.1:\d+", printed)[0]
-        answer, family = httpx.post(f"{address}/api/logs/filter"), run.children(recursive=True)
+        response, family = httpx.post(f"{address}/api/logs/filter"), run.children(recursive=True)
         run.terminate()
         assert run.wait(120) == 143
     wait_for(lambda: not any(map(is_at_work, family)), 120, "end")
-    assert answer.status_code == 401
+    assert response.status_code == 401
     assert (paths.STATE / "prefect.db").exists()
 
 

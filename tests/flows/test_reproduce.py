@@ -25,10 +25,10 @@ def tries(name):
 
 def test_branches_run_side_by_side_and_only_while_stale(graph):
     Path("input").write_text("one")
-    meet = "timeout 300 sh -c 'until test -e {}.tries; do sleep 0.2; done'"
+    wait_for_other = "timeout 300 sh -c 'until test -e {}.tries; do sleep 0.2; done'"
     graph(
-        left=(meet.format("right"), "cpu", "input"),
-        right=(meet.format("left"), "gpu", "params.yaml"),
+        left=(wait_for_other.format("right"), "cpu", "input"),
+        right=(wait_for_other.format("left"), "gpu", "params.yaml"),
         both=("true", "cpu", "left", "right"),
     )
     assert sorted(reproduce()) == ["both", "left", "right"]
@@ -38,13 +38,13 @@ def test_branches_run_side_by_side_and_only_while_stale(graph):
     assert reproduce(["both"]) == ["left"]  # Its output is the same, so nothing follows.
 
 
-def test_a_passing_fault_is_tried_again_and_a_users_mistake_is_not(graph):
+def test_a_transient_error_is_retried_and_a_users_mistake_is_not(graph):
     graph(
         flaky=("test $(wc -l <flaky.tries) -gt 1", "cpu", "params.yaml"),
-        wrong=("echo 'Error: mend the data.'; false", "gpu", "params.yaml"),
+        wrong=("echo 'Error: fix the data.'; false", "gpu", "params.yaml"),
         after=("true", "cpu", "wrong"),
     )
-    with pytest.raises(UserError, match=r"^mend the data\.$"):
+    with pytest.raises(UserError, match=r"^fix the data\.$"):
         reproduce()
     assert [tries(name) for name in ("flaky", "wrong", "after")] == [2, 1, 0]
     assert Path("flaky").exists()

@@ -23,7 +23,7 @@ PROGRAMS = ("weed", "socat", "initdb", "postgres", "pg_isready")
 
 
 def free_ports(number):
-    """In a row, and 10,000 further on too, which SeaweedFS also takes."""
+    """Returns consecutive free ports. Those 10,000 higher, which SeaweedFS uses, are free too."""
     while True:
         first = random.SystemRandom().randrange(12_000, 22_000)
         with suppress(OSError), ExitStack() as held:
@@ -33,7 +33,7 @@ def free_ports(number):
             return range(first, first + number)
 
 
-def answers(address):
+def is_up(address):
     with suppress(httpx.TransportError):
         return httpx.get(address).status_code < 500
 
@@ -84,7 +84,7 @@ class Site:
             place = {"PORT": self.ports[name], "DATA": data, "SOCKET": self.folder / "s3.socket"}
             self.start(name, ROOT / "infra/serve.sh", name, **{k: str(v) for k, v in place.items()})
         for name in ("s3", "mlflow", "prefect"):
-            wait_for(lambda n=name: answers(self.address(n)), 600, name)
+            wait_for(lambda n=name: is_up(self.address(n)), 600, name)
 
     def address(self, name):
         return f"http://{self.variables['BIND']}:{self.ports[name]}"
@@ -96,7 +96,7 @@ class Site:
         return [self.processes[name], *self.processes[name].children(recursive=True)]
 
     def kill(self, name):
-        """As a power cut does."""
+        """Kills a process and its children at once, as a power cut does."""
         family = self.family(name)
         for process in family:
             with suppress(psutil.NoSuchProcess):

@@ -91,11 +91,11 @@ def test_prefect_serves_its_page_from_a_folder_that_its_user_owns(site):
     ],
 )
 def test_mlflow_answers_under_its_proxys_name_and_no_other(site, host, origin, status):
-    answer = httpx.post(
+    response = httpx.post(
         f"{site.address('mlflow')}/ajax-api/2.0/mlflow/experiments/search",
         json={"max_results": 1},
         headers={"Host": host} | ({"Origin": origin} if origin else {}),
         auth=("admin", site.variables["MLFLOW_TRACKING_PASSWORD"]),
         timeout=60,
     )
-    assert answer.status_code == status
+    assert response.status_code == status

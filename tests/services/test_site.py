@@ -1,4 +1,4 @@
-"""A site's nights, against real servers. The tests share the site and run in order."""
+"""A site's nightly runs, against real servers. The tests share the site and run in order."""
 
 import base64
 import json
@@ -36,7 +36,7 @@ from tests.waiting import is_at_work, wait_for
 pytestmark = pytest.mark.services
 REMOTE, INBOX, NEVER = "s3://site/dvc", "s3://captures/inbox", "0 0 29 2 *"
 ENROLLED = [*people("train", 7), *people("val", 3), *people("test", 2)]
-ENROLMENT = 10, 11  # The numbers of their shots, which the cameras never repeat.
+ENROLMENT = 10, 11  # The numbers of their frames, which the cameras never repeat.
 LEARNING = {
     "iris_prior": {"widths": [16, 16, 16, 32]},
     "iris_train": {"steps": 2500, "widths": [16, 16, 32, 32], "heads": [1], "lr": 0.002},
@@ -85,10 +85,10 @@ class Operator:
         return self.prefect.post(path, json=body).raise_for_status().json()
 
     def runs(self, flow, *states):
-        found = self.post(
+        matches = self.post(
             "/flow_runs/filter", flows={"name": {"any_": [flow]}}, sort="EXPECTED_START_TIME_ASC"
         )
-        return [run for run in found if run["state_type"] in states]
+        return [run for run in matches if run["state_type"] in states]
 
     def log_of(self, run):
         lines = self.post("/logs/filter", logs={"flow_run_id": {"any_": [run["id"]]}})
@@ -98,22 +98,22 @@ class Operator:
         nightly = self.prefect.get("/deployments/name/retrain/nightly").json()["id"]
         return self.post(f"/deployments/{nightly}/create_flow_run")
 
-    def ending_of(self, run, seconds=900):
-        def ending():
+    def final_state_of(self, run, seconds=900):
+        def final_state():
             state = self.prefect.get(f"/flow_runs/{run['id']}").json()["state_type"]
             return state in ("COMPLETED", "FAILED", "CANCELLED", "CRASHED") and state
 
-        return wait_for(ending, seconds, "end of the run")
+        return wait_for(final_state, seconds, "end of the run")
 
     def training(self):
-        """The gpu worker's processes, once one of them is fine-tuning."""
+        """Waits until the gpu worker is fine-tuning, and returns its processes."""
 
-        def found():
+        def training_processes():
             with suppress(psutil.NoSuchProcess):
                 family = self.site.family("gpu")[1:]
                 return any(p.cmdline()[-2:] == ["stage", "iris_adapt"] for p in family) and family
 
-        return wait_for(found, 400, "training")
+        return wait_for(training_processes, 400, "training")
 
     def champion(self):
         return self.mlflow.get_model_version_by_alias("gformer", "champion")
@@ -167,16 +167,16 @@ def operator(notices):
 def test_compose_wants_every_secret_and_publishes_on_loopback_alone(operator):
     command = "docker-compose", "--file", ROOT / "infra/compose.yaml", "config", "--format", "json"
     services = json.loads(operator.run(*command))["services"]
-    assert {port["host_ip"] for s in services.values() for port in s.get("ports", [])} == {
-        "127.0.0.1"
-    }
+    assert {
+        port["host_ip"] for service in services.values() for port in service.get("ports", [])
+    } == {"127.0.0.1"}
     blank = "--env-file", ROOT / "infra/.env.example"
     assert "infra/.env" in operator.run(
         "env", "-i", shutil.which(command[0]), *blank, *command[1:], fails=True
     )
 
 
-def test_no_server_lets_a_stranger_in(operator):
+def test_no_server_answers_without_credentials(operator):
     for variable, path in {
         "AWS_ENDPOINT_URL": "/site",
         "MLFLOW_TRACKING_URI": "/api/2.0/mlflow/registered-models/search",
@@ -197,14 +197,14 @@ def test_a_camera_can_read_nothing_and_write_only_to_the_inbox(operator):
             attempt()
 
 
-def test_an_object_that_s3_refuses_waits_and_stops_no_night(operator):
+def test_an_object_that_s3_refuses_waits_and_stops_no_run(operator):
     camera = {"access_key_id": "CAMERA_KEY_ID", "secret_access_key": "CAMERA_SECRET_KEY"}
     store = open_store("s3://captures/sealed")
     for key in ("open.png", "sealed.png"):
         store.write(key, b"")
-    blind = open_store(store.address, {name: os.environ[v] for name, v in camera.items()})
+    write_only = open_store(store.address, {name: os.environ[v] for name, v in camera.items()})
     read = store.read
-    store.read = lambda key: blind.read(key) if key == "sealed.png" else read(key)
+    store.read = lambda key: write_only.read(key) if key == "sealed.png" else read(key)
     assert list(Inbox(store).survey({})) == ["open.png"]
 
 
@@ -279,10 +279,10 @@ def test_the_schedule_promotes_and_its_next_tick_does_nothing(operator, notices)
     operator.upload(uploads(people("val", 20), range(3)) | uploads(people("train", 6), range(2)))
     inbox = list(open_store(INBOX).list())
     operator.deploy("--cron", "* * * * *")
-    endings = "COMPLETED", "FAILED", "CRASHED"
-    wait_for(lambda: len(operator.runs("retrain", *endings)) > 1, 1200, "second tick")
+    final_states = "COMPLETED", "FAILED", "CRASHED"
+    wait_for(lambda: len(operator.runs("retrain", *final_states)) > 1, 1200, "second tick")
     operator.deploy("--cron", NEVER)
-    first, second, *_ = operator.runs("retrain", *endings)
+    first, second, *_ = operator.runs("retrain", *final_states)
     assert "version 1: promoted" in operator.log_of(first)
     assert "0 new captures" in operator.log_of(second)
     assert operator.runs("retrain", "CANCELLED"), "ticks during the first run"
@@ -314,7 +314,7 @@ def test_cancelling_leaves_no_process_behind(operator):
     run, processes = operator.tick(), operator.training()
     processes += operator.site.family("cpu")[1:]
     operator.post(f"/flow_runs/{run['id']}/set_state", state={"type": "CANCELLING"})
-    assert operator.ending_of(run, 120) == "CANCELLED"
+    assert operator.final_state_of(run, 120) == "CANCELLED"
     wait_for(lambda: not any(map(is_at_work, processes)), 90, "end of its processes")
     assert len(operator.mlflow.search_model_versions("name = 'gformer'")) == 1
 
@@ -327,10 +327,10 @@ def test_killed_workers_block_nothing_and_a_worse_challenger_is_refused(operator
         operator.site.kill(pool)
         shutil.rmtree(operator.site.folder / f"{pool}-worker")  # Its machine is gone for good.
         operator.site.start_worker(pool)
-    assert operator.ending_of(run, 240) == "CRASHED"
+    assert operator.final_state_of(run, 240) == "CRASHED"
     assert len(operator.ledger().new()) == 12
 
-    assert operator.ending_of(operator.tick()) == "COMPLETED"
+    assert operator.final_state_of(operator.tick()) == "COMPLETED"
     challenger = operator.mlflow.get_model_version("gformer", "2")
     assert (challenger.tags["gate"], challenger.tags["gate.against"]) == ("refused", "version 1")
     assert json.loads(challenger.tags["gate.figures"])["gain"] < 0
@@ -348,7 +348,7 @@ def test_nights_with_no_usable_capture_are_announced(operator, notices):
     ledger, tag = read_ledger(store := open_store(f"{REMOTE}/biorestore"))
     ledger.last_usable -= timedelta(days=3)
     write_ledger(store, ledger, tag)
-    assert operator.ending_of(operator.tick()) == "COMPLETED"
+    assert operator.final_state_of(operator.tick()) == "COMPLETED"
     assert " nights" in wait_for(lambda: notices.received.get("biorestore.idle"), 60, "notice")
 
 
@@ -367,50 +367,50 @@ def test_the_first_version_is_rebuilt_from_what_it_stores(operator):
 
 
 def enrolled_traces(person):
-    """Their images, and their crops as shards and as a report's page hold them."""
+    """Returns a person's images, and their crops as both shards and a report's page hold them."""
     base = Shards(paths.IRIS_CROPS)
     crops = [base.read(i, "png") for i, row in enumerate(base.rows) if row.person == person]
     return [*uploads([person], ENROLMENT).values(), *crops, *map(base64.b64encode, crops)]
 
 
 def test_forgotten_people_are_in_no_store_and_the_champion_is_replaced(operator):
-    gone, kept, _ = people("train", 3)  # Each is enrolled, and came in two nights' captures.
+    forgotten, kept, _ = people("train", 3)  # Each is enrolled, and came in two nights' captures.
     (pictured,) = people("test", 1)  # Only enrolled.
     operator.deploy()  # It checks out the captures.
     assert "No stage had to run" in operator.run("biorestore", "reproduce", "iris_evaluate")
     with chdir(operator.folder):
         update_params({"iris_adapt": recipe(TINY, LEARNING)["iris_adapt"]})
         operator.deploy()
-        traces = traces_of(gone) + enrolled_traces(gone) + enrolled_traces(pictured)
+        traces = traces_of(forgotten) + enrolled_traces(forgotten) + enrolled_traces(pictured)
         others, pictures = traces_of(kept), pictures_of_runs()
-        sheets = [file.read_bytes() for file in paths.RUNS.glob("*/pictures/*")]
-        assert len(traces_of(gone)) == len(others) == 12
+        run_pictures = [file.read_bytes() for file in paths.RUNS.glob("*/pictures/*")]
+        assert len(traces_of(forgotten)) == len(others) == 12
         assert set(enrolled_traces(pictured)) & set(pictures), "the report shows them"
     here = [operator.folder / name for name in ("data", ".dvc", "runs", "reports", ".biorestore")]
     workers = [operator.site.folder / f"{pool}-worker" for pool in ("cpu", "gpu")]
     servers = "s3://site", operator.site.folder / "mlflow"
     assert all(holding(traces, place) for place in (*here[:2], *workers, *servers))
-    assert all(holding(sheets, place) for place in (*workers, *servers))
+    assert all(holding(run_pictures, place) for place in (*workers, *servers))
 
-    printed = operator.run("biorestore", "forget", gone, "--yes")
+    printed = operator.run("biorestore", "forget", forgotten, "--yes")
     assert "now marked:\n  gformer 1, the champion\n  gformer 2\nVersions" in printed
     assert "`biorestore reproduce iris_evaluate`" in printed
     assert "forgotten" in operator.champion().tags
     operator.run("biorestore", "forget", pictured, "--yes")
     assert not holding(traces + pictures, *here, *servers)
 
-    again = uploads([gone, pictured], [0, 5]) | {"alias/L/1.png": png_of(pictured + "L", 10)}
+    again = uploads([forgotten, pictured], [0, 5]) | {"alias/L/1.png": png_of(pictured + "L", 10)}
     operator.upload(again)
     traces += again.values()
     operator.run("biorestore", "reproduce", "iris_train")
     run = operator.tick()
-    assert operator.ending_of(run) == "COMPLETED", operator.log_of(run)
+    assert operator.final_state_of(run) == "COMPLETED", operator.log_of(run)
     decision = operator.mlflow.get_model_version("gformer", "3").tags
     assert (decision["gate"], operator.champion().version) == ("promoted", "3"), decision
     assert "forgotten" not in decision and not operator.ledger().unsettled()
     operator.run("biorestore", "reproduce", "iris_evaluate")
     with chdir(operator.folder):
-        assert (traces_of(gone), traces_of(kept)) == ([], others)
+        assert (traces_of(forgotten), traces_of(kept)) == ([], others)
         enrolled = enrolled_traces(kept)
     assert all(holding([trace], servers[0]) for trace in (others[0], others[-1], enrolled[0]))
-    assert not holding(traces + sheets, *here, *workers, *servers)
+    assert not holding(traces + run_pictures, *here, *workers, *servers)

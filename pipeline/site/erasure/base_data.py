@@ -18,26 +18,35 @@ from pipeline.workspace.remote import dvc_push
 from pipeline.workspace.shared_results import publish_recipe, published_recipe
 
 
-def hash_in(pointer: str) -> str:
-    """DVC's, of the folder that a pointer's text tracks."""
+def pointer_hash(pointer: str) -> str:
+    """Returns DVC's hash of the folder that a .dvc file's text tracks."""
     return str(YAML(typ="safe").load(pointer)["outs"][0].get("md5", ""))
 
 
 def pointers_to_change(
-    tombstone: Tombstone, ledger: Ledger, filed: Sequence[SourceFile]
+    tombstone: Tombstone, ledger: Ledger, their_files: Sequence[SourceFile]
 ) -> list[Path]:
-    """Those whose data holds them. `filed` are their files here, which may be newer than it."""
+    """Returns the .dvc files whose data holds the person.
+
+    `their_files` are in the workspace, and may be newer than the version that a .dvc file records.
+    """
     return [
         pointer
         for pointer in _pointers(ledger)
-        if hash_in(pointer.read_text()) in tombstone.folders
-        or any(Path(f.location).is_relative_to(pointer.with_suffix("").resolve()) for f in filed)
+        if pointer_hash(pointer.read_text()) in tombstone.folders
+        or any(
+            Path(file.location).is_relative_to(pointer.with_suffix("").resolve())
+            for file in their_files
+        )
     ]
 
 
 def require_checked_out(pointer: Path, stores: Sequence[DvcStore], erased: Collection[str]) -> None:
-    """Or others' files would drop out of the new version. `erased` may have gone from it."""
-    version = hash_in(pointer.read_text())
+    """Checks that the tracked files are all here, or the new version would lose other people's.
+
+    Files whose hashes are in `erased` may be gone already.
+    """
+    version = pointer_hash(pointer.read_text())
     listing = next((dvc.folders[version] for dvc in stores if version in dvc.folders), {})
     for name, md5 in listing.items():
         path = pointer.with_suffix("") / name
@@ -51,25 +60,29 @@ def require_checked_out(pointer: Path, stores: Sequence[DvcStore], erased: Colle
 
 
 def push_new_versions(tombstone: Tombstone, ledger: Ledger, stores: Sequence[DvcStore]) -> None:
-    """With the remotes that are about to lose part of an older version, and with the workers."""
-    losing = [dvc for dvc in stores if dvc.remote and not tombstone.files.isdisjoint(dvc.sizes)]
+    """Pushes the data to the workers, and to each remote that will lose part of an old version."""
+    affected_remotes = [
+        dvc for dvc in stores if dvc.remote and not tombstone.files.isdisjoint(dvc.sizes)
+    ]
     deployed = published_recipe()
     for pointer in (pointer for pointer in _pointers(ledger) if pointer.with_suffix("").is_dir()):
         name = pointer.as_posix()
         present = {file.name for file in stored_files(pointer.with_suffix(""))}
-        for dvc in losing:
-            old = (files for md5, files in dvc.originals.items() if md5 in tombstone.folders)
-            if not all(map(present.isdisjoint, old)):
+        for dvc in affected_remotes:
+            old_listings = (
+                files for md5, files in dvc.originals.items() if md5 in tombstone.folders
+            )
+            if not all(map(present.isdisjoint, old_listings)):
                 dvc_push([name], dvc.remote)
-        if name in deployed and hash_in(deployed[name]) in tombstone.folders:
+        if name in deployed and pointer_hash(deployed[name]) in tombstone.folders:
             dvc_push([name])
             publish_recipe(deployed := deployed | {name: pointer.read_text()})
 
 
 def _pointers(ledger: Ledger) -> list[Path]:
-    """The ledger versions its own captures."""
-    by_hand = [POINTER] if POINTER.exists() and not ledger.pointer else []
-    return [*sorted(paths.RAW.glob("*.dvc")), *by_hand]
+    """Leaves out data/captures.dvc if the ledger versions the captures."""
+    hand_filed = [POINTER] if POINTER.exists() and not ledger.pointer else []
+    return [*sorted(paths.RAW.glob("*.dvc")), *hand_filed]
 
 
 def _md5(path: Path) -> str:

@@ -27,14 +27,14 @@ from pipeline.workspace.remote import (
 from pipeline.workspace.shared_results import published_recipe
 from pipeline.workspace.storage import FolderStore, S3Store, Store
 
-RUN, FIGURES = "run.json", "intervals.json"  # By which a journal and a report are known.
+RUN_FILE, INTERVALS_FILE = "run.json", "intervals.json"  # They mark a journal and a report.
 _RUN_CACHE, _SHARED_RESULTS = "runs/", "biorestore/results-v1/"
-Listing = Mapping[str, str]  # A folder's files: their names, and DVC's hashes.
+Listing = Mapping[str, str]  # DVC's hash of each file of a folder, by name.
 LockEntry = Mapping[str, Any]
 
 
 class DvcStore:
-    """As it was when it was first read. `remote` is DVC's name for it, or empty for the cache."""
+    """A snapshot of DVC's cache or of a remote. `remote` is its name, and empty for the cache."""
 
     def __init__(self, address: str, store: Store, remote: str = "") -> None:
         self.address, self.store, self.remote = address, store, remote
@@ -53,25 +53,27 @@ class DvcStore:
 
     @cached_property
     def manifests(self) -> dict[str, Manifest]:
-        """By folder."""
-        found = {}
+        """The manifest of each stored folder that has one, by the folder's hash."""
+        manifests = {}
         for name, files in self.folders.items():
             if files.get(FILE_NAME) in self.sizes:
-                with TemporaryDirectory() as folder, suppress(UserError):  # Another program's.
+                with TemporaryDirectory() as folder, suppress(UserError):  # Not biorestore's.
                     self.download(files[FILE_NAME], Path(folder, FILE_NAME))
-                    found[name] = Manifest.read(Path(folder))
-        return found
+                    manifests[name] = Manifest.read(Path(folder))
+        return manifests
 
     @cached_property
     def originals(self) -> dict[str, Listing]:
-        """The versions of the data that users brought."""
-        own = {FILE_NAME, RUN, FIGURES, SAMPLE_MARKER}
-        return {name: files for name, files in self.folders.items() if own.isdisjoint(files)}
+        """Every stored version of the data that users added, by the folder's hash."""
+        generated = {FILE_NAME, RUN_FILE, INTERVALS_FILE, SAMPLE_MARKER}
+        return {name: files for name, files in self.folders.items() if generated.isdisjoint(files)}
 
     @cached_property
     def results(self) -> dict[str, LockEntry]:
-        """By key: DVC's run cache, and the results that workers share."""
-        keys = (i.key for below in (_RUN_CACHE, _SHARED_RESULTS) for i in self.store.list(below))
+        """The lock entries in DVC's run cache and in the workers' shared results, by key."""
+        keys = (
+            item.key for prefix in (_RUN_CACHE, _SHARED_RESULTS) for item in self.store.list(prefix)
+        )
         entries = {key: YAML(typ="safe").load(self.store.read(key)[0]) for key in keys}
         return {key: entry for key, entry in entries.items() if isinstance(entry, dict)}
 
@@ -97,17 +99,27 @@ def open_remote(remote: Remote) -> DvcStore:
 
 
 def own_folders(stores: Collection[DvcStore], ledger: Ledger) -> set[str]:
-    """Other projects may share a remote or a cache, and have another person of the same name."""
+    """Returns the hashes of the stored folders that are known to be this project's.
+
+    Other projects may share a remote or a cache, and have another person of the same name.
+    """
     history = ["git", "log", "--all", "--patch", "--format=", "--", str(paths.LOCK), "*.dvc"]
     records = [
         subprocess.run(history, capture_output=True, text=True, errors="replace").stdout,
         *snapshot().values(),
         *published_recipe().values(),
         ledger.pointer,
-        *(str(e) for s in stores for k, e in s.results.items() if k.startswith(_SHARED_RESULTS)),
+        *(
+            str(entry)
+            for store in stores
+            for key, entry in store.results.items()
+            if key.startswith(_SHARED_RESULTS)
+        ),
     ]
-    private = (s for s in stores if Path(s.address).is_relative_to(Path(".dvc").resolve()))
+    private_stores = (
+        store for store in stores if Path(store.address).is_relative_to(Path(".dvc").resolve())
+    )
     return set(re.findall(r"[0-9a-f]{32}\.dir", "\n".join(records))).union(
-        *(store.folders for store in private),
+        *(store.folders for store in private_stores),
         *(tombstone.folders for tombstone in ledger.forgotten.values()),
     )

@@ -1,4 +1,4 @@
-"""The images that a workspace was given, and taking some out of its folders and zips."""
+"""Reads the images that a workspace was given, and removes some from its folders and zips."""
 
 import zipfile
 from collections import defaultdict
@@ -23,28 +23,29 @@ from pipeline.iris.stages import capture_crop
 from pipeline.workspace.remote import dvc_pull
 from pipeline.workspace.stages import BRANCHES
 
-Step = Callable[[], None]
+RemovalStep = Callable[[], None]
 
 
 def read_originals(params: Mapping[str, Any]) -> list[Entry]:
-    """The captures, and the base data of both branches unless it is drawn."""
+    """Returns the captures, and the base data of both branches unless it is synthetic."""
     entries = _with_owners(capture_crop.read(Stage("capture_crop", params, "")).entries)
     for branch, (section, reader) in BRANCHES.items():
-        chosen, own = section.parse(params), paths.RAW / branch
-        if (pointer := own.with_suffix(".dvc")).exists() and not own.exists():
+        settings, raw_folder = section.parse(params), paths.RAW / branch
+        if (pointer := raw_folder.with_suffix(".dvc")).exists() and not raw_folder.exists():
             dvc_pull([pointer.as_posix()])
-        source = Path(chosen.source)
+        source = Path(settings.source)
         elsewhere = not any(
-            source.resolve().is_relative_to(p.resolve()) for p in (own, paths.SAMPLE)
+            source.resolve().is_relative_to(folder.resolve())
+            for folder in (raw_folder, paths.SAMPLE)
         )
-        for root in filter(Path.exists, [own, source] if elsewhere else [own]):
-            found = scan_dataset(root, reader, chosen)
-            entries += [] if found.is_sample else _with_owners(found.entries)
+        for root in filter(Path.exists, [raw_folder, source] if elsewhere else [raw_folder]):
+            scan = scan_dataset(root, reader, settings)
+            entries += [] if scan.is_sample else _with_owners(scan.entries)
     return [entry for entry in entries if entry.row.sha256]
 
 
 def owners_of(files: Sequence[SourceFile], rows: Iterable[ManifestRow]) -> dict[str, str]:
-    """By name. A file that no reader labels is still theirs if it lies in a person's folder."""
+    """Maps each file's name to its person. An unlabelled file belongs to its folder's person."""
     owners = {row.source: row.person for row in rows if row.person not in ("", row.key)}
     folders = {
         folder: person
@@ -52,27 +53,27 @@ def owners_of(files: Sequence[SourceFile], rows: Iterable[ManifestRow]) -> dict[
         for folder in PurePosixPath(name).parents
         if person_key(folder.name.removesuffix(".zip")) == person_key(person)
     }
-    documents = set(images_and_documents(list(files))[1])  # A list may name others.
+    documents = set(images_and_documents(list(files))[1])  # A CSV may name other people too.
     for file in (file for file in files if file.name not in owners and file not in documents):
-        above = (folders[folder] for folder in file.path.parents if folder in folders)
-        if person := owner_of_strip(file) or next(above, ""):
+        folder_owners = (folders[folder] for folder in file.path.parents if folder in folders)
+        if person := owner_of_strip(file) or next(folder_owners, ""):
             owners[file.name] = person
     return owners
 
 
-def is_a_copy(file: SourceFile, workspace: Path = Path()) -> bool:
-    """Whether it lies in the workspace's own data. Any other may be the user's only one."""
+def is_workspace_copy(file: SourceFile, workspace: Path = Path()) -> bool:
+    """Whether a file lies in the workspace's own data. Any other may be the user's only copy."""
     folder = Path(file.location).parent.resolve()
-    return any(folder.is_relative_to(own) for own in _own_folders(workspace))
+    return any(folder.is_relative_to(data_folder) for data_folder in _own_folders(workspace))
 
 
-def is_a_capture(entry: Entry) -> bool:
+def is_capture(entry: Entry) -> bool:
     assert entry.file is not None
     return Path(entry.file.location).is_relative_to(paths.CAPTURES.resolve())
 
 
-def removals(files: Iterable[SourceFile], workspace: Path) -> Iterator[Step]:
-    """A step for each file on disk. A zip is packed again without those members."""
+def removal_steps(files: Iterable[SourceFile], workspace: Path) -> Iterator[RemovalStep]:
+    """Yields a step for each file on disk. A zip is packed again without the given members."""
     members = defaultdict(set)
     for file in files:
         members[Path(file.location)].add(file.member)
@@ -92,11 +93,11 @@ def _with_owners(entries: Sequence[Entry]) -> list[Entry]:
 
 
 def _own_folders(workspace: Path) -> list[Path]:
-    return [(workspace / own).resolve() for own in (paths.RAW, paths.CAPTURES)]
+    return [(workspace / data_folder).resolve() for data_folder in (paths.RAW, paths.CAPTURES)]
 
 
 def _unlink(path: Path, workspace: Path) -> None:
-    """With its thumbnails, and the folders that it leaves empty, which bear the person's name."""
+    """Deletes a file, its thumbnails, and the folders left empty, which bear the person's name."""
     for name in (path.name, f"._{path.name}", "Thumbs.db", ".DS_Store"):
         path.with_name(name).unlink(missing_ok=True)
     kept = {*_own_folders(workspace), *(workspace / paths.RAW).resolve().glob("*")}
@@ -107,9 +108,13 @@ def _unlink(path: Path, workspace: Path) -> None:
             folder.rmdir()
 
 
-def _repack(path: Path, without: Collection[str | None]) -> None:
-    """Its litter goes too, such as Thumbs.db, which may hold a thumbnail of them."""
-    kept = [one for one in unpacked(SourceFile(path.name, str(path))) if one.member not in without]
+def _repack(path: Path, removed: Collection[str | None]) -> None:
+    """Rewrites a zip without those members or system files: Thumbs.db may hold their thumbnails."""
+    kept = [
+        packed
+        for packed in unpacked(SourceFile(path.name, str(path)))
+        if packed.member not in removed
+    ]
     if not kept:
         path.unlink()
         return
@@ -118,11 +123,11 @@ def _repack(path: Path, without: Collection[str | None]) -> None:
         atomic.writing(path) as file,
         zipfile.ZipFile(file, "w") as new,
     ):
-        for one in kept:
+        for packed in kept:
             try:
-                new.writestr(old.getinfo(one.member or ""), one.read())
+                new.writestr(old.getinfo(packed.member or ""), packed.read())
             except UnusableImageError as error:
                 raise UserError(
-                    f"{path} can't be packed again, as {one.member} is {error}: put its other "
+                    f"{path} can't be packed again, as {packed.member} is {error}: put its other "
                     "files in its place, and run this again."
                 ) from None

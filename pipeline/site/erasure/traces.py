@@ -17,33 +17,33 @@ from pipeline.data.sources import SAMPLE_MARKER, SourceFile, images_and_document
 from pipeline.data.zips import is_zip
 from pipeline.face.datasets.readers import read_faces
 from pipeline.iris.datasets.readers import read_irises
-from pipeline.site.erasure.dvc_stores import FIGURES, RUN, DvcStore, LockEntry
+from pipeline.site.erasure.dvc_stores import INTERVALS_FILE, RUN_FILE, DvcStore, LockEntry
 from pipeline.site.erasure.originals import owners_of
 from pipeline.site.ledger import Tombstone, tombstone_key
 from pipeline.tracking.erasure import PAGE, may_show
 from pipeline.workspace.remote import object_key
 
 _CHECKPOINTS = "biorestore/checkpoints/"
-_MEMBER = re.compile(rb"([0-9a-f]{20})\.png\0")  # As a shard's header names a crop.
-_LARGEST_STRAY = 2**26  # Larger files that no folder lists are weights.
-# It may come out the same whatever the data.
+_CROP_NAME = re.compile(rb"([0-9a-f]{20})\.png\0")  # A crop's name in a shard's tar header.
+_MAX_UNLISTED_BYTES = 2**26  # Larger files that no folder lists are weights.
+# These weights may come out the same whatever the data.
 _UNTRAINED = paths.weights("face_morphable").as_posix()
-IsTheirs = Callable[[ManifestRow], bool]
+RowFilter = Callable[[ManifestRow], bool]
 
 
 @dataclass(frozen=True)
-class Stored:
-    """A file of a tracked folder, and the SHA-256 of each of their images in it."""
+class StoredFile:
+    """A file of a tracked folder, with the SHA-256 of each of the person's images in it."""
 
     name: str
     md5: str
     images: set[str]
-    others: int = 0  # A zip's other members.
+    others: int = 0  # The number of a zip's other members.
     is_readable: bool = True
 
 
-def images_in_manifests(dvc: DvcStore, is_theirs: IsTheirs) -> dict[str, set[str]]:
-    """By folder. Drawn people are no one, even under a real person's name."""
+def images_in_manifests(dvc: DvcStore, is_theirs: RowFilter) -> dict[str, set[str]]:
+    """Returns the person's images by folder. Synthetic data is skipped, whatever its names."""
     return {
         folder: {row.sha256 for row in manifest.rows if is_theirs(row)}
         for folder, manifest in dvc.manifests.items()
@@ -51,14 +51,19 @@ def images_in_manifests(dvc: DvcStore, is_theirs: IsTheirs) -> dict[str, set[str
     }
 
 
-def in_originals(dvc: DvcStore, folder: str, key: str, is_theirs: IsTheirs) -> Iterator[Stored]:
-    """Reads one version of a user's data as a stage would, since none may ever have read it."""
+def search_originals(
+    dvc: DvcStore, folder: str, key: str, is_theirs: RowFilter
+) -> Iterator[StoredFile]:
+    """Yields the person's files in one stored version of a user's data.
+
+    It reads that version as a stage would, since no stage may ever have made a manifest of it.
+    """
     paths.SEARCHING.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=paths.SEARCHING) as temporary:
         root, listing, contents = Path(temporary).resolve(), dvc.originals[folder], {}
         for name, md5 in listing.items():
             file = SourceFile(name, str(root / name))
-            # `..` is litter too, so no name leads out of the folder.
+            # `..` counts as a system file, so no name leads out of the folder.
             if (
                 md5 not in dvc.sizes
                 or name.startswith("/")
@@ -70,7 +75,7 @@ def in_originals(dvc: DvcStore, folder: str, key: str, is_theirs: IsTheirs) -> I
             try:
                 contents[name] = unpacked(file)
             except UserError:
-                yield Stored(name, md5, set(), is_readable=False)
+                yield StoredFile(name, md5, set(), is_readable=False)
         owners = _owners(dvc, [file for files in contents.values() for file in files])
         for name, files in contents.items():
             images = set()
@@ -79,17 +84,14 @@ def in_originals(dvc: DvcStore, folder: str, key: str, is_theirs: IsTheirs) -> I
                 if file.member or tombstone_key(person) == key:
                     data = None if file.member else dvc.read(listing[name])
                     digest = file.sha256() if data is None else hashlib.sha256(data).hexdigest()
-                    images |= (
-                        {digest}
-                        if is_theirs(ManifestRow("", sha256=digest, person=person))
-                        else set()
-                    )
+                    if is_theirs(ManifestRow("", sha256=digest, person=person)):
+                        images.add(digest)
             if images:
-                yield Stored(name, listing[name], images, len(files) - len(images))
+                yield StoredFile(name, listing[name], images, len(files) - len(images))
 
 
 def trace_prepared(tombstone: Tombstone, dvc: DvcStore) -> None:
-    """Adds their shards and ingested captures to the tombstone, which only ever grows."""
+    """Adds the person's shards and ingested captures to the tombstone."""
     for name, manifest in dvc.manifests.items():
         # An image whose label was corrected lies in the old shards of another person.
         for row in (row for row in manifest.rows if row.sha256 in tombstone.images and row.shard):
@@ -101,14 +103,17 @@ def trace_prepared(tombstone: Tombstone, dvc: DvcStore) -> None:
     # A run that was killed may have stored a file, and not yet its folder's list.
     listed = {md5 for files in dvc.folders.values() for md5 in files.values()}
     for md5 in dvc.sizes.keys() - listed - dvc.folders.keys() - tombstone.files:
-        if dvc.sizes[md5] < _LARGEST_STRAY and shows(tombstone, dvc.read(md5)):
+        if dvc.sizes[md5] < _MAX_UNLISTED_BYTES and contains_person(tombstone, dvc.read(md5)):
             tombstone.files.add(md5)
 
 
 def trace_folders(tombstone: Tombstone, dvc: DvcStore) -> None:
-    """Once their files are known. A capture may be a copy of a drawn image, which stays."""
-    drawn = (files for files in dvc.folders.values() if SAMPLE_MARKER in files)
-    tombstone.files -= {md5 for files in drawn for md5 in files.values()}
+    """Adds the folders that hold the tombstone's files, so call it once those are known.
+
+    A capture may be a copy of a synthetic image. Such a file is kept.
+    """
+    synthetic = (files for files in dvc.folders.values() if SAMPLE_MARKER in files)
+    tombstone.files -= {md5 for files in synthetic for md5 in files.values()}
     tombstone.folders |= {
         name
         for name, files in dvc.folders.items()
@@ -117,7 +122,10 @@ def trace_folders(tombstone: Tombstone, dvc: DvcStore) -> None:
 
 
 def trace_weights(tombstone: Tombstone, results: Collection[LockEntry]) -> None:
-    """Those that learnt from them, also by way of other weights, as with `--single-item`."""
+    """Adds the weights that trained on the person, directly or by starting from such weights.
+
+    It follows chains of weights, as `dvc repro --single-item` can make them.
+    """
     count = 0
     while count != (count := len(tombstone.trained_on)):
         for entry in results:
@@ -127,63 +135,79 @@ def trace_weights(tombstone: Tombstone, results: Collection[LockEntry]) -> None:
                 }
 
 
-def in_dvc_store(
+def keys_to_delete(
     tombstone: Tombstone, dvc: DvcStore, results: Collection[LockEntry]
 ) -> Iterator[str]:
-    """Keys, in an order in which deleting can be resumed. `results` are those of every store."""
+    """Yields a store's keys to delete, in an order that lets an interrupted erasure resume.
+
+    `results` are the lock entries of every store.
+    """
     yield from map(object_key, sorted(tombstone.files & dvc.sizes.keys()))
-    yield from map(object_key, _pictures(tombstone, dvc, results))
+    yield from map(object_key, _picture_hashes(tombstone, dvc, results))
     yield from (key for key, entry in dvc.results.items() if involves(tombstone, entry))
     for item in dvc.store.list(_CHECKPOINTS) if tombstone.folders else ():
         if is_checkpoint_of(tombstone, dvc.store.read(item.key)[0]):
             yield item.key
 
 
-def shows(tombstone: Tombstone, data: bytes) -> bool:
-    """Whether a file is one of their images, or a shard with a crop of one."""
+def contains_person(tombstone: Tombstone, data: bytes) -> bool:
+    """Whether a file is one of the person's images, or a shard with a crop of one."""
     if hashlib.sha256(data).hexdigest() in tombstone.images:
         return True
     return not {digest[:20].encode() for digest in tombstone.images}.isdisjoint(
-        _MEMBER.findall(data)
+        _CROP_NAME.findall(data)
     )
 
 
 def is_checkpoint_of(tombstone: Tombstone, data: bytes) -> bool:
-    """Its journal quotes its inputs' hashes. The copy of dvc.lock there has others', unquoted."""
+    """Whether a checkpoint's run had the person in its inputs.
+
+    Its journal has the inputs' hashes in quotes. Its copy of dvc.lock has other stages' hashes too,
+    but unquoted.
+    """
     return any(f'"{name}"'.encode() in data for name in tombstone.folders)
 
 
-def _pictures(tombstone: Tombstone, dvc: DvcStore, results: Collection[LockEntry]) -> list[str]:
-    """Reports, then journals' pictures, then those journals' lists."""
-    theirs, clean, stages = {}, set[str](), set()
+def involves(tombstone: Tombstone, entry: LockEntry) -> bool:
+    """Whether a stage's lock entry has the person in its inputs or outputs."""
+    return not tombstone.folders.isdisjoint([*_hashes(entry, "deps"), *_hashes(entry, "outs")])
+
+
+def _picture_hashes(
+    tombstone: Tombstone, dvc: DvcStore, results: Collection[LockEntry]
+) -> list[str]:
+    """Returns the reports, then the journals' pictures, then those journals' folder listings."""
+    their_pictures, unrelated_pictures, stages = {}, set[str](), set()
     for name, files in dvc.folders.items():
-        if files.get(RUN) in dvc.sizes and "curves.csv" in files:
-            run = json.loads(dvc.read(files[RUN]))
+        if files.get(RUN_FILE) in dvc.sizes and "curves.csv" in files:
+            run = json.loads(dvc.read(files[RUN_FILE]))
             pictures = {md5 for file, md5 in files.items() if file.endswith(".png")}
             if may_show(run.get("provenance", {}).get("data_hashes", {}), tombstone.folders):
-                theirs[name] = pictures
+                their_pictures[name] = pictures
                 stages.add(run["stage"])
             else:
-                clean |= pictures  # A run without them drew the very same picture.
+                unrelated_pictures |= pictures  # A run without them logged the very same picture.
     # A report doesn't say what it came from, so it goes unless a lock entry clears it.
-    cleared = {md5 for e in results if not involves(tombstone, e) for md5 in _hashes(e, "outs")}
+    cleared = {
+        md5 for entry in results if not involves(tombstone, entry) for md5 in _hashes(entry, "outs")
+    }
     pages = {
         files[PAGE]
         for name, files in dvc.folders.items()
-        if PAGE in files and FIGURES in files and name not in cleared
+        if PAGE in files and INTERVALS_FILE in files and name not in cleared
         if ("iris_evaluate" if "det.csv" in files else "face_evaluate") in stages
     }
     # While a folder's list is on a remote, `dvc push` takes all that it names to be there too.
-    found = [*pages, *(set().union(*theirs.values()) - clean), *theirs]
-    return [md5 for md5 in found if md5 in dvc.sizes]
+    hashes = [
+        *pages,
+        *(set().union(*their_pictures.values()) - unrelated_pictures),
+        *their_pictures,
+    ]
+    return [md5 for md5 in hashes if md5 in dvc.sizes]
 
 
 def _is_trained(path: str) -> bool:
     return path.endswith(".safetensors") and path != _UNTRAINED
-
-
-def involves(tombstone: Tombstone, entry: LockEntry) -> bool:
-    return not tombstone.folders.isdisjoint([*_hashes(entry, "deps"), *_hashes(entry, "outs")])
 
 
 def _hashes(entry: LockEntry, side: str) -> list[str]:
@@ -191,7 +215,7 @@ def _hashes(entry: LockEntry, side: str) -> list[str]:
 
 
 def _owners(dvc: DvcStore, files: list[SourceFile]) -> dict[str, str]:
-    """By name: as the readers see it, or else as a stage once did."""
+    """Maps each file's name to its person, by the readers or else by a stored manifest."""
     known = (row for manifest in dvc.manifests.values() for row in manifest.rows if row.person)
     files, rows = sorted(files, key=lambda file: file.name), list[ManifestRow]()
     for reader in (read_irises, read_faces):

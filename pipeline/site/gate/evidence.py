@@ -1,4 +1,4 @@
-"""The gate's experiment: each model, as `restore` runs it, on the same validation probes."""
+"""Measures each model, as `restore` runs it, on the same validation probes."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ from pipeline.iris.inference import load_iris_restorer
 from pipeline.iris.params import ExternalMatcherParams
 from pipeline.metrics.bootstrap import Bootstrap
 from pipeline.metrics.verification import VerificationProtocol, accepts
-from pipeline.site.gate.rules import (
+from pipeline.site.gate.scores import (
     BASE,
     CHALLENGER,
     NO_RESTORATION,
@@ -37,7 +37,7 @@ from pipeline.training.model_file import ModelFile
 
 _GROUPS = {paths.IRIS_CROPS: BASE, paths.CAPTURE_CROPS: SITE}
 _RESAMPLES = 1000
-_TYPICAL_IMPOSTOR = 0.45  # The nearest other eye is taken to lie no further than a typical one.
+_TYPICAL_IMPOSTOR = 0.45  # A typical impostor distance, which caps the nearest one.
 
 
 @dataclass(frozen=True)
@@ -45,14 +45,18 @@ class _Probe:
     group: str
     row: ManifestRow
     frame: Pixels
-    clean: Pixels | None  # What goes into the gallery.
+    clean: Pixels | None  # The gallery image. A poor capture has none.
 
 
 def gather_evidence(
-    models: Mapping[str, ModelFile], recipe: DegradationModel, own: ExternalMatcherParams
+    models: Mapping[str, ModelFile], degradation: DegradationModel, external: ExternalMatcherParams
 ) -> Evidence:
-    """The user's matcher comes first, if there is one: it is what the site will use."""
-    probes = list(_probes(recipe))
+    """Scores the models, which are keyed by role, beside no restoration.
+
+    The external matcher, if there is one, comes first and so judges the gain: it is the one that
+    the site will use.
+    """
+    probes = list(_probes(degradation))
     enrolled = [probe for probe in probes if probe.clean is not None]
     rows, people = [probe.row for probe in enrolled], [probe.row.person for probe in probes]
     clean = [probe.clean for probe in enrolled if probe.clean is not None]
@@ -64,31 +68,34 @@ def gather_evidence(
         for group in (SITE, BASE)
     }
     # A poor capture may be a training person's, filed under the wrong name.
-    certain = np.array([probe.clean is not None for probe in probes], bool)
-    with open_matchers(own) as matchers:
+    has_sure_label = np.array([probe.clean is not None for probe in probes], bool)
+    with open_matchers(external) as matchers:
         gallery = matchers.read(clean)
         matchers.calibrate(gallery, rows, [probe.group for probe in enrolled])
-        watchlists = build_watchlists(matchers, _real("train"), gallery)
-        arms = {NO_RESTORATION: matchers.read([probe.frame for probe in probes])}
-        arms |= {arm: list(_restored(matchers, model, probes)) for arm, model in models.items()}
+        watchlists = build_watchlists(matchers, _real_shards("train"), gallery)
+        templates_by_model = {NO_RESTORATION: matchers.read([probe.frame for probe in probes])}
+        templates_by_model |= {
+            role: list(_restored_templates(matchers, model, probes))
+            for role, model in models.items()
+        }
         by_matcher = []
         for name in (EXTERNAL, IRIS_CODE) if EXTERNAL in matchers.names else (IRIS_CODE,):
-            scores, searches = {}, watchlists[name].search(arms, protocol, gallery)
-            for arm, templates in arms.items():
-                table = matchers.distances(name, templates, gallery)
-                accepted = accepts(table, matchers.thresholds[name])
-                scores[arm] = ProbeScores(
-                    margin=_margins(table, genuine, impostor),
-                    true_accepts=_mean(accepted, genuine),
-                    false_accepts=_mean(accepted, impostor),
-                    training_matches=searches[arm].found.astype(float),
-                    identity_leakage=(searches[arm].leaked & certain).astype(float),
+            scores, searches = {}, watchlists[name].search(templates_by_model, protocol, gallery)
+            for role, templates in templates_by_model.items():
+                distances = matchers.distances(name, templates, gallery)
+                accepted = accepts(distances, matchers.thresholds[name])
+                scores[role] = ProbeScores(
+                    margin=_margins(distances, genuine, impostor),
+                    true_accepts=_masked_mean(accepted, genuine),
+                    false_accepts=_masked_mean(accepted, impostor),
+                    training_matches=searches[role].found.astype(float),
+                    identity_leakage=(searches[role].leaked & has_sure_label).astype(float),
                 )
             by_matcher.append(
                 MatcherScores(name, matchers.thresholds[name], people, groups, scores)
             )
         network = load_iris_restorer(models[CHALLENGER]).network
-        return Evidence(by_matcher, _audit(matchers, watchlists, rows, clean, recipe, network))
+        return Evidence(by_matcher, _audit(matchers, watchlists, rows, clean, degradation, network))
 
 
 def _audit(
@@ -96,39 +103,42 @@ def _audit(
     watchlists: Mapping[str, Watchlist],
     rows: list[ManifestRow],
     clean: list[Pixels],
-    recipe: DegradationModel,
+    degradation: DegradationModel,
     network: CropNetwork,
 ) -> list[AuditCheck]:
-    """The report's trials and audit, on these people."""
+    """Runs the evaluation report's audit on the gallery's people."""
     if not rows:
         return []
-    # Keys are hashes, so in their order the first eyes are a fair draw from base and site.
+    # Keys are hashes, so in their order the first eyes are a fair sample of base and site.
     order = sorted(range(len(rows)), key=lambda index: rows[index].key)
-    rows, image = [rows[index] for index in order], [clean[index] for index in order].__getitem__
-    comparisons = compare_conditions(matchers, rows, image, recipe, network, fidelity={})
-    people = Bootstrap([row.person for row in rows], _RESAMPLES)
-    return audit(matchers, watchlists, comparisons, image, network, people)
+    rows = [rows[index] for index in order]
+    read_image = [clean[index] for index in order].__getitem__
+    comparisons = compare_conditions(matchers, rows, read_image, degradation, network, fidelity={})
+    bootstrap = Bootstrap([row.person for row in rows], _RESAMPLES)
+    return audit(matchers, watchlists, comparisons, read_image, network, bootstrap)
 
 
-def _restored(matchers: Matchers, model: ModelFile, probes: list[_Probe]) -> Iterator[Template]:
+def _restored_templates(
+    matchers: Matchers, model: ModelFile, probes: list[_Probe]
+) -> Iterator[Template]:
     restore = load_iris_restorer(model)
-    for probe in track(probes, f"Trying {model.name}", len(probes)):
+    for probe in track(probes, f"Restoring probes with {model.name}", len(probes)):
         restored = restore(ImageData(probe.frame)).image
         yield matchers.read([restored.pixels])[0] if restored else Template()
 
 
-def _real(split: str) -> list[Shards]:
-    """Drawn eyes are no evidence for real ones, nor against."""
+def _real_shards(split: str) -> list[Shards]:
+    """Leaves synthetic data out, since it is no evidence about real eyes."""
     sets = (Shards(folder, split) for folder in _GROUPS)
     return [crops for crops in sets if not crops.manifest.is_sample]
 
 
-def _probes(recipe: DegradationModel) -> Iterator[_Probe]:
-    """Good crops degraded by their keys, then the site's poor captures as they came."""
-    for crops in _real("val"):
+def _probes(degradation: DegradationModel) -> Iterator[_Probe]:
+    """Yields the good crops, each degraded by its key, then the site's poor captures unchanged."""
+    for crops in _real_shards("val"):
         for index in sample_per_eye(crops.rows, IMAGES_PER_EYE, MAX_EYES):
             row, clean = crops.rows[index], crops.image(index)
-            degraded = probe_degradation(row.key, recipe).apply(clean)
+            degraded = probe_degradation(row.key, degradation).apply(clean)
             yield _Probe(_GROUPS[crops.folder], row, degraded, clean)
     poor = [row for row in Manifest.read(paths.CAPTURE_CROPS).left_out() if row.split == "val"]
     for row in (poor[index] for index in sample_per_eye(poor, IMAGES_PER_EYE, MAX_EYES)):
@@ -137,10 +147,11 @@ def _probes(recipe: DegradationModel) -> Iterator[_Probe]:
         )
 
 
-def _margins(table: Floats, genuine: Mask, impostor: Mask) -> NDArray[np.floating]:
-    nearest_other = table.min(axis=1, where=impostor, initial=_TYPICAL_IMPOSTOR)
-    return np.asarray((nearest_other - _mean(table, genuine)).clip(min=0))
+def _margins(distances: Floats, genuine: Mask, impostor: Mask) -> NDArray[np.floating]:
+    """Returns each probe's margin, as `ProbeScores` defines it."""
+    nearest_impostor = distances.min(axis=1, where=impostor, initial=_TYPICAL_IMPOSTOR)
+    return np.asarray((nearest_impostor - _masked_mean(distances, genuine)).clip(min=0))
 
 
-def _mean(values: NDArray[np.generic], trials: Mask) -> NDArray[np.floating]:
-    return np.asarray(np.sum(values, axis=1, where=trials) / trials.sum(axis=1).clip(min=1))
+def _masked_mean(values: NDArray[np.generic], mask: Mask) -> NDArray[np.floating]:
+    return np.asarray(np.sum(values, axis=1, where=mask) / mask.sum(axis=1).clip(min=1))

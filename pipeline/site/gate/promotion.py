@@ -1,4 +1,4 @@
-"""The workspace's new model against the registry's champion: measure, decide, record, promote."""
+"""Tests the workspace's new model against the registry's champion, and promotes it if it wins."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -11,14 +11,15 @@ from pipeline.core.journal import Journal
 from pipeline.iris.degradation import DegradationModel
 from pipeline.iris.params import ExternalMatcherParams
 from pipeline.site.gate.evidence import gather_evidence
-from pipeline.site.gate.rules import CHALLENGER, CHAMPION, decide
+from pipeline.site.gate.rules import decide
+from pipeline.site.gate.scores import CHALLENGER, CHAMPION
 from pipeline.tracking import champion_alias, runs
 from pipeline.tracking.erasure import mark_versions
 from pipeline.tracking.model_status import FORGOTTEN
 from pipeline.tracking.registry import fetch_model
 from pipeline.workspace.params_file import RetrainParams
 
-_PASSED = "passed"  # From the decision until the promotion is complete.
+_PASSED = "passed"  # The `gate` tag between the decision and the end of the promotion.
 
 
 class PromotionStatus(StrEnum):
@@ -41,50 +42,56 @@ class PromotionResult:
 
 def run_promotion(
     params: RetrainParams,
-    recipe: DegradationModel,
-    own: ExternalMatcherParams,
-    barred: Collection[str] = (),
+    degradation: DegradationModel,
+    external: ExternalMatcherParams,
+    forgotten_data: Collection[str] = (),
 ) -> PromotionResult:
-    """`barred` are DVC's hashes of the data that no champion may have trained on."""
+    """Measures, decides, records the decision in the registry, and moves the champion alias.
+
+    `forgotten_data` has DVC's hashes of the data with a forgotten person in it, on which no
+    champion may have trained.
+    """
     run = Journal(paths.journal("iris_adapt")).run()
     assert run is not None
     list(runs.sync())  # In case MLflow was down while the stage ran.
     if not champion_alias.version_of(run.fingerprint):
         runs.register_again(run)
     version, champion = champion_alias.version_of(run.fingerprint), champion_alias.champion()
-    marked = {one.number for one in mark_versions(barred) if one.model == champion_alias.MODEL}
-    if version in marked:  # They were forgotten while it trained.
+    tainted = {
+        entry.number
+        for entry in mark_versions(forgotten_data)
+        if entry.model == champion_alias.MODEL
+    }
+    if version in tainted:  # A person was forgotten while it trained on them.
         return PromotionResult(version, PromotionStatus.REFUSED, FORGOTTEN)
     if version == champion:
         if (tags := champion_alias.tags_of(version)).get("gate") != _PASSED:
-            champion_alias.is_held()  # It notes a champion that a person chose.
+            champion_alias.is_held()  # The call records a champion that a person chose.
             return PromotionResult(version, PromotionStatus.SAME)
         champion_alias.finish_promotion(version)
         return PromotionResult(version, PromotionStatus.PROMOTED, tags["gate.reason"])
     with TemporaryDirectory() as folder:
-        # Both from the registry: what is judged is what would be served.
+        # Both come from the registry, so that the files judged are those that would be served.
         models = {
-            arm: fetch_model(f"{champion_alias.MODEL}/{number}", Path(folder, arm))
-            for arm, number in ((CHAMPION, champion), (CHALLENGER, version))
-            if number and number not in marked
+            role: fetch_model(f"{champion_alias.MODEL}/{number}", Path(folder, role))
+            for role, number in ((CHAMPION, champion), (CHALLENGER, version))
+            if number and number not in tainted
         }
         evidence = gather_evidence(
-            {arm: model for arm, model in models.items() if model}, recipe, own
+            {role: model for role, model in models.items() if model}, degradation, external
         )
-    decision = decide(evidence, params, must_gain=champion not in marked)
-    verdict, reason = (
-        PromotionStatus.PROMOTED if decision.promote else PromotionStatus.REFUSED,
-        decision.reason,
-    )
-    if champion_alias.is_held() and decision.promote and champion not in marked:
-        verdict = PromotionStatus.HELD
+    decision = decide(evidence, params, must_gain=champion not in tainted)
+    status = PromotionStatus.PROMOTED if decision.promote else PromotionStatus.REFUSED
+    reason = decision.reason
+    if champion_alias.is_held() and decision.promote and champion not in tainted:
+        status = PromotionStatus.HELD
         reason += (
             "; but a person moved the alias back: `biorestore retrain --release` ends the hold"
         )
-    promoting = verdict is PromotionStatus.PROMOTED
+    promoting = status is PromotionStatus.PROMOTED
     champion_alias.record(
-        version, _PASSED if promoting else verdict, reason, champion, decision.figures
+        version, _PASSED if promoting else status, reason, champion, decision.figures
     )
     if promoting:
         champion_alias.promote(version, replacing=champion)
-    return PromotionResult(version, verdict, reason, decision.figures)
+    return PromotionResult(version, status, reason, decision.figures)

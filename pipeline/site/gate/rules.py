@@ -1,88 +1,32 @@
-"""Whether a challenger takes over: the rules alone, on scores that `trials` measures."""
+"""The gate's rules, which decide whether a challenger replaces the champion.
 
-from collections.abc import Iterator, Mapping, Sequence
+A rule is a function that takes a `Challenge`, and yields a reason if it refuses the challenger.
+To add one, write it beside the others and list it in `RULES`, below them.
+"""
+
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
-from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.stats import permutation_test
 
-from pipeline.iris.evaluation.audit import AuditCheck, audit_failures
+from pipeline.iris.evaluation.audit import audit_failures
 from pipeline.iris.evaluation.matchers import MATCHER_TITLES
+from pipeline.site.gate.scores import (
+    CHALLENGER,
+    CHAMPION,
+    NO_RESTORATION,
+    SITE,
+    Evidence,
+    Mask,
+    MatcherScores,
+)
 from pipeline.workspace.params_file import RetrainParams
 
-NO_RESTORATION, CHAMPION, CHALLENGER = "no_restoration", "champion", "challenger"
-SITE, BASE = "site", "base"
-_STORED_NAMES = {"margin": "lead", "identity_leakage": "stolen"}  # In the tag `gate.figures`.
 _FLIPS, _FLIPS_AT_ONCE = 100_000, 10_000
-Mask = NDArray[np.bool_]
-
-
-@dataclass(frozen=True)
-class ProbeScores:
-    """One arm, a value a probe.
-
-    A probe's `margin` is how much nearer it lies to its own eye than to the nearest other, and 0 if
-    it doesn't, or was refused. Unlike a rate of accepts it still moves when nearly all match, and
-    a restorer that makes all irises alike gains nothing by it.
-    """
-
-    margin: NDArray[np.floating]
-    true_accepts: NDArray[np.floating]  # Shares of the probe's trials.
-    false_accepts: NDArray[np.floating]
-    training_matches: NDArray[np.floating]  # 1 if it is taken for someone that the model knows.
-    identity_leakage: NDArray[np.floating]  # And 1 if that is beyond doubt.
-
-
-@dataclass(frozen=True)
-class MatcherScores:
-    """By arm. `groups` marks the site's probes, and the base data's if that is real."""
-
-    matcher: str
-    threshold: float
-    people: Sequence[str]
-    groups: Mapping[str, Mask]
-    arms: Mapping[str, ProbeScores]
-
-    @property
-    def everyone(self) -> Mask:
-        return self.groups[SITE] | self.groups[BASE]
-
-    def figures(self) -> dict[str, float]:
-        return {"threshold": self.threshold} | {
-            f"{group}/{arm}/{_STORED_NAMES.get(name, name)}": self.mean(arm, name, probes)
-            for group, probes in self.groups.items()
-            if probes.any()
-            for arm, scores in self.arms.items()
-            for name in vars(scores)
-        }
-
-    def mean(self, arm: str, name: str, probes: Mask) -> float:
-        return float(self.by_person(getattr(self.arms[arm], name), probes).mean())
-
-    def by_person(self, values: NDArray[np.floating], probes: Mask) -> NDArray[np.floating]:
-        _, person = np.unique(np.array(self.people)[probes], return_inverse=True)
-        return np.asarray(np.bincount(person, values[probes]) / np.bincount(person))
-
-
-@dataclass(frozen=True)
-class Evidence:
-    """The first of the `matchers` judges the gain. The `audit` is of the challenger."""
-
-    matchers: Sequence[MatcherScores]
-    audit: Sequence[AuditCheck]
-
-    def figures(self) -> dict[str, float]:
-        figures = self.matchers[0].figures()
-        for other in self.matchers[1:]:
-            figures |= {f"{other.matcher}/{name}": x for name, x in other.figures().items()}
-        return figures | {
-            f"audit/{check.matcher}/{check.name}/{arm}": rate.value
-            for check in self.audit
-            for arm, rate in check.rates.items()
-        }
 
 
 @dataclass(frozen=True)
@@ -91,67 +35,103 @@ class Decision:
     reason: str
     figures: dict[str, float]
 
-    def refusing(self, reason: str) -> Self:
-        return type(self)(False, reason, self.figures)
+
+@dataclass(frozen=True)
+class Challenge:
+    """What the rules judge. `must_gain` is false if the champion trained on a forgotten person."""
+
+    evidence: Evidence
+    params: RetrainParams
+    must_gain: bool
+
+    @property
+    def incumbent(self) -> str:
+        return CHAMPION if CHAMPION in self.evidence.matchers[0].models else NO_RESTORATION
+
+    @property
+    def min_people(self) -> int:
+        """With fewer people, the p-value would be too high even if every one of them gained."""
+        return (self.params.lucky_one_in - 1).bit_length()
+
+    @cached_property
+    def gains(self) -> NDArray[np.floating]:
+        """Each person's gain in margin. The base data's people count if the site has too few."""
+        scores = self.evidence.matchers[0]
+        by_probe = scores.models[CHALLENGER].margin - scores.models[self.incumbent].margin
+        gains = scores.mean_by_person(by_probe, scores.groups[SITE])
+        if len(gains) < self.min_people:
+            return scores.mean_by_person(by_probe, scores.all_probes)
+        return gains
+
+    @property
+    def mean_gain(self) -> float:
+        return float(self.gains.mean())
+
+    @cached_property
+    def p_value(self) -> float:
+        return sign_flip_p_value(self.gains)
+
+    def summary(self) -> str:
+        return (
+            f"a margin {self.mean_gain:+.4f} over {_title(self.incumbent)} "
+            f"on {len(self.gains)} people, p = {self.p_value:.2g}"
+        )
+
+    def figures(self) -> dict[str, float]:
+        figures = self.evidence.figures() | {"people": len(self.gains)}
+        if len(self.gains) >= self.min_people:
+            figures |= {"gain": self.mean_gain, "p_value": self.p_value}
+        return figures
+
+
+def enough_people(challenge: Challenge) -> Iterator[str]:
+    if (people := len(challenge.gains)) < (needed := challenge.min_people):
+        yield f"too little evidence: it takes {needed} validation people, and has {people}"
+
+
+def large_enough_gain(challenge: Challenge) -> Iterator[str]:
+    if challenge.must_gain and challenge.mean_gain < challenge.params.min_gain:
+        yield f"no gain of {challenge.params.min_gain}: {challenge.summary()}"
+
+
+def significant_gain(challenge: Challenge) -> Iterator[str]:
+    if challenge.must_gain and challenge.p_value > 1 / challenge.params.lucky_one_in:
+        yield f"too little evidence: {challenge.summary()}"
+
+
+def no_harm_by_any_matcher(challenge: Challenge) -> Iterator[str]:
+    for scores in challenge.evidence.matchers:
+        for harm in _harms(scores, challenge.incumbent, challenge.params):
+            yield f"{harm}, by {MATCHER_TITLES[scores.matcher]}"
+
+
+def passes_audit(challenge: Challenge) -> Iterator[str]:
+    if failures := audit_failures(challenge.evidence.audit):
+        yield f"it fails the audit, with {failures}"
+
+
+# They are tried in this order, and the first refusal is the one that is reported.
+RULES: tuple[Callable[[Challenge], Iterator[str]], ...] = (
+    enough_people,
+    large_enough_gain,
+    significant_gain,
+    no_harm_by_any_matcher,
+    passes_audit,
+)
 
 
 def decide(evidence: Evidence, params: RetrainParams, must_gain: bool = True) -> Decision:
-    """Any of the matchers can veto, and so can the audit."""
-    first, figures = evidence.matchers[0], evidence.figures()
-    needed = (params.lucky_one_in - 1).bit_length()  # Fewer can't reach the level, if all gain.
-    judges = first.groups[SITE]
-    if len(first.by_person(first.arms[NO_RESTORATION].margin, judges)) < needed:
-        judges = first.everyone
-
-    rival = CHAMPION if CHAMPION in first.arms else NO_RESTORATION
-    gains = first.by_person(first.arms[CHALLENGER].margin - first.arms[rival].margin, judges)
-    figures["people"] = len(gains)
-    if len(gains) < needed:
-        reason = f"too little evidence: it takes {needed} validation people, and has {len(gains)}"
-        return Decision(False, reason, figures)
-    gain, luck = figures["gain"], figures["p_value"] = float(gains.mean()), sign_flip_p_value(gains)
-    summary = f"a margin {gain:+.4f} over {_words(rival)} on {len(gains)} people, p = {luck:.2g}"
-    waived = "" if must_gain else "the champion trained on a forgotten person; "
-    decision = Decision(True, waived + summary, figures)
-    if must_gain and gain < params.min_gain:
-        return decision.refusing(f"no gain of {params.min_gain}: {summary}")
-    if must_gain and luck > 1 / params.lucky_one_in:
-        return decision.refusing(f"too little evidence: {summary}")
-    for one in evidence.matchers:
-        if objection := next(_vetoes(one, rival, params), ""):
-            return decision.refusing(f"{objection}, by {MATCHER_TITLES[one.matcher]}")
-    if failed := audit_failures(evidence.audit):
-        return decision.refusing(f"it fails the audit, with {failed}")
-    return decision
-
-
-def _vetoes(evidence: MatcherScores, rival: str, params: RetrainParams) -> Iterator[str]:
-    """Against the rival and against no restoration, so that a lapsed champion is no licence."""
-
-    def change(name: str, other: str, probes: Mask) -> float:
-        return evidence.mean(CHALLENGER, name, probes) - evidence.mean(other, name, probes)
-
-    if change("training_matches", NO_RESTORATION, evidence.everyone) > params.max_training_rise:
-        yield "more strangers match its training people than with no restoration"
-    # Sharpening removes so many chance matches that their count would hide a few real ones.
-    if change("identity_leakage", NO_RESTORATION, evidence.everyone) > 0:
-        yield "it gives a stranger the iris of one of its training people"
-    for (group, probes), other in product(
-        evidence.groups.items(), dict.fromkeys((rival, NO_RESTORATION))
-    ):
-        if not probes.any():
-            continue
-        where = f"than {_words(other)} on the {group} data"
-        if change("false_accepts", other, probes) > params.max_far_rise:
-            yield f"more false accepts {where}"
-        if change("true_accepts", other, probes) < -params.max_tar_loss:
-            yield f"fewer true accepts {where}"
-        if change("margin", other, probes) < -params.min_gain:
-            yield f"a smaller margin {where}"
+    """Promotes the challenger unless one of the `RULES` refuses it."""
+    challenge = Challenge(evidence, params, must_gain)
+    for rule in RULES:
+        if refusal := next(rule(challenge), ""):
+            return Decision(False, refusal, challenge.figures())
+    waiver = "" if must_gain else "the champion trained on a forgotten person; "
+    return Decision(True, waiver + challenge.summary(), challenge.figures())
 
 
 def sign_flip_p_value(gains: NDArray[np.floating]) -> float:
-    """The chance of so large a gain, if each person were as likely to lose as to gain.
+    """Returns the chance of so large a gain, if each person were as likely to lose as to gain.
 
     It is exact for up to 16 people.
     """
@@ -167,5 +147,32 @@ def sign_flip_p_value(gains: NDArray[np.floating]) -> float:
     return float(test.pvalue)
 
 
-def _words(arm: str) -> str:
-    return "no restoration" if arm == NO_RESTORATION else f"the {arm}"
+def _harms(scores: MatcherScores, incumbent: str, params: RetrainParams) -> Iterator[str]:
+    """Yields each way in which the challenger is worse than the incumbent or than no restoration.
+
+    Both count, because the champion may have become worse than no restoration on newer captures.
+    """
+
+    def change(score: str, baseline: str, probes: Mask) -> float:
+        return scores.mean(CHALLENGER, score, probes) - scores.mean(baseline, score, probes)
+
+    if change("training_matches", NO_RESTORATION, scores.all_probes) > params.max_training_rise:
+        yield "more unseen subjects match its training people than with no restoration"
+    # Sharpening removes so many chance matches that their count would hide a few real ones.
+    if change("identity_leakage", NO_RESTORATION, scores.all_probes) > 0:
+        yield "it gives an unseen subject the iris of one of its training people"
+    baselines = dict.fromkeys((incumbent, NO_RESTORATION))
+    for (group, probes), baseline in product(scores.groups.items(), baselines):
+        if not probes.any():
+            continue
+        comparison = f"than {_title(baseline)} on the {group} data"
+        if change("false_accepts", baseline, probes) > params.max_far_rise:
+            yield f"more false accepts {comparison}"
+        if change("true_accepts", baseline, probes) < -params.max_tar_loss:
+            yield f"fewer true accepts {comparison}"
+        if change("margin", baseline, probes) < -params.min_gain:
+            yield f"a smaller margin {comparison}"
+
+
+def _title(model: str) -> str:
+    return "no restoration" if model == NO_RESTORATION else f"the {model}"

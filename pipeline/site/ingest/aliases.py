@@ -1,4 +1,8 @@
-"""A known person's other eye, sent under a new name, which no match of its own can reveal."""
+"""Finds aliases: second names under which a known person's captures arrive.
+
+The eye that is already known shows up as mislabelled. The other eye matches nothing, and would put
+the same person into two splits.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -12,16 +16,16 @@ from pipeline.site.ledger import Ledger
 
 
 def withhold_aliases(ledger: Ledger, base: Sequence[ManifestRow], crop: IrisCropParams) -> None:
-    """Takes a second name's captures out of their split, for as long as the evidence stands.
+    """Takes an alias's captures out of their split, for as long as the evidence stands.
 
     They stay stored, because one mislabelled file may be all the evidence that there is.
     """
     withheld = set()
-    for name, first in _aliases(ledger, base):
-        split, first_split = split_of(name, crop), split_of(first, crop)
-        if split != first_split:
-            withheld.add(name)
-            log_alias(name, split, first, first_split)
+    for alias, original in _aliases(ledger, base):
+        split, original_split = split_of(alias, crop), split_of(original, crop)
+        if split != original_split:
+            withheld.add(alias)
+            log_alias(alias, split, original, original_split)
     for capture in ledger.captures.values():
         if capture.in_use:
             split = capture.split or split_of(capture.person, crop)
@@ -29,15 +33,17 @@ def withhold_aliases(ledger: Ledger, base: Sequence[ManifestRow], crop: IrisCrop
 
 
 def _aliases(ledger: Ledger, base: Sequence[ManifestRow]) -> Iterator[tuple[str, str]]:
-    """A name and an earlier one, if a capture joins them and no eye tells them apart."""
+    """Yields (alias, original) for two names that a capture joins and that no eye tells apart."""
     eyes, in_base = defaultdict(set), {row.person for row in base}
     for row in (*base, *ledger.rows()):
         eyes[row.person].add(row.eye)
-    owners = {mislabelled_reason((person, eye)): person for person in eyes for eye in eyes[person]}
+    person_by_reason = {
+        mislabelled_reason((person, eye)): person for person in eyes for eye in eyes[person]
+    }
     pairs = {
         (capture.person, owner)
         for capture in ledger.captures.values()
-        if (owner := owners.get(capture.reason)) and eyes[capture.person]
+        if (owner := person_by_reason.get(capture.reason)) and eyes[capture.person]
         if not eyes[capture.person] & {capture.eye, *eyes[owner]}
     }
     for name, owner in sorted(pairs):

@@ -19,10 +19,13 @@ class QualityDrift:
 def measure_drift(
     training: Sequence[Mapping[str, float]], new: Sequence[Mapping[str, float]]
 ) -> list[QualityDrift]:
-    found = []
+    """Compares each quality measure. Both arguments have one image's measures in each item."""
+    drifts = []
     for name in new[0] if training and new else ():
-        old, fresh = (np.array([quality[name] for quality in group]) for group in (training, new))
-        low, middle, high = np.quantile(old, (0.05, 0.5, 0.95))
-        outside = float(((fresh < low) | (fresh > high)).mean())
-        found.append(QualityDrift(name, float(middle), float(np.median(fresh)), outside))
-    return found
+        training_values, new_values = (
+            np.array([quality[name] for quality in group]) for group in (training, new)
+        )
+        low, median, high = np.quantile(training_values, (0.05, 0.5, 0.95))
+        outside = float(((new_values < low) | (new_values > high)).mean())
+        drifts.append(QualityDrift(name, float(median), float(np.median(new_values)), outside))
+    return drifts

@@ -1,4 +1,4 @@
-"""Reads the inbox, and never writes to it. A key is only ever a name here, never a path."""
+"""Reads the inbox, and never writes to it. An object's key is never used as a local path."""
 
 import hashlib
 import io
@@ -21,9 +21,9 @@ from pipeline.iris.datasets.readers import TABLE_SUFFIXES, read_listings, row_fr
 from pipeline.site.ledger import Label, Upload
 from pipeline.workspace.storage import AccessDeniedError, Store, StoredObject
 
-# Starts each upload's tag. Raise it when files are read otherwise, and they are looked at again.
-_READER = "v2 "
-_UNKNOWN = "not named as an image, a CSV or a zip"
+# Each upload's tag starts with this. Raise it when reading changes, so that uploads are read again.
+_READER_VERSION = "v2 "
+_UNKNOWN_TYPE = "not named as an image, a CSV or a zip"
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +36,7 @@ class _Table(SourceFile):
 
 @dataclass(frozen=True)
 class InboxImage:
-    """One distinct image: a place where it lies, and the labels that its copies have."""
+    """One distinct image: where one copy lies, and the labels of all its copies."""
 
     key: str
     name: str
@@ -45,7 +45,7 @@ class InboxImage:
 
 @dataclass(frozen=True)
 class _Download:
-    """One object: a file, or a zip of them."""
+    """One downloaded object, which is a single file or a zip."""
 
     key: str
     data: bytes
@@ -67,39 +67,42 @@ class _Download:
 class Inbox:
     def __init__(self, store: Store) -> None:
         self.store = store
-        # A zip's members come in a row.
+        # One download is enough to cache, since a zip's members are read one after another.
         self._download = lru_cache(maxsize=1)(lambda key: _Download(key, store.read(key)[0]))
 
     def survey(self, known: Mapping[str, Upload]) -> dict[str, Upload]:
-        """What it holds now. Only objects that are new or changed are downloaded."""
+        """Returns the inbox's uploads by key.
+
+        Only objects that are new or changed are downloaded.
+        """
         self._download.cache_clear()
-        listed = {item.key: item for item in self.store.list() if not _is_litter(item.key)}
+        listed = {item.key: item for item in self.store.list() if not _is_system_path(item.key)}
         uploads = {
             key: known[key].model_copy(update={"tag": _tag(listed[key])})
             for key in listed.keys() & known
-            if _still_holds(known[key], listed[key])
+            if _is_unchanged(known[key], listed[key])
         }
-        fresh = sorted(listed.keys() - uploads.keys())
-        for key in track(fresh, "Reading the inbox", len(fresh)):
+        unread = sorted(listed.keys() - uploads.keys())
+        for key in track(unread, "Reading the inbox", len(unread)):
             try:
                 key.encode()
-                uploads[key] = self._examine(listed[key])
+                uploads[key] = self._read_upload(listed[key])
             except UnusableImageError as error:
                 uploads[key] = _set_aside(listed[key], str(error))
             except (UnicodeEncodeError, PermissionError, AccessDeniedError):
                 log(f"Skipped {key!a}, until it is readable and named in UTF-8.")
         return dict(sorted(uploads.items()))
 
-    def read(self, offer: InboxImage, digest: str) -> bytes | None:
-        """None if it has been overwritten or removed since the survey."""
+    def read(self, image: InboxImage, digest: str) -> bytes | None:
+        """Returns the image's bytes, or None if it was overwritten or removed after the listing."""
         with suppress(UnusableImageError, KeyError):
-            data = self._download(offer.key).read(offer.name)
+            data = self._download(image.key).read(image.name)
             return data if hashlib.sha256(data).hexdigest() == digest else None
         return None
 
-    def _examine(self, item: StoredObject) -> Upload:
+    def _read_upload(self, item: StoredObject) -> Upload:
         if _suffix(item.key) not in {*IMAGE_SUFFIXES, *TABLE_SUFFIXES, ".zip"}:
-            raise UnusableImageError(_UNKNOWN)
+            raise UnusableImageError(_UNKNOWN_TYPE)
         check_file_size(item.key, item.size)
         upload, download = Upload(tag=_tag(item)), self._download(item.key)
         for name in download.names():
@@ -109,23 +112,54 @@ class Inbox:
                 elif _suffix(name) in IMAGE_SUFFIXES:
                     upload.images[name] = hashlib.sha256(download.read(name)).hexdigest()
                 else:
-                    raise UnusableImageError(_UNKNOWN)
+                    raise UnusableImageError(_UNKNOWN_TYPE)
             except UnusableImageError as error:
                 log(f"Set aside {name!r}: {error}")
         return upload
 
 
-def _tag(item: StoredObject) -> str:
-    return _READER + item.tag
+def inbox_images(uploads: Mapping[str, Upload]) -> dict[str, InboxImage]:
+    """Returns the distinct images by SHA-256.
+
+    Labels are read anew each time, since a CSV may arrive after its images.
+    """
+    upload_keys = {name: key for key, upload in uploads.items() for name in upload.images}
+    tables = [
+        _Table(name, name, data=data)
+        for upload in uploads.values()
+        for name, data in upload.tables.items()
+    ]
+    images, listed = [SourceFile(name, name) for name in upload_keys], defaultdict(list)
+    for _, entry in read_listings([*filter(_is_valid_table, tables)], images):
+        listed[entry.row.source].append(entry.row)
+    claims: dict[str, set[Label]] = defaultdict(set)
+    first_names: dict[str, str] = {}
+    for image in images:
+        digest = uploads[upload_keys[image.name]].images[image.name]
+        first_names.setdefault(digest, image.name)
+        rows = listed.get(image.name) or [row_from_path(image)]
+        claims[digest] |= {(row.person, row.eye) for row in rows if row.person}
+    return {
+        digest: InboxImage(upload_keys[name], name, sorted(claims[digest]))
+        for digest, name in first_names.items()
+    }
 
 
 def is_outdated(upload: Upload) -> bool:
-    """Whether an earlier release read it."""
-    return not upload.tag.startswith(_READER)
+    """Whether an earlier release's reader made this record."""
+    return not upload.tag.startswith(_READER_VERSION)
 
 
-def _still_holds(upload: Upload, item: StoredObject) -> bool:
-    """Every release gives a loose image the same hash, so only the rest is downloaded again."""
+def _tag(item: StoredObject) -> str:
+    return _READER_VERSION + item.tag
+
+
+def _is_unchanged(upload: Upload, item: StoredObject) -> bool:
+    """Whether the record still describes the object.
+
+    Every release gives a loose image the same hash, so only zips and tables are downloaded again
+    after an upgrade.
+    """
     return upload.tag == _tag(item) or (upload.tag == item.tag and item.key in upload.images)
 
 
@@ -134,29 +168,8 @@ def _set_aside(item: StoredObject, reason: str) -> Upload:
     return Upload(tag=_tag(item), reason=reason)
 
 
-def inbox_images(uploads: Mapping[str, Upload]) -> dict[str, InboxImage]:
-    """By SHA-256. Labels are read anew each time, since a CSV may come after its images."""
-    places = {name: key for key, upload in uploads.items() for name in upload.images}
-    tables = [
-        _Table(name, name, data=data)
-        for upload in uploads.values()
-        for name, data in upload.tables.items()
-    ]
-    images, listed = [SourceFile(name, name) for name in places], defaultdict(list)
-    for _, entry in read_listings([*filter(_is_sound, tables)], images):
-        listed[entry.row.source].append(entry.row)
-    claims: dict[str, set[Label]] = defaultdict(set)
-    first: dict[str, str] = {}
-    for image in images:
-        digest = uploads[places[image.name]].images[image.name]
-        first.setdefault(digest, image.name)
-        rows = listed.get(image.name) or [row_from_path(image)]
-        claims[digest] |= {(row.person, row.eye) for row in rows if row.person}
-    return {d: InboxImage(places[name], name, sorted(claims[d])) for d, name in first.items()}
-
-
-def _is_sound(table: SourceFile) -> bool:
-    """One bad list must not stop every night to come. Its images wait until it is mended."""
+def _is_valid_table(table: SourceFile) -> bool:
+    """A bad CSV is ignored, or it would stop every later run. Its images wait until it is fixed."""
     try:
         list(read_listings([table], []))
     except UserError as error:
@@ -169,5 +182,5 @@ def _suffix(name: str) -> str:
     return PurePosixPath(name).suffix.lower()
 
 
-def _is_litter(name: str) -> bool:
+def _is_system_path(name: str) -> bool:
     return any(map(is_system_file, name.split("/")))

@@ -1,4 +1,4 @@
-"""Which of the inbox's images are to be judged, and under whose name."""
+"""Chooses which of the inbox's images to judge, and gives each its person, eye and split."""
 
 from collections.abc import Mapping, Sequence
 from datetime import date
@@ -19,33 +19,25 @@ def mislabelled_reason(owner: Label) -> str:
     return MISLABELLED + "/".join(owner)
 
 
-def images_to_judge(offers: Mapping[str, InboxImage], ledger: Ledger) -> dict[str, InboxImage]:
+def images_to_judge(images: Mapping[str, InboxImage], ledger: Ledger) -> dict[str, InboxImage]:
+    """Returns the new and the relabelled images, and those set aside for matching the latter."""
     known = ledger.captures
-    due = {digest for digest, offer in offers.items() if _is_due(offer, known.get(digest))}
-    # A capture whose label was wrong may have borne false witness against others.
-    doubted = {
+    due = {digest for digest, image in images.items() if _needs_judging(image, known.get(digest))}
+    # A capture whose own label was wrong may have made others look mislabelled.
+    doubtful_reasons = {
         mislabelled_reason(known[digest].label)
         for digest in due & known.keys()
         if known[digest].in_use
     }
-    return {d: offer for d, offer in offers.items() if d in due or known[d].reason in doubted}
+    return {
+        digest: image
+        for digest, image in images.items()
+        if digest in due or known[digest].reason in doubtful_reasons
+    }
 
 
-def _is_due(offer: InboxImage, known: Capture | None) -> bool:
-    """An image is judged once, and again only if someone has corrected its label."""
-    if known is None:
-        return True
-    if not offer.claims or offer.claims == known.claims:
-        return False
-    claimed = {(person_key(person), eye) for person, eye in offer.claims}
-    return (
-        known.status is CaptureStatus.SET_ASIDE
-        or (person_key(known.person), known.eye) not in claimed
-    )
-
-
-def spellings_of(ledger: Ledger, base: Sequence[ManifestRow]) -> dict[str, str]:
-    """`Ann` and `ann` are one person, and so have one split, in the base data too."""
+def canonical_spellings(ledger: Ledger, base: Sequence[ManifestRow]) -> dict[str, str]:
+    """Maps each `person_key` to the spelling in use, so that `Ann` and `ann` share one split."""
     spellings = {person_key(capture.person): capture.person for capture in ledger.captures.values()}
     in_use = {capture.person for capture in ledger.captures.values() if capture.in_use}
     for person in {row.person for row in base}:
@@ -59,17 +51,22 @@ def spellings_of(ledger: Ledger, base: Sequence[ManifestRow]) -> dict[str, str]:
 
 
 def label_capture(
-    offer: InboxImage,
+    image: InboxImage,
     earlier: Capture | None,
     spellings: dict[str, str],
     crop: IrisCropParams,
     today: date,
 ) -> Capture:
-    capture = Capture(name=offer.name, received=today, claims=offer.claims)
-    corrections = [claim for claim in offer.claims if earlier and claim not in earlier.claims]
+    """Makes a capture with the image's label, or with the reason why it has no single label.
+
+    A label that is new since the `earlier` capture is a correction, and wins. A new person's
+    spelling is added to `spellings`.
+    """
+    capture = Capture(name=image.name, received=today, claims=image.claims)
+    corrections = [claim for claim in image.claims if earlier and claim not in earlier.claims]
     labels = {
         (spellings.setdefault(person_key(person), person), eye)
-        for person, eye in corrections or offer.claims
+        for person, eye in corrections or image.claims
     }
     if len(labels) == 1:
         capture.person, capture.eye = labels.pop()
@@ -77,3 +74,16 @@ def label_capture(
     else:
         capture.reason = CONFLICT if labels else UNLABELLED
     return capture
+
+
+def _needs_judging(image: InboxImage, known: Capture | None) -> bool:
+    """An image is judged once, and again only if someone has corrected its label."""
+    if known is None:
+        return True
+    if not image.claims or image.claims == known.claims:
+        return False
+    claimed = {(person_key(person), eye) for person, eye in image.claims}
+    return (
+        known.status is CaptureStatus.SET_ASIDE
+        or (person_key(known.person), known.eye) not in claimed
+    )

@@ -1,4 +1,4 @@
-"""Mends what an earlier release got wrong in a ledger."""
+"""Corrects what an earlier release got wrong in a ledger."""
 
 import math
 from collections.abc import Mapping
@@ -17,7 +17,10 @@ from pipeline.site.ledger import Capture, CaptureStatus, Ledger
 
 
 def set_restored_aside(ledger: Ledger) -> None:
-    """Release 0.1.0 took restored images for captures. Those in use must be checked out."""
+    """Sets aside the restored images that release 0.1.0 took for captures.
+
+    The captures in use must be checked out first.
+    """
     for digest, capture in ledger.captures.items():
         file = SourceFile(digest, str(paths.CAPTURES / digest))
         if capture.in_use and header_is_synthesised(file.head(HEADER_BYTES)):
@@ -26,28 +29,30 @@ def set_restored_aside(ledger: Ledger) -> None:
 
 
 def misread_images(
-    offers: Mapping[str, InboxImage], ledger: Ledger, inbox: Inbox
+    images: Mapping[str, InboxImage], ledger: Ledger, inbox: Inbox
 ) -> dict[str, InboxImage]:
-    """The 16-bit captures that release 0.1.0 misread, as it did any with a hot pixel.
+    """Returns the 16-bit captures that release 0.1.0 misread, such as any with a hot pixel.
 
-    It must be asked before the ledger takes the new survey.
+    Call it before the ledger's uploads are updated, since their tags show which release read them.
     """
     outdated = filter(is_outdated, ledger.uploads.values())
     digests = {digest for upload in outdated for digest in upload.images.values()}
-    found = {}
-    for digest, offer in offers.items():  # In their order, so that a zip is downloaded once.
+    misread = {}
+    for digest, image in images.items():  # In inbox order, so that a zip is downloaded once.
         capture = ledger.captures.get(digest)
         if digest in digests and capture and capture.status is not CaptureStatus.SURPLUS:
-            held = paths.CAPTURES / digest
-            data = held.read_bytes() if capture.in_use else inbox.read(offer, digest)
-            if data and has_high_bit_depth(data) and not _looks_the_same(capture, data):
-                found[digest] = offer
-    return found
+            stored = paths.CAPTURES / digest
+            data = stored.read_bytes() if capture.in_use else inbox.read(image, digest)
+            if data and has_high_bit_depth(data) and not _has_same_brightness(capture, data):
+                misread[digest] = image
+    return misread
 
 
-def _looks_the_same(capture: Capture, data: bytes) -> bool:
+def _has_same_brightness(capture: Capture, data: bytes) -> bool:
     with suppress(UnusableImageError):
         if capture.geometry:
-            now = measure_quality(decode_original(data, "L"), Iris.from_numbers(capture.geometry))
-            return math.isclose(now.brightness, capture.quality["brightness"], rel_tol=0.01)
+            quality = measure_quality(
+                decode_original(data, "L"), Iris.from_numbers(capture.geometry)
+            )
+            return math.isclose(quality.brightness, capture.quality["brightness"], rel_tol=0.01)
     return False

@@ -1,4 +1,4 @@
-"""Takes in what is new in the inbox: locate, screen, check the label, cap, and version in DVC."""
+"""Ingests what is new in the inbox: segment, screen, check the label, cap, and version in DVC."""
 
 import shutil
 from collections import defaultdict
@@ -24,6 +24,7 @@ from pipeline.data.shards import Shards
 from pipeline.iris.datasets.leakage import encode_crop
 from pipeline.iris.datasets.screening import rejection_reason
 from pipeline.iris.params import IrisCropParams
+from pipeline.site import count_of
 from pipeline.site.captures import (
     STAGING,
     check_out_captures,
@@ -34,13 +35,13 @@ from pipeline.site.captures import (
 from pipeline.site.ingest.aliases import withhold_aliases
 from pipeline.site.ingest.inbox import Inbox, inbox_images
 from pipeline.site.ingest.labels import (
+    canonical_spellings,
     images_to_judge,
     label_capture,
     mislabelled_reason,
-    spellings_of,
 )
 from pipeline.site.ingest.migration import misread_images, set_restored_aside
-from pipeline.site.ingest.mislabels import Labelled, true_owners
+from pipeline.site.ingest.mislabels import LabelledCode, matching_other_eyes
 from pipeline.site.ledger import Capture, CaptureStatus, Ledger
 from pipeline.workspace.params_file import RetrainParams
 from pipeline.workspace.storage import Store
@@ -50,14 +51,14 @@ _REFERENCES_PER_EYE = 2
 
 @dataclass(frozen=True)
 class IngestResult:
-    """The ledger as it stands, and the captures that this run judged."""
+    """The ledger after the run, and the captures that the run judged."""
 
     ledger: Ledger
     judged: list[Capture]
 
 
 def ingest(source: Store, crop: IrisCropParams, params: RetrainParams, today: date) -> IngestResult:
-    """Nothing counts until the ledger is written, so a run that dies is simply run again."""
+    """Ingests the inbox. The ledger is written last, so a run that dies can be repeated."""
     with FileLock(paths.lock("ingest")):
         shutil.rmtree(STAGING, ignore_errors=True)
         STAGING.mkdir()
@@ -68,55 +69,63 @@ def ingest(source: Store, crop: IrisCropParams, params: RetrainParams, today: da
 
 
 def _ingest(inbox: Inbox, crop: IrisCropParams, params: RetrainParams, today: date) -> IngestResult:
-    found, tag = current_ledger()
-    ledger = found or Ledger(fractions=(crop.val_fraction, crop.test_fraction), last_usable=today)
+    stored, tag = current_ledger()
+    ledger = stored or Ledger(fractions=(crop.val_fraction, crop.test_fraction), last_usable=today)
     ledger.require_splits(crop)
     check_out_captures(ledger)
-    before = ledger.rows()
+    rows_before = ledger.rows()
     set_restored_aside(ledger)
     uploads = inbox.survey(ledger.uploads)
-    offered = inbox_images(uploads)
-    welcome = {d: offer for d, offer in offered.items() if not ledger.bars(d, offer.claims)}
-    if ignored := len(offered) - len(welcome):
-        log(f"Ignored {ignored} images of forgotten people: delete them from the inbox.")
-    due = images_to_judge(welcome, ledger) | misread_images(welcome, ledger, inbox)
-    if found and not due and uploads == ledger.uploads and ledger.rows() == before:
+    images = inbox_images(uploads)
+    allowed = {
+        digest: image
+        for digest, image in images.items()
+        if not ledger.is_forgotten(digest, image.claims)
+    }
+    if ignored := len(images) - len(allowed):
+        log(
+            f"Ignored {count_of(ignored, 'image')} of forgotten people: delete them from the inbox."
+        )
+    due = images_to_judge(allowed, ledger) | misread_images(allowed, ledger, inbox)
+    if stored and not due and uploads == ledger.uploads and ledger.rows() == rows_before:
         return IngestResult(ledger, [])
 
     ledger.uploads, batch = uploads, {}
     base = Manifest.read(paths.IRIS_CROPS).kept()
-    spellings = spellings_of(ledger, base)
-    for digest, offer in due.items():
-        if (data := inbox.read(offer, digest)) is not None:
+    spellings = canonical_spellings(ledger, base)
+    for digest, image in due.items():
+        if (data := inbox.read(image, digest)) is not None:
             (STAGING / digest).write_bytes(data)
             earlier = ledger.captures.pop(digest, None)
-            batch[digest] = label_capture(offer, earlier, spellings, crop, today)
-    _set_mislabelled_aside(batch, _examine(batch, crop), ledger, crop)
+            batch[digest] = label_capture(image, earlier, spellings, crop, today)
+    _set_mislabelled_aside(batch, _screen(batch, crop), ledger, crop)
     for digest in batch.keys() & {row.sha256 for row in base}:
-        if batch[digest].in_use:  # It would count twice, and as the site's in the gate.
+        if batch[digest].in_use:  # It would count twice, and as the site's data in the gate.
             batch[digest].status = CaptureStatus.SURPLUS
     if any(capture.in_use for capture in batch.values()):
         ledger.last_usable = today
-    _turn_surplus_away(batch, ledger, params, today)
+    _cap_new_captures(batch, ledger, params, today)
     ledger.captures |= batch
     _retire_oldest(ledger, params)
     withhold_aliases(ledger, base, crop)
-    if ledger.rows() != before:
+    if ledger.rows() != rows_before:
         ledger.pointer = version_captures(ledger)
     save_ledger(ledger, tag)
     return IngestResult(ledger, list(batch.values()))
 
 
-def _examine(batch: dict[str, Capture], crop: IrisCropParams) -> dict[str, IrisCode]:
-    """Gives each labelled capture its geometry, quality and fate, and returns the codes."""
+def _screen(batch: dict[str, Capture], crop: IrisCropParams) -> dict[str, IrisCode]:
+    """Gives each labelled capture its geometry, quality and status, and returns the iris codes."""
     codes, digests = {}, [digest for digest, capture in batch.items() if capture.person]
-    sightings = parallel_map(_measure, [STAGING / digest for digest in digests], "Locating irises")
-    for digest, seen in zip(digests, sightings, strict=True):
+    measurements = parallel_map(
+        _measure, [STAGING / digest for digest in digests], "Segmenting irises"
+    )
+    for digest, measurement in zip(digests, measurements, strict=True):
         capture = batch[digest]
-        if isinstance(seen, str):
-            capture.reason = seen
+        if isinstance(measurement, str):
+            capture.reason = measurement
             continue
-        iris, quality, codes[digest] = seen
+        iris, quality, codes[digest] = measurement
         capture.geometry, capture.quality = iris.as_numbers(), quality.as_numbers()
         capture.reason = rejection_reason(crop, capture.quality)
         if not capture.reason or capture.split == "val":
@@ -125,6 +134,7 @@ def _examine(batch: dict[str, Capture], crop: IrisCropParams) -> dict[str, IrisC
 
 
 def _measure(path: Path) -> tuple[Iris, Quality, IrisCode] | str:
+    """Returns an image's segmentation, quality and iris code, or the reason why it is unusable."""
     try:
         frame = decode_original(path.read_bytes(), "L")
         iris = segment(frame)
@@ -134,7 +144,7 @@ def _measure(path: Path) -> tuple[Iris, Quality, IrisCode] | str:
 
 
 def _by_eye(captures: Iterable[Capture]) -> dict[tuple[str, str, CaptureStatus], list[Capture]]:
-    """Those in use. Good and poor ones have a cap each."""
+    """Groups the captures in use by eye and status, since good and poor ones have a cap each."""
     groups = defaultdict(list)
     for capture in captures:
         if capture.in_use:
@@ -142,38 +152,50 @@ def _by_eye(captures: Iterable[Capture]) -> dict[tuple[str, str, CaptureStatus],
     return dict(groups)
 
 
-def _turn_surplus_away(
+def _cap_new_captures(
     batch: dict[str, Capture], ledger: Ledger, params: RetrainParams, today: date
 ) -> None:
-    """Were every new capture to replace an old one, each night would store every shard anew."""
-    held = _by_eye(ledger.captures.values())
+    """Marks as surplus what would displace a capture newer than `refresh_days`.
+
+    If every new capture replaced an old one, each run would store every shard again.
+    """
+    in_use = _by_eye(ledger.captures.values())
     for group, captures in _by_eye(batch.values()).items():
-        recent = sum((today - c.received).days < params.refresh_days for c in held.get(group, []))
+        recent = sum(
+            (today - capture.received).days < params.refresh_days
+            for capture in in_use.get(group, [])
+        )
         for capture in captures[max(0, params.per_eye - recent) :]:
             capture.status = CaptureStatus.SURPLUS
 
 
 def _retire_oldest(ledger: Ledger, params: RetrainParams) -> None:
     for captures in _by_eye(ledger.captures.values()).values():
-        for capture in sorted(captures, key=lambda c: c.received)[: -params.per_eye]:
+        for capture in sorted(captures, key=lambda capture: capture.received)[: -params.per_eye]:
             capture.status = CaptureStatus.SURPLUS
 
 
 def _set_mislabelled_aside(
     batch: dict[str, Capture], codes: dict[str, IrisCode], ledger: Ledger, crop: IrisCropParams
 ) -> None:
-    # The good ones first: they are the surer witnesses for the rest.
-    digests = sorted((d for d in batch if batch[d].in_use), key=lambda d: batch[d].status)
+    # Good captures come first, so that they are the ones that vote on the others' labels.
+    digests = sorted(
+        (digest for digest in batch if batch[digest].in_use),
+        key=lambda digest: batch[digest].status,
+    )
     if not digests:
         return
     new = [(batch[digest].label, codes[digest]) for digest in digests]
-    for digest, owner in zip(digests, true_owners(new, [*_references(ledger, crop)]), strict=True):
+    for digest, owner in zip(
+        digests, matching_other_eyes(new, [*_reference_codes(ledger, crop)]), strict=True
+    ):
         if owner:
             batch[digest].status = CaptureStatus.SET_ASIDE
             batch[digest].reason = mislabelled_reason(owner)
 
 
-def _references(ledger: Ledger, crop: IrisCropParams) -> Iterator[Labelled]:
+def _reference_codes(ledger: Ledger, crop: IrisCropParams) -> Iterator[LabelledCode]:
+    """Yields a few codes of each known eye, from the base data and the good captures."""
     base = Shards(paths.IRIS_CROPS)
     for index in sample_per_eye(base.rows, _REFERENCES_PER_EYE):
         row = base.rows[index]

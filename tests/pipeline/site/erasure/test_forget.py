@@ -1,13 +1,11 @@
-"""With a folder for DVC's remote. tests/services has the same with real servers and workers."""
+"""`forget` for people who came through the inbox, with a folder for DVC's remote."""
 
 import json
 import shutil
 import threading
 from contextlib import chdir
-from datetime import date
 from pathlib import Path
 
-import dvc  # noqa: F401 (it logs to the stream that it finds on import, which must outlive a test)
 import pytest
 
 from flows.local import run_locally
@@ -15,21 +13,16 @@ from flows.reproduce import flow_workspace
 from pipeline.core import paths
 from pipeline.core.errors import UserError
 from pipeline.data.manifest import Manifest
-from pipeline.iris.params import IrisCropParams
-from pipeline.iris.stages import capture_crop, crop, sample
+from pipeline.iris.stages import capture_crop
 from pipeline.site.erasure import erase
 from pipeline.site.erasure.erase import erase_local_copies
-from pipeline.site.erasure.forget import forget
-from pipeline.site.ingest.run import ingest
 from pipeline.site.ledger import mark_decided, read_ledger
 from pipeline.workspace.graph import describe_stage, open_repository
-from pipeline.workspace.initialization import create_workspace
-from pipeline.workspace.params_file import RetrainParams, read_params, update_params
+from pipeline.workspace.params_file import read_params
 from pipeline.workspace.remote import set_remote, site_store
 from pipeline.workspace.shared_results import publish_result
-from pipeline.workspace.storage import FolderStore
 from tests.captures import holding, people, png_of, traces_of, uploads
-from tests.recipes import TINY, recipe, tiny_stage
+from tests.pipeline.site.actions import run_forget, run_incomplete_forget, run_ingest, write_files
 
 ANN, BO, CY = people("train", 3)
 STORES = "data", ".dvc", ".biorestore", "remote"
@@ -37,41 +30,25 @@ MISFILED = {f"{ANN}/L/odd.png": png_of("another eye")}
 
 
 @pytest.fixture(scope="module")
-def base(tmp_path_factory):
-    create_workspace(folder := tmp_path_factory.mktemp("base"))
-    with chdir(folder):
-        update_params(recipe(TINY))
-        sample.run(tiny_stage("sample@iris"))
-        crop.run(tiny_stage("iris_crop"))
-        Path("inbox").mkdir()
-    return folder
-
-
-@pytest.fixture(scope="module")
-def two_nights(base, tmp_path_factory):
-    """On the second, a capture that was filed as ANN's turns out to be CY's."""
-    folder = shutil.copytree(base, tmp_path_factory.mktemp("site") / "site", symlinks=True)
+def after_two_ingests(base_workspace, tmp_path_factory):
+    """At the second ingest, a capture that was filed as ANN's turns out to be CY's."""
+    folder = shutil.copytree(
+        base_workspace, tmp_path_factory.mktemp("site") / "site", symlinks=True
+    )
     with chdir(folder):
         set_remote("remote")  # Relative, so that a copy has its own.
-        night(uploads([ANN, BO], [0]) | MISFILED)
+        run_ingest(uploads([ANN, BO], [0]) | MISFILED)
         crop_and_share()
         Path(f"inbox/{CY}/L").mkdir(parents=True)
         Path(f"inbox/{ANN}/L/odd.png").rename(f"inbox/{CY}/L/odd.png")
-        night(uploads([ANN, BO], [1]) | {f"{BO}/R/slip.png": png_of(ANN + "R", 5)})
+        run_ingest(uploads([ANN, BO], [1]) | {f"{BO}/R/slip.png": png_of(ANN + "R", 5)})
         crop_and_share()
     return folder
 
 
 @pytest.fixture
-def site(two_nights):
-    shutil.copytree(two_nights, ".", symlinks=True, dirs_exist_ok=True)
-
-
-def night(files=()):
-    inbox, values = FolderStore(Path("inbox")), read_params()
-    for key, data in dict(files).items():
-        inbox.write(key, data)
-    return ingest(inbox, IrisCropParams.parse(values), RetrainParams.parse(values), date.today())
+def site(after_two_ingests):
+    shutil.copytree(after_two_ingests, ".", symlinks=True, dirs_exist_ok=True)
 
 
 def crop_and_share():
@@ -79,16 +56,12 @@ def crop_and_share():
     publish_result(describe_stage("capture_crop", read_params()))
 
 
-def said(person, yes=True):
-    return "\n".join(forget(person, yes))
-
-
 def test_a_listing_removes_nothing_and_an_unknown_person_is_an_error(site):
     traces = traces_of(ANN)
-    before, listing = holding(traces, *STORES), said(ANN.upper(), yes=False)
+    before, listing = holding(traces, *STORES), run_forget(ANN.upper(), yes=False)
     assert f"{ANN}/R/1.png" in listing and f"{BO}/R/slip.png, as {BO}, set aside" in listing
     with pytest.raises(UserError, match="No capture and no base data"):
-        said("nobody")
+        run_forget("nobody")
     assert holding(traces, *STORES) == before
     assert not read_ledger(site_store())[0].forgotten
 
@@ -97,62 +70,70 @@ def test_a_listing_removes_nothing_and_an_unknown_person_is_an_error(site):
 def test_one_person_goes_from_every_store_and_version_and_stays_away(site, person, others):
     traces, kept = traces_of(person), {other: traces_of(other) for other in others}
     assert all(holding(traces, store) for store in ("data", ".dvc", "remote"))
-    old = json.dumps(describe_stage("capture_crop", read_params()).hashes["data/captures"])
+    old_hash = json.dumps(describe_stage("capture_crop", read_params()).hashes["data/captures"])
     checkpoint = paths.checkpoints("iris_adapt") / "abc/5.pt"
     checkpoint.parent.mkdir(parents=True)
-    checkpoint.write_text(old)
+    checkpoint.write_text(old_hash)
     Path(".dvc/cache/files/md5/00").mkdir(exist_ok=True)
     Path(".dvc/cache/files/md5/00/unlisted").write_bytes(traces[0])
 
-    said(person)
+    run_forget(person)
     assert not holding(traces, *STORES)
     assert not holding(
-        [old.strip('"').encode()], ".dvc/cache/runs", "remote/biorestore", ".biorestore/checkpoints"
+        [old_hash.strip('"').encode()],
+        ".dvc/cache/runs",
+        "remote/biorestore",
+        ".biorestore/checkpoints",
     )
     late = {f"{person}/L/new.png": png_of("new"), "alias/L/1.png": traces[0]}
-    assert not night(late).judged
+    assert not run_ingest(late).judged
     shutil.rmtree(".dvc/cache/files")  # The remote alone must have the others' captures.
     shutil.rmtree(paths.CAPTURES)
-    assert night().ledger.unsettled()
+    assert run_ingest().ledger.unsettled()
     crop_and_share()
     assert {other: traces_of(other) for other in others} == kept
     assert not holding(traces, *STORES)
 
 
-def test_an_erasure_that_broke_off_is_finished_by_the_next(site, monkeypatch):
+def test_the_report_counts_one_file_in_the_singular(site):
+    run_forget(ANN)
+    write_files(paths.DRY_RUN, {"left.png": b""})
+    assert f"To remove:\n  1 file in {Path.cwd()}\n" in run_forget(ANN, yes=False)
+
+
+def test_an_interrupted_erasure_is_finished_by_the_next(site, monkeypatch):
     traces = traces_of(ANN)
     for step in ("save_ledger", "_remove"):
         with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
             patch.setattr(erase, step, lambda *_: 1 / 0)
-            said(ANN)
+            run_forget(ANN)
         assert holding(traces, "remote")
-    said(ANN)
+    run_forget(ANN)
     assert not holding(traces, *STORES)
-    assert "Removed: none" in said(ANN)
+    assert "Removed: none" in run_forget(ANN)
 
 
 def test_a_remote_that_isnt_mounted_is_an_error_and_no_fresh_start(site):
     Path("remote").rename("elsewhere")
-    for run in (night, lambda: said(ANN)):
+    for run in (run_ingest, lambda: run_forget(ANN)):
         with pytest.raises(UserError, match="ledger isn't in"):
             run()
     assert not Path("remote").exists()
 
 
-def test_a_tombstone_holds_for_any_spelling_and_follows_to_a_new_remote(base):
-    shutil.copytree(base, ".", symlinks=True, dirs_exist_ok=True)
-    night(uploads(["Jose\u0301", BO], [0]))
-    said("JOSE\u0301")
+def test_a_tombstone_holds_for_any_spelling_and_follows_to_a_new_remote(new_site):
+    run_ingest(uploads(["Jose\u0301", BO], [0]))
+    run_forget("JOSE\u0301")
     set_remote("remote")
-    assert not night().judged
+    assert not run_ingest().judged
     assert holding(list(uploads([BO], [0]).values()), "remote")
-    assert "was forgotten on" in said("Jos\u00e9")
+    assert "was forgotten on" in run_forget("Jos\u00e9")
 
 
 def test_another_workspace_drops_its_copies(site, tmp_path_factory):
     traces = traces_of(ANN)
     other = shutil.copytree(".", tmp_path_factory.mktemp("other") / "other", symlinks=True)
-    said(ANN)
+    run_forget(ANN)
     remote = Path("remote").resolve()
     with chdir(other):
         set_remote(str(remote))
@@ -164,47 +145,42 @@ def test_another_workspace_drops_its_copies(site, tmp_path_factory):
 
 def test_a_capture_that_proves_to_be_theirs_later_goes_at_a_repeat(site):
     traces = traces_of(CY)
-    said(ANN)
-    mark_decided(site_store(), [], night().ledger.unsettled())
+    run_forget(ANN)
+    mark_decided(site_store(), [], run_ingest().ledger.unsettled())
     Path(f"inbox/{CY}/L/odd.png").rename(f"inbox/{ANN}/L/odd.png")
-    night()
+    run_ingest()
     assert holding(traces, "data")
-    said(ANN)
+    run_forget(ANN)
     assert not holding(traces, *STORES)
-    assert night().ledger.unsettled()
+    assert run_ingest().ledger.unsettled()
 
 
-def test_captures_filed_by_hand_go_too_but_not_one_that_has_been_moved(base):
-    shutil.copytree(base, ".", symlinks=True, dirs_exist_ok=True)
+def test_captures_filed_by_hand_go_too_but_not_one_that_has_been_moved(new_site):
     twin = {f"{BO}/R/twin.png": png_of(ANN + "R", 5)}
-    for name, data in (uploads([ANN], [0]) | twin | MISFILED).items():
-        (paths.CAPTURES / name).parent.mkdir(parents=True, exist_ok=True)
-        (paths.CAPTURES / name).write_bytes(data)
+    write_files(paths.CAPTURES, uploads([ANN], [0]) | twin | MISFILED)
     run_locally("capture_crop", threading.Event())
     moved = (paths.CAPTURES / ANN / "L/odd.png").rename(paths.CAPTURES / BO / "R/odd.png")
     traces = list(uploads([ANN], [0]).values())
     for _ in ("while their images are there to compare", "and after"):
-        lines = []
-        with pytest.raises(UserError, match="not erased everywhere"):
-            lines.extend(forget(ANN, yes=True))
+        lines = run_incomplete_forget(ANN)
         assert f"the name {BO}, by 1 of its images: forget that name too" in lines[-1]
     erase_local_copies([Path()])
     assert not holding(traces, "data", ".dvc") and moved.exists()
     assert not (paths.CAPTURES / ANN / "R").exists()
     assert len(list(paths.CAPTURE_CROPS.glob("*.tar"))) == 1
-    said(BO)
-    assert "NOT erased" not in said(ANN)
+    run_forget(BO)
+    assert "NOT erased" not in run_forget(ANN)
 
 
-def test_a_drawn_person_is_no_one(site):
+def test_a_synthetic_person_cannot_be_forgotten(site):
     with pytest.raises(UserError, match="No capture and no base data"):
-        said(Manifest.read(paths.IRIS_CROPS).kept("train")[0].person)
+        run_forget(Manifest.read(paths.IRIS_CROPS).kept("train")[0].person)
 
 
 def test_what_a_killed_check_left_behind_goes(site):
     traces = traces_of(ANN)
-    shutil.copytree(paths.CAPTURE_CROPS, paths.STATE / "rehearsal" / paths.CAPTURE_CROPS)
-    said(ANN)
+    shutil.copytree(paths.CAPTURE_CROPS, paths.DRY_RUN / paths.CAPTURE_CROPS)
+    run_forget(ANN)
     assert not holding(traces, ".biorestore")
 
 
@@ -213,27 +189,22 @@ def test_a_second_remote_is_searched_too(site):
     shutil.copytree("remote", "backup")
     with open_repository() as repository, repository.config.edit() as config:
         config["remote"]["backup"] = {"url": "backup"}
-    said(ANN)
-    assert not holding(traces, "backup") and holding(traces_of_captures(BO), "backup")
-
-
-def traces_of_captures(person):
-    return list(uploads([person], [0]).values())
+    run_forget(ANN)
+    assert not holding(traces, "backup") and holding(list(uploads([BO], [0]).values()), "backup")
 
 
 @pytest.mark.parametrize(
-    ("settings", "why"),
+    ("settings", "cause"),
     [
         ({"url": "s3://bucket/dvc", "version_aware": True}, "version_aware"),
         ({"url": "ssh://127.0.0.1/dvc"}, "neither a folder nor on S3"),
         ({"url": "unmounted"}, "mount it"),
     ],
 )
-def test_a_remote_that_cant_be_searched_is_named_and_fails_the_command(site, settings, why):
-    traces, lines = traces_of(ANN), []
+def test_a_remote_that_cant_be_searched_is_named_and_fails_the_command(site, settings, cause):
+    traces = traces_of(ANN)
     with open_repository() as repository, repository.config.edit() as config:
         config["remote"]["other"] = settings
-    with pytest.raises(UserError, match="not erased everywhere"):
-        lines.extend(forget(ANN, yes=True))
-    assert lines[-2] == "NOT erased:" and "remote other" in lines[-1] and why in lines[-1]
+    lines = run_incomplete_forget(ANN)
+    assert lines[-2] == "NOT erased:" and "remote other" in lines[-1] and cause in lines[-1]
     assert not holding(traces, *STORES)

@@ -1,7 +1,9 @@
-"""The gate's measuring, with a stand-in for the restorer."""
+"""The gate's measurements, with a stand-in for the restorer."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from biorestore.images.pixels import ImageData
@@ -18,10 +20,16 @@ from pipeline.iris.calibration.threshold import calibrate_threshold
 from pipeline.iris.evaluation.audit import audit_failures
 from pipeline.iris.inference import CropRestorer
 from pipeline.iris.params import ExternalMatcherParams
+from pipeline.iris.stages import capture_crop
 from pipeline.site.gate import evidence
-from pipeline.site.gate.rules import CHALLENGER, NO_RESTORATION, decide
+from pipeline.site.gate.rules import decide
+from pipeline.site.gate.scores import CHALLENGER, NO_RESTORATION
 from pipeline.workspace.params_file import RetrainParams
-from tests.recipes import recipe
+from tests.captures import people, png_of, uploads
+from tests.pipeline.site.actions import (
+    run_ingest,
+)
+from tests.recipes import recipe, tiny_stage
 from tests.stand_ins import iris_model
 
 
@@ -34,21 +42,17 @@ def gather(trainable, monkeypatch):
     )
 
 
-def test_a_staff_members_iris_pasted_into_strangers_is_seen(gather, monkeypatch):
+def test_a_staff_members_iris_pasted_into_unseen_subjects_is_identity_leakage(gather, monkeypatch):
     staff = ImageData(Shards(paths.CAPTURE_CROPS, "train").image(0))
     monkeypatch.setattr(IrisRestorer, "__call__", lambda *_: Result(Status.RESTORED, "", staff, {}))
-    (found,) = gather().matchers
-    assert found.mean(CHALLENGER, "training_matches", found.everyone) == 1
-    assert found.mean(NO_RESTORATION, "training_matches", found.everyone) < 0.5
-    assert [
-        found.mean(arm, "identity_leakage", found.everyone) for arm in (NO_RESTORATION, CHALLENGER)
-    ] == [
-        0,
-        1,
-    ]
+    (scores,) = gather().matchers
+    assert scores.mean(CHALLENGER, "training_matches", scores.all_probes) == 1
+    assert scores.mean(NO_RESTORATION, "training_matches", scores.all_probes) < 0.5
+    assert scores.mean(CHALLENGER, "identity_leakage", scores.all_probes) == 1
+    assert scores.mean(NO_RESTORATION, "identity_leakage", scores.all_probes) == 0
 
 
-def test_a_network_that_gives_every_featureless_iris_one_pattern_fails_the_audit(
+def test_a_network_that_gives_every_featureless_iris_one_texture_fails_the_audit(
     gather, monkeypatch
 ):
     invented = Shards(paths.IRIS_CROPS, "test").image(0)
@@ -74,15 +78,45 @@ def test_the_gate_accepts_at_the_threshold_that_match_uses(gather):
     )
 
 
-def test_drawn_eyes_alone_are_no_evidence(trainable):
+def test_synthetic_eyes_alone_are_no_evidence(trainable):
     for folder in (paths.IRIS_CROPS, paths.CAPTURE_CROPS):
         replace(Manifest.read(folder), is_sample=True).write(folder)
-    found = evidence.gather_evidence(
+    gathered = evidence.gather_evidence(
         {CHALLENGER: iris_model()}, "paper", ExternalMatcherParams(command="", minutes=1)
     )
-    assert "too little evidence" in decide(found, RetrainParams.parse(recipe())).reason
+    assert "too little evidence" in decide(gathered, RetrainParams.parse(recipe())).reason
 
 
 def test_a_failing_matcher_gives_no_evidence(gather):
     with pytest.raises(UserError, match="ended with status 1"):
         gather("false")
+
+
+def test_the_gate_probes_real_base_data_and_poor_captures_and_counts_refusals(
+    new_site, monkeypatch
+):
+    (person,) = people("val", 1)
+    run_ingest(
+        uploads([person], range(2)) | {f"{person}/L/poor.png": png_of(person + "L", 5, focus=7)}
+    )
+    capture_crop.run(tiny_stage("capture_crop"))
+    restorers = {
+        CHALLENGER: lambda image: Result(Status.UNCHANGED, image=image),
+        "refusing": lambda _: Result.refusal("no"),
+    }
+    restorers[CHALLENGER].network = list
+    monkeypatch.setattr(evidence, "load_iris_restorer", lambda model: restorers[model.name])
+    models = {name: SimpleNamespace(name=name) for name in restorers}
+    no_matcher = ExternalMatcherParams.parse(recipe())
+    assert (
+        not evidence.gather_evidence(models, "paper", no_matcher).matchers[0].groups["base"].any()
+    )
+    base = Manifest.read(paths.IRIS_CROPS)
+    replace(base, is_sample=False).write(paths.IRIS_CROPS)
+    (scores,) = evidence.gather_evidence(models, "paper", no_matcher).matchers
+    assert scores.groups["site"].sum() == 5
+    assert scores.groups["base"].sum() >= len(base.kept("val")) - 2 > 0
+    unrestored, unchanged, refusing = scores.models.values()
+    assert unrestored.margin.mean() > 0.1 > unrestored.false_accepts.mean()
+    assert np.array_equal(unchanged.margin, unrestored.margin)
+    assert not (refusing.margin.any() or refusing.true_accepts.any())

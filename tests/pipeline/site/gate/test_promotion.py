@@ -1,4 +1,4 @@
-"""The registry's side of the gate, with the measuring left out."""
+"""The registry's side of the gate, with a stand-in for its measurements and rules."""
 
 import pytest
 from mlflow import MlflowClient
@@ -23,13 +23,13 @@ def client():
 def challenge(client, monkeypatch):
     experiment = client.create_experiment("biorestore-iris")
 
-    def run(fingerprint, wins=True, meanwhile=dict, barred=()):
+    def run(fingerprint, wins=True, meanwhile=dict, forgotten_data=()):
         if not client.search_model_versions(f"tags.fingerprint = '{fingerprint}'"):
-            made = client.create_run(
+            mlflow_run = client.create_run(
                 experiment, tags={"hash of data/prepared/captures": fingerprint}
             )
             tags = {"fingerprint": fingerprint, "sha256": fingerprint}
-            client.create_model_version("gformer", "nowhere", made.info.run_id, tags)
+            client.create_model_version("gformer", "nowhere", mlflow_run.info.run_id, tags)
         Journal(paths.journal("iris_adapt")).begin(Run("", fingerprint, "", Provenance(), ""))
         monkeypatch.setattr(promotion.runs, "sync", list)
         monkeypatch.setattr(promotion, "fetch_model", lambda *_: None)
@@ -39,9 +39,8 @@ def challenge(client, monkeypatch):
             "decide",
             lambda *_, must_gain: Decision(wins or not must_gain, "why", {"gain": 0.5}),
         )
-        return promotion.run_promotion(
-            None, "paper", None, barred
-        ).verdict, champion_alias.champion()
+        result = promotion.run_promotion(None, "paper", None, forgotten_data)
+        return result.verdict, champion_alias.champion()
 
     return run
 
@@ -57,7 +56,7 @@ def test_only_a_winner_moves_the_alias_and_each_decision_is_on_its_version(chall
 
 
 @pytest.mark.parametrize("back_to", [0, 1])
-def test_after_a_rollback_promotion_waits_for_a_persons_word(challenge, client, back_to):
+def test_after_a_rollback_promotion_is_held_until_released(challenge, client, back_to):
     challenge("a"), challenge("b")
     client.delete_registered_model_alias("gformer", "champion")
     if back_to:
@@ -76,7 +75,7 @@ def test_a_persons_choice_during_the_gate_stands(challenge, client):
     assert champion_alias.champion() == 1
 
 
-def test_a_promotion_that_broke_off_is_finished_and_can_be_rolled_back(
+def test_an_interrupted_promotion_is_finished_and_can_be_rolled_back(
     challenge, client, monkeypatch
 ):
     challenge("a")
@@ -101,14 +100,14 @@ def test_the_champion_stays_if_the_users_matcher_fails(challenge):
 def test_a_champion_that_trained_on_a_forgotten_person_yields_to_one_that_didnt(challenge, client):
     challenge("a"), challenge("b")
     client.set_registered_model_alias("gformer", "champion", 1)
-    assert challenge("c", barred={"a", "c"}) == ("refused", 1)
-    assert challenge("d", wins=False, barred={"a", "c"}) == ("promoted", 4)
-    assert challenge("e", wins=False, barred={"a", "c"}) == ("refused", 4)
+    assert challenge("c", forgotten_data={"a", "c"}) == ("refused", 1)
+    assert challenge("d", wins=False, forgotten_data={"a", "c"}) == ("promoted", 4)
+    assert challenge("e", wins=False, forgotten_data={"a", "c"}) == ("refused", 4)
     marked = ["forgotten" in client.get_model_version("gformer", n).tags for n in (1, 2, 3, 4)]
     assert marked == [True, False, True, False]
 
 
-def test_back_may_be_to_a_higher_number(challenge, client):
+def test_a_rollback_may_be_to_a_higher_version_number(challenge, client):
     challenge("a", wins=False), challenge("b")
     assert challenge("a") == ("promoted", 1)
     client.set_registered_model_alias("gformer", "champion", 2)
