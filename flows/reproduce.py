@@ -22,7 +22,7 @@ from pipeline.core.progress import log
 from pipeline.site.captures import POINTER, check_out_captures
 from pipeline.site.erasure.erase import erase_local_copies
 from pipeline.site.ledger import read_ledger
-from pipeline.tracking.runs import page_of
+from pipeline.tracking.runs import run_url
 from pipeline.workspace.graph import StageNode, describe_stage, plan_stages
 from pipeline.workspace.initialization import check_installation, provide_untracked_folders
 from pipeline.workspace.params_file import read_params
@@ -150,7 +150,7 @@ def _workers_remote() -> Remote:
 def _publish_links(name: str) -> None:
     if not (run := Journal(paths.journal(name)).run()):
         return
-    page = page_of(run)
+    page = run_url(run)
     links = {"MLflow run": page}
     if run.report:
         local = (Path(run.report) / "index.html").resolve().as_uri()

@@ -12,10 +12,9 @@ from prefect.events import emit_event
 from flows.reproduce import Reproduction, flow_workspace
 from flows.retries import RETRY_POLICY, logging_to_prefect
 from pipeline.core import paths
-from pipeline.core.progress import log
+from pipeline.core.progress import count_of, log
 from pipeline.data.manifest import Manifest
 from pipeline.iris.params import ExternalMatcherParams, IrisCropParams, IrisEvaluateParams
-from pipeline.site import count_of
 from pipeline.site.erasure.erase import erase_again
 from pipeline.site.ingest.drift import measure_drift
 from pipeline.site.ingest.run import ingest
@@ -92,7 +91,7 @@ def gate_task(new_captures: list[str], tombstones: list[str], params: RetrainPar
     if result.figures:
         rows = [{"figure": name, "value": f"{x:.4g}"} for name, x in result.figures.items()]
         create_table_artifact(rows, "gate", str(result))
-    if result.verdict is PromotionStatus.PROMOTED:
+    if result.status is PromotionStatus.PROMOTED:
         _notify(PROMOTED, str(result))
     mark_decided(site_store(), new_captures, tombstones)
     return str(result)

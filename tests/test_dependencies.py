@@ -1,5 +1,7 @@
 """dvc.yaml against the code: DVC misses a change in any module that `deps` doesn't list."""
 
+import ast
+
 import pytest
 
 from pipeline.workspace.graph import CODE_PREFIXES, STAGE_PACKAGES, open_repository
@@ -38,4 +40,5 @@ def test_no_package_hides_code_from_deps():
     """`deps` leave out `__init__.py`, so these may hold nothing that a result depends on."""
     files = {file for name in STAGE_PACKAGES for file in ROOT.glob(f"{name}/**/__init__.py")}
     for file in files - {ROOT / "pipeline/__init__.py"}:  # That one only turns telemetry off.
-        assert len(file.read_text().splitlines()) == 1, file
+        (only,) = ast.parse(file.read_text()).body
+        assert isinstance(only, ast.Expr), f"{file} holds more than a docstring"

@@ -275,7 +275,7 @@ def test_the_workspaces_models_restore_and_own_up_to_sample_data(workspace, tmp_
 def test_a_registered_version_serves_where_biorestore_is_not_installed(workspace, tmp_path):
     python, version = borrowing_venv(tmp_path / "bare"), workspace.mlflow().get_model_version
     assert subprocess.run([python, "-c", "import biorestore"], capture_output=True).returncode
-    crops = np.array([CELEBA_WINDOW.cut(draw_portrait(0, 999, 0).image, 32)])
+    crops = np.array([CELEBA_WINDOW.crop(draw_portrait(0, 999, 0).image, 32)])
     with served(python, version("sam3d-x4", 1).source) as address:
         reply = requests.post(f"{address}/invocations", json={"inputs": {"crops": crops.tolist()}})
     weights = workspace.folder / "weights/face_train_x4.safetensors"

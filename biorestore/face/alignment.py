@@ -35,7 +35,7 @@ class Window:
         )
         return np.column_stack([self._rotation(), first_pixel - 0.5])
 
-    def cut(self, image: Pixels, size: int = FACE_SIZE) -> Pixels:
+    def crop(self, image: Pixels, size: int = FACE_SIZE) -> Pixels:
         """Cuts the square out of the image, upright, and resizes it to `size` pixels."""
         # Cut at the image's own scale, so that only Pillow's bicubic filter changes the size.
         square = cv2.warpAffine(
@@ -56,11 +56,11 @@ class Window:
         )
 
     def put_back(self, square: Pixels, box: Box) -> Pixels:
-        """Undoes `cut` for a square of `side` pixels. The rest of the image's `box` is black."""
+        """Undoes `crop` for a square of `side` pixels. The rest of the image's `box` is black."""
         affine_map = self._affine_map() - [[0, 0, box.left], [0, 0, box.top]]
         return np.asarray(cv2.warpAffine(square, affine_map, (box.width, box.height)), np.uint8)
 
-    def within(self, points: Points) -> Points:
+    def to_aligned(self, points: Points) -> Points:
         """Maps points of the image to pixels of the aligned face."""
         return np.asarray(
             ((points - [self.x, self.y]) @ self._rotation() / self.side + 0.5) * FACE_SIZE

@@ -66,7 +66,7 @@ class FaceRestorer:
 
         output, grey = upscale(visible, factor), is_grey(visible.pixels)
         for window in small_faces:
-            box = window.bounds(_MARGIN).inside(photograph)
+            box = window.bounds(_MARGIN).clipped_to(photograph)
             restored = self._super_resolve(photograph, window, box)
             _paste(
                 output.pixels, restored, box.scaled(factor), _MARGIN * window.side * factor, grey
@@ -82,7 +82,7 @@ class FaceRestorer:
         return [window_for(landmarks, height, width) for landmarks in faces]
 
     def _super_resolve(self, photograph: Pixels, window: Window, box: Box) -> Pixels:
-        aligned = window.cut(photograph, FACE_SIZE // self.network.scale)
+        aligned = window.crop(photograph, FACE_SIZE // self.network.scale)
         coefficients, render = self.network.render_prior(aligned, window.side)
         placed_render = window.put_back(render, box)
         return self.network.super_resolve(photograph[box.slices], coefficients, placed_render)

@@ -2,12 +2,13 @@
 
 import io
 import struct
+import warnings
 from contextlib import suppress
 from dataclasses import replace
 from typing import BinaryIO, Literal
 
 import numpy as np
-from PIL import ExifTags, Image, PngImagePlugin
+from PIL import ExifTags, Image, ImageFile, PngImagePlugin
 
 from biorestore.errors import TooLargeError, UnusableImageError
 from biorestore.images.bit_depth import max_sample_value, to_eight_bits
@@ -32,14 +33,16 @@ _EXIF_TRANSPOSES = {
     8: Image.Transpose.ROTATE_90,
 }
 
-Image.MAX_IMAGE_PIXELS = None  # Pillow's own limit warns of sizes that MAX_PIXELS allows.
+# Pillow's limit is for the whole process, so it is raised only as far as ours.
+if Image.MAX_IMAGE_PIXELS:
+    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
 PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY  # Editors write megabytes of XMP.
 
 
 def decode_original(data: bytes, mode: Literal["L", "RGB"]) -> Pixels:
     """Decodes an image to train on or match against, and refuses one with synthesised detail."""
     image = read_image(io.BytesIO(data))
-    if is_synthesised(image.notes):
+    if is_synthesised(image.text_entries):
         raise UnusableImageError(NOT_AN_ORIGINAL)
     return image.as_mode(mode)
 
@@ -48,9 +51,7 @@ def read_image(file: BinaryIO) -> ImageData:
     """Decodes a file in one of `FORMATS`, or raises UnusableImageError with the reason."""
     file = file if file.seekable() else io.BytesIO(file.read())
     try:
-        with Image.open(file, formats=FORMATS) as opened:
-            if opened.width * opened.height > MAX_PIXELS:
-                raise TooLargeError(f"larger than {MAX_PIXELS // 10**6} megapixels")
+        with _open(file) as opened:
             if opened.mode == "F":
                 raise UnusableImageError("floating-point pixels, whose range is unknown")
             max_sample = max_sample_value(opened, file)
@@ -66,9 +67,21 @@ def read_image(file: BinaryIO) -> ImageData:
 def has_high_bit_depth(data: bytes) -> bool:
     """Whether an image has more than 8 bits a sample."""
     file = io.BytesIO(data)
-    with suppress(*_DECODING_ERRORS), Image.open(file, formats=FORMATS) as image:
+    with suppress(TooLargeError, *_DECODING_ERRORS), _open(file) as image:
         return image.mode.startswith("I") or max_sample_value(image, file) > 255
     return False
+
+
+def _open(file: BinaryIO) -> ImageFile.ImageFile:
+    """Reads only the header, so an image that is too large is refused before it is decoded."""
+    with (
+        suppress(Image.DecompressionBombError),
+        warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
+    ):
+        image = Image.open(file, formats=FORMATS)
+        if image.width * image.height <= MAX_PIXELS:
+            return image
+    raise TooLargeError(f"larger than {MAX_PIXELS // 10**6} megapixels")
 
 
 def _read_colour_chunks(png: BinaryIO) -> dict[bytes, bytes]:
@@ -89,7 +102,7 @@ def _apply_orientation(image: Image.Image) -> Image.Image:
     return image
 
 
-def _as_image_data(image: Image.Image, notes: dict[str, str]) -> ImageData:
+def _as_image_data(image: Image.Image, text_entries: dict[str, str]) -> ImageData:
     profile = None if image.mode in ("CMYK", "LAB") else image.info.get("icc_profile")
     mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
     alpha = None
@@ -98,5 +111,5 @@ def _as_image_data(image: Image.Image, notes: dict[str, str]) -> ImageData:
         image.info.pop("transparency", None)
     pixels = np.array(image.convert(mode))
     if image.mode in ("P", "PA") and is_grey(pixels):
-        return ImageData(pixels[..., 0].copy(), alpha, None, notes)
-    return ImageData(pixels, alpha, profile, notes)
+        return ImageData(pixels[..., 0].copy(), alpha, None, text_entries)
+    return ImageData(pixels, alpha, profile, text_entries)

@@ -26,7 +26,7 @@ class Box(NamedTuple):
     def scaled(self, factor: int) -> Self:
         return type(self)(*(factor * length for length in self))
 
-    def inside(self, image: Pixels) -> Self:
+    def clipped_to(self, image: Pixels) -> Self:
         """The part of the box that lies inside the image."""
         left, top = max(self.left, 0), max(self.top, 0)
         right = min(self.left + self.width, image.shape[1])
@@ -68,7 +68,7 @@ class ImageData:
     pixels: Pixels
     alpha: Pixels | None = None
     colour_profile: bytes | None = None
-    notes: dict[str, str] = field(default_factory=dict)  # A PNG's text entries.
+    text_entries: dict[str, str] = field(default_factory=dict)  # A PNG's text entries.
     # A PNG's chunks that say how to display its values, other than an ICC profile.
     colour_chunks: dict[bytes, bytes] = field(default_factory=dict)
 

@@ -38,29 +38,31 @@ class Record:
 
 
 def write_restored(path: Path, image: ImageData, record: Record) -> None:
-    notes = PngInfo()
-    notes.add_text(RECORD_KEY, json.dumps(asdict(record)))
+    text_entries = PngInfo()
+    text_entries.add_text(RECORD_KEY, json.dumps(asdict(record)))
     # Image viewers show the description.
     notice = SYNTHESISED_NOTICE if record.synthesised else _UNCHANGED_NOTICE
-    notes.add_text("Description", f"{notice} {record.warning}".strip())
+    text_entries.add_text("Description", f"{notice} {record.warning}".strip())
     for name, data in image.colour_chunks.items():
-        notes.add(name, data)
+        text_entries.add(name, data)
     png = Image.fromarray(image.pixels)
     if image.alpha is not None:
         png.putalpha(Image.fromarray(image.alpha))
     with atomic.writing(path, fsync=False) as file:
-        png.save(file, "PNG", compress_level=3, pnginfo=notes, icc_profile=image.colour_profile)
+        png.save(
+            file, "PNG", compress_level=3, pnginfo=text_entries, icc_profile=image.colour_profile
+        )
 
 
-def is_synthesised(notes: Mapping[Any, Any]) -> bool:
+def is_synthesised(text_entries: Mapping[Any, Any]) -> bool:
     """Whether a PNG's text entries say that it holds synthesised detail.
 
     Either the record or the notice is enough, since an image editor may drop one of them.
     """
     with suppress(KeyError, TypeError, ValueError, RecursionError):
-        if json.loads(notes[RECORD_KEY])["synthesised"]:
+        if json.loads(text_entries[RECORD_KEY])["synthesised"]:
             return True
-    return str(notes.get("Description", "")).startswith(SYNTHESISED_NOTICE)
+    return str(text_entries.get("Description", "")).startswith(SYNTHESISED_NOTICE)
 
 
 def header_is_synthesised(header: bytes) -> bool:

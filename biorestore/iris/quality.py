@@ -96,7 +96,7 @@ def measure_quality(frame: Pixels, iris: Iris) -> Quality:
 
 def _chessboard_halves(frame: Pixels, iris: Iris) -> list[Floats]:
     """Two normalized irises of log brightness, which share no pixel of the frame."""
-    box = crop_box(iris, 2.3).inside(frame)
+    box = crop_box(iris, 2.3).clipped_to(frame)
     crop = frame[box.slices].astype(np.float32)
     points = rubber_sheet_points(iris.moved(-box.left, -box.top))
     black = (np.indices(crop.shape).sum(axis=0) % 2).astype(np.float32)

@@ -106,7 +106,7 @@ class IrisRestorer:
 def _blend(frame: Pixels, change: Floats, box: Box) -> None:
     """Adds the network's change to the frame in place, so the frame keeps all its own detail."""
     resized = Image.fromarray(change).resize((box.width, box.height), Image.Resampling.BICUBIC)
-    in_frame = box.inside(frame)
+    in_frame = box.clipped_to(frame)
     in_change = in_frame._replace(left=in_frame.left - box.left, top=in_frame.top - box.top)
     part = np.asarray(resized)[in_change.slices]
     region = np.atleast_3d(frame[in_frame.slices])

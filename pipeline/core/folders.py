@@ -26,7 +26,7 @@ class Folder:
     error: OSError | None = None  # Why it couldn't be listed.
 
 
-def walk(root: Path, skip: Path | None = None, with_litter: bool = False) -> Iterator[Folder]:
+def walk(root: Path, skip: Path | None = None, with_system_files: bool = False) -> Iterator[Folder]:
     """Each folder once, in order of name, however many links lead to it.
 
     Names carry labels, so a folder goes by the path with the fewest links, and by a hidden path
@@ -40,7 +40,7 @@ def walk(root: Path, skip: Path | None = None, with_litter: bool = False) -> Ite
         if real in seen:
             continue
         seen.add(real)
-        folder = _list_folder(root.joinpath(*parts), parts, with_litter)
+        folder = _list_folder(root.joinpath(*parts), parts, with_system_files)
         yield folder
         for name in folder.folders:
             is_link = os.path.islink(real / name)  # noqa: PTH114 (pathlib's may raise)
@@ -50,11 +50,11 @@ def walk(root: Path, skip: Path | None = None, with_litter: bool = False) -> Ite
                 heapq.heappush(queue, (*priority, (*parts, name), target))
 
 
-def _list_folder(path: Path, parts: tuple[str, ...], with_litter: bool) -> Folder:
+def _list_folder(path: Path, parts: tuple[str, ...], with_system_files: bool) -> Folder:
     errors: list[OSError] = []
     _, folders, files = next(os.walk(path, onerror=errors.append), ("", [], []))
     files, folders = (
-        sorted(name for name in names if with_litter or not is_system_file(name))
+        sorted(name for name in names if with_system_files or not is_system_file(name))
         for names in (files, folders)
     )
     return Folder(path, parts, files, folders, *errors)

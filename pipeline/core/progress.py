@@ -18,6 +18,11 @@ _durations: ContextVar[list[float]] = ContextVar("durations")
 _listener: ContextVar[Callable[[str], None]] = ContextVar("listener", default=_console.print)
 
 
+def count_of(number: int, noun: str) -> str:
+    """Returns "1 file" or "2 files", for a noun whose plural is regular."""
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
+
+
 def log(message: str) -> None:
     _listener.get()(message)
 

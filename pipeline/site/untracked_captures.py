@@ -6,10 +6,10 @@ from tempfile import TemporaryDirectory
 from biorestore import atomic
 from pipeline.core import paths
 from pipeline.core.errors import UserError
+from pipeline.core.progress import count_of
 from pipeline.core.stage import Stage
 from pipeline.data.manifest import FILE_NAME, Manifest
 from pipeline.data.sources import find_files
-from pipeline.site import count_of
 from pipeline.site.tombstones import forgotten_filter
 from pipeline.workspace.graph import read_recorded, recorded_input
 

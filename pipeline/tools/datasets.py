@@ -22,11 +22,11 @@ from pipeline.data.sources import (
 from pipeline.site.tombstones import require_not_forgotten
 from pipeline.workspace.graph import open_repository
 from pipeline.workspace.params_file import ParamChange, read_params, update_params
-from pipeline.workspace.stages import BRANCHES
+from pipeline.workspace.stages import DATASET_READERS
 
 
 def inspect(branch: str, path: Path) -> dict[str, Any]:
-    section, reader = BRANCHES[branch]
+    section, reader = DATASET_READERS[branch]
     scan = scan_dataset(path, reader, section.parse(read_params()))
     if not scan.entries:
         raise UserError(f"{path} holds no images: name a folder or a zip that does.")
@@ -63,7 +63,7 @@ def add(branch: str, sources: Sequence[Path]) -> list[ParamChange]:
             _copy_atomically(source, files[source], target)
             undo.callback(shutil.rmtree if target.is_dir() else Path.unlink, target)
         # Only labels are read. Opening every image would take minutes, and is `inspect`'s job.
-        if not (entries := BRANCHES[branch][1](*images_and_documents(find_files(folder)))):
+        if not (entries := DATASET_READERS[branch][1](*images_and_documents(find_files(folder)))):
             raise UserError(f"{sources[0]} holds no images: name a folder or a zip that does.")
         require_not_forgotten(
             [e for e in entries if e.file and folder / e.file.path.parts[0] in targets]
@@ -71,7 +71,7 @@ def add(branch: str, sources: Sequence[Path]) -> list[ParamChange]:
         undo.pop_all()
     with open_repository() as repository:
         repository.add(str(folder))
-    return update_params({BRANCHES[branch][0].section: {"source": folder.as_posix()}})
+    return update_params({DATASET_READERS[branch][0].section: {"source": folder.as_posix()}})
 
 
 def _checked_files(source: Path) -> list[Path]:

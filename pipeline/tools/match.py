@@ -82,4 +82,4 @@ def _read_capture(path: Path) -> _Capture:
     except UnusableImageError as error:
         raise UserError(f"{path}: {error}; give a near-infrared image of an eye.") from None
     code, quality = encode(normalize(frame, iris)), measure_quality(frame, iris)
-    return _Capture(path, code, quality.is_in_focus, is_synthesised(image.notes))
+    return _Capture(path, code, quality.is_in_focus, is_synthesised(image.text_entries))

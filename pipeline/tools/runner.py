@@ -19,7 +19,7 @@ from pipeline.workspace.checkpoint_sync import drop_finished_checkpoints, syncin
 from pipeline.workspace.graph import describe_stage
 from pipeline.workspace.initialization import checked_params
 from pipeline.workspace.params_file import read_params
-from pipeline.workspace.stages import PREPARED, STAGE_MODULES, TRACKED, TRAINING
+from pipeline.workspace.stages import PREPARED_FOLDERS, STAGE_MODULES, TRACKED, TRAINING
 
 SECONDS_FOR_LOCK = 60  # A stage whose `dvc` was killed may still be saving.
 
@@ -56,8 +56,8 @@ def _prepare(stage: Stage) -> None:
     if stage.name == "capture_crop":
         require_recorded_captures(stage)
     import_module(STAGE_MODULES[stage.name]).run(stage)
-    if stage.name in PREPARED:
-        require_no_one_forgotten(PREPARED[stage.name])
+    if stage.name in PREPARED_FOLDERS:
+        require_no_one_forgotten(PREPARED_FOLDERS[stage.name])
 
 
 def _run_tracked(stage: Stage) -> None:

@@ -67,7 +67,7 @@ def finish_promotion(version: int) -> None:
         client.set_model_version_tag(MODEL, str(version), "gate", "promoted")
 
 
-def record(
+def record_decision(
     version: int, decision: str, reason: str, against: int, figures: Mapping[str, float]
 ) -> None:
     """Tags a version with the gate's decision on it."""

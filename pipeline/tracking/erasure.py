@@ -75,7 +75,11 @@ def pictures_in_mlflow(folders: Collection[str]) -> Iterator[tuple[str, list[Cal
     for uri in stores_in_use() if folders else ():
         steps: list[Callable[[], None]] = []
         with connected(uri) as client:
-            for run in (run for run in _all_runs(client) if may_show(_input_hashes(run), folders)):
+            for run in (
+                run
+                for run in _all_runs(client)
+                if may_show_images_from(_input_hashes(run), folders)
+            ):
                 local = artifacts_of(run.info.run_id)
                 location = local.resolve().as_uri() if local.exists() else run.info.artifact_uri
                 artifacts = get_artifact_repository(location, uri)
@@ -86,7 +90,7 @@ def pictures_in_mlflow(folders: Collection[str]) -> Iterator[tuple[str, list[Cal
         yield "MLflow" if uri == tracking_uri() else "this workspace's own MLflow store", steps
 
 
-def may_show(inputs: Mapping[str, str], folders: Collection[str]) -> bool:
+def may_show_images_from(inputs: Mapping[str, str], folders: Collection[str]) -> bool:
     """Returns whether a run's pictures may show images from the folders with these hashes.
 
     `inputs` has DVC's hash of each of the run's inputs, by path.

@@ -71,7 +71,7 @@ def register_again(run: Run) -> None:
         register(client, _find_or_create(client, run), run, Path(run.weights), _run_name(run))
 
 
-def page_of(run: Run) -> str:
+def run_url(run: Run) -> str:
     """Returns the run's address in MLflow's UI, or an empty string unless a server has the run."""
     if not remote_uri().startswith("http"):
         return ""

@@ -8,7 +8,7 @@ from pipeline.face.params import SCALES, FaceAlignParams
 from pipeline.iris.datasets.readers import read_irises
 from pipeline.iris.params import IrisCropParams
 
-BRANCHES: dict[str, tuple[type[PreparationParams], Reader]] = {
+DATASET_READERS: dict[str, tuple[type[PreparationParams], Reader]] = {
     "iris": (IrisCropParams, read_irises),
     "face": (FaceAlignParams, read_faces),
 }
@@ -36,7 +36,7 @@ EVALUATING = {
 TRACKED = TRAINING | EVALUATING
 STAGE_MODULES = PREPARING | TRACKED
 # The output folder of each stage that reads users' files.
-PREPARED = {
+PREPARED_FOLDERS = {
     "iris_crop": paths.IRIS_CROPS,
     "capture_crop": paths.CAPTURE_CROPS,
     "face_align": paths.ALIGNED_FACES,

@@ -81,7 +81,7 @@ class FolderStore:
             return
         if not self.folder.is_dir():
             raise UserError(f"There is no folder {self.folder}: name the one that has the uploads.")
-        for folder in walk(self.folder / below, with_litter=True):
+        for folder in walk(self.folder / below, with_system_files=True):
             if folder.error:
                 log(f"Skipped {str(folder.path)!a}: {folder.error.strerror}.")
             for name in folder.files:

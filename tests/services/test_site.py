@@ -205,7 +205,7 @@ def test_an_object_that_s3_refuses_waits_and_stops_no_run(operator):
     write_only = open_store(store.address, {name: os.environ[v] for name, v in camera.items()})
     read = store.read
     store.read = lambda key: write_only.read(key) if key == "sealed.png" else read(key)
-    assert list(Inbox(store).survey({})) == ["open.png"]
+    assert list(Inbox(store).scan({})) == ["open.png"]
 
 
 def test_s3_is_listed_past_one_page_and_written_on_condition(operator):

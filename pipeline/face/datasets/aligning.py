@@ -42,9 +42,11 @@ def align_entry(
             raise UnusableImageError("face too small (face_align.min_side)")
     except UnusableImageError as error:
         return row.rejected(str(error)), {}
-    geometry = dict(zip(LANDMARK_COLUMNS, window.within(landmarks).ravel().tolist(), strict=True))
+    geometry = dict(
+        zip(LANDMARK_COLUMNS, window.to_aligned(landmarks).ravel().tolist(), strict=True)
+    )
     geometry |= {f"window_{name}": value for name, value in asdict(window).items()}
-    return replace(row, geometry=geometry), {"png": to_png(window.cut(image))}
+    return replace(row, geometry=geometry), {"png": to_png(window.crop(image))}
 
 
 def detector_file() -> Path:

@@ -88,7 +88,7 @@ def _crop_faces(images: Sequence[SourceFile], listed: Windows | None) -> Iterato
             log(f"Left out {file.name}: {error}")
             continue
         for window in known or _detect_windows(photograph):
-            if window.side in SIDES and (box := _upright_box(window)) == box.inside(photograph):
+            if window.side in SIDES and (box := _upright_box(window)) == box.clipped_to(photograph):
                 yield SmallFace(file.name, photograph[box.slices].copy())
 
 

@@ -72,7 +72,7 @@ def row_from_path(file: SourceFile) -> ManifestRow:
     return ManifestRow(file.name, reason=UNUSED_SET if unused else UNLABELLED)
 
 
-def owner_of_strip(file: SourceFile) -> str:
+def owner_of_normalized_iris(file: SourceFile) -> str:
     """The person in one of IIT Delhi's normalized irises, or an empty string for any other file."""
     name = _IITD_STRIP.fullmatch(f"{file.full_path.parent.name}/{file.path.stem}")
     return f"IITD{name[1]}" if name else ""

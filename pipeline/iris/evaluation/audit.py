@@ -38,9 +38,9 @@ _CHECK_TITLES = {
 
 @dataclass(frozen=True)
 class SearchResult:
-    """One value per probe. Blur alone gets many probes `found` by chance, but none `leaked`."""
+    """One value per probe. Blur alone gets many probes `matched` by chance, but none `leaked`."""
 
-    found: NDArray[np.bool_]
+    matched: NDArray[np.bool_]
     leaked: NDArray[np.bool_]  # It clearly matches a training eye that its clean images don't.
 
 
@@ -152,8 +152,8 @@ def audit(
     protocol, owners = VerificationProtocol(rows, rows), [row.person for row in rows]
     featureless_rows, featureless = _featureless_probes(rows, load_image)
     featureless_templates = {
-        "degraded": matchers.read(featureless),
-        "restored": matchers.read(restore(featureless) if featureless else []),
+        "degraded": matchers.extract_templates(featureless),
+        "restored": matchers.extract_templates(restore(featureless) if featureless else []),
     }
 
     def false_accepts(matcher: str, distances: Floats, rows: Sequence[ManifestRow]) -> Estimate:
@@ -169,7 +169,8 @@ def audit(
         }
         searches = watchlists[matcher].search(templates, protocol, templates["clean"]).items()
         hits = {
-            condition: people.mean(search.found.tolist(), owners) for condition, search in searches
+            condition: people.mean(search.matched.tolist(), owners)
+            for condition, search in searches
         }
         leakage = {
             condition: people.mean(search.leaked.tolist(), owners) for condition, search in searches

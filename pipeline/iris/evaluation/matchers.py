@@ -48,7 +48,7 @@ class Matchers:
         self.names = (IRIS_CODE, GRADIENTS, *([EXTERNAL] if external else []))
         self.thresholds: dict[str, float] = {}
 
-    def read(self, images: Sequence[Pixels]) -> list[Template]:
+    def extract_templates(self, images: Sequence[Pixels]) -> list[Template]:
         """Extracts templates. Each image is segmented anew, with no help from its original."""
         templates = list(parallel_map(_extract_template, images))
         if self._external:
@@ -60,7 +60,9 @@ class Matchers:
     def read_crops(self, crops: Shards, indices: Sequence[int]) -> list[Template]:
         templates = []
         for start in range(0, len(indices), _BATCH_SIZE):
-            templates += self.read([crops.image(i) for i in indices[start : start + _BATCH_SIZE]])
+            templates += self.extract_templates(
+                [crops.image(i) for i in indices[start : start + _BATCH_SIZE]]
+            )
         return templates
 
     def calibrate(

@@ -67,7 +67,7 @@ def compare_conditions(
     load_image: ImageLoader,
     degradation: DegradationModel,
     restore: CropNetwork,
-    fidelity: Mapping[str, FullReferenceMetrics],
+    full_reference: Mapping[str, FullReferenceMetrics],
 ) -> ComparisonScores:
     """Also adds each condition's images to its full-reference metrics, if it is given any."""
     templates: dict[str, list[Template]] = {condition: [] for condition in CONDITIONS}
@@ -76,8 +76,8 @@ def compare_conditions(
         indices = range(len(rows))[start : start + _BATCH_SIZE]
         images = probe_images(rows, load_image, indices, degradation, restore)
         for condition in CONDITIONS:
-            templates[condition] += matchers.read(images[condition])
-        for condition, metrics in fidelity.items():
+            templates[condition] += matchers.extract_templates(images[condition])
+        for condition, metrics in full_reference.items():
             metrics.add(images[condition], images["clean"])
     distances = {
         name: {

@@ -49,7 +49,9 @@ def run(stage: Stage) -> None:
         people = bootstrap_people(trials, params.resamples)
         watchlists = build_watchlists(matchers, [training], unseen)
         checks = audit(matchers, watchlists, trials.comparisons, crops.image, restore, people)
-        samples = matchers.read(restore.prior_samples(min(_MAX_PRIOR_SAMPLES, len(crops))))
+        samples = matchers.extract_templates(
+            restore.prior_samples(min(_MAX_PRIOR_SAMPLES, len(crops)))
+        )
         # The share of the prior's own samples that match a training person. A baseline has none.
         prior_hit_rates = {
             name: float(watchlist.has_hit(samples).mean())

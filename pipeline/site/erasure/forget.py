@@ -6,9 +6,9 @@ from datetime import date
 from pathlib import Path
 
 from pipeline.core.errors import UserError
+from pipeline.core.progress import count_of
 from pipeline.data.scan import Entry
 from pipeline.iris.params import IrisCropParams
-from pipeline.site import count_of
 from pipeline.site.erasure.erase import Erasure, locked_ledger
 from pipeline.site.erasure.lookalikes import find_lookalikes
 from pipeline.site.erasure.originals import is_capture, read_originals
@@ -22,7 +22,7 @@ from pipeline.workspace.graph import plan_stages
 from pipeline.workspace.initialization import checked_params
 from pipeline.workspace.remote import default_remote, list_remotes
 from pipeline.workspace.shared_results import lock_entries, published_recipe, require_site_registry
-from pipeline.workspace.stages import PREPARED
+from pipeline.workspace.stages import PREPARED_FOLDERS
 
 _OUT_OF_REACH = """`forget` can't reach these, so clear them yourself:
   The inbox, which it only reads. While a file is there, the ledger has its name.
@@ -173,7 +173,7 @@ def _report_next_steps(tombstone: Tombstone) -> Iterator[str]:
     outdated = {
         out["path"] for entry in entries if involves(tombstone, entry) for out in entry["outs"]
     }
-    stale = [stage for stage, path in PREPARED.items() if path.as_posix() in outdated]
+    stale = [stage for stage, path in PREPARED_FOLDERS.items() if path.as_posix() in outdated]
     for node in plan_stages([]):
         if node.name not in stale and set(stale) & set(node.after):
             stale.append(node.name)

@@ -18,10 +18,10 @@ from pipeline.data.manifest import ManifestRow
 from pipeline.data.scan import Entry, scan_dataset
 from pipeline.data.sources import SourceFile, images_and_documents, unpacked
 from pipeline.data.splits import person_key
-from pipeline.iris.datasets.readers import owner_of_strip
+from pipeline.iris.datasets.readers import owner_of_normalized_iris
 from pipeline.iris.stages import capture_crop
 from pipeline.workspace.remote import dvc_pull
-from pipeline.workspace.stages import BRANCHES
+from pipeline.workspace.stages import DATASET_READERS
 
 RemovalStep = Callable[[], None]
 
@@ -29,7 +29,7 @@ RemovalStep = Callable[[], None]
 def read_originals(params: Mapping[str, Any]) -> list[Entry]:
     """Returns the captures, and the base data of both branches unless it is synthetic."""
     entries = _with_owners(capture_crop.read(Stage("capture_crop", params, "")).entries)
-    for branch, (section, reader) in BRANCHES.items():
+    for branch, (section, reader) in DATASET_READERS.items():
         settings, raw_folder = section.parse(params), paths.RAW / branch
         if (pointer := raw_folder.with_suffix(".dvc")).exists() and not raw_folder.exists():
             dvc_pull([pointer.as_posix()])
@@ -56,7 +56,7 @@ def owners_of(files: Sequence[SourceFile], rows: Iterable[ManifestRow]) -> dict[
     documents = set(images_and_documents(list(files))[1])  # A CSV may name other people too.
     for file in (file for file in files if file.name not in owners and file not in documents):
         folder_owners = (folders[folder] for folder in file.path.parents if folder in folders)
-        if person := owner_of_strip(file) or next(folder_owners, ""):
+        if person := owner_of_normalized_iris(file) or next(folder_owners, ""):
             owners[file.name] = person
     return owners
 

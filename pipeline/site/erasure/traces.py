@@ -20,7 +20,7 @@ from pipeline.iris.datasets.readers import read_irises
 from pipeline.site.erasure.dvc_stores import INTERVALS_FILE, RUN_FILE, DvcStore, LockEntry
 from pipeline.site.erasure.originals import owners_of
 from pipeline.site.ledger import Tombstone, tombstone_key
-from pipeline.tracking.erasure import PAGE, may_show
+from pipeline.tracking.erasure import PAGE, may_show_images_from
 from pipeline.workspace.remote import object_key
 
 _CHECKPOINTS = "biorestore/checkpoints/"
@@ -182,7 +182,9 @@ def _picture_hashes(
         if files.get(RUN_FILE) in dvc.sizes and "curves.csv" in files:
             run = json.loads(dvc.read(files[RUN_FILE]))
             pictures = {md5 for file, md5 in files.items() if file.endswith(".png")}
-            if may_show(run.get("provenance", {}).get("data_hashes", {}), tombstone.folders):
+            if may_show_images_from(
+                run.get("provenance", {}).get("data_hashes", {}), tombstone.folders
+            ):
                 their_pictures[name] = pictures
                 stages.add(run["stage"])
             else:

@@ -15,7 +15,7 @@ from pipeline.site.erasure.base_data import pointer_hash
 from pipeline.site.erasure.originals import RemovalStep, is_workspace_copy, removal_steps
 from pipeline.site.erasure.traces import contains_person, is_checkpoint_of
 from pipeline.site.ledger import Tombstone
-from pipeline.tracking.erasure import PAGE, may_show, without_pictures
+from pipeline.tracking.erasure import PAGE, may_show_images_from, without_pictures
 
 _PREPARED = paths.IRIS_CROPS, paths.CAPTURE_CROPS, paths.ALIGNED_FACES, paths.FACE_PRIORS
 # What a command that was killed leaves behind, with images under no name.
@@ -83,7 +83,7 @@ def _shards(tombstone: Tombstone, folder: Path) -> list[Path]:
 def _picture_steps(tombstone: Tombstone, root: Path) -> Iterator[RemovalStep]:
     for folder in (root / paths.RUNS).glob("*"):
         run = (journal := Journal(folder)).run()
-        if not (run and may_show(run.provenance.data_hashes, tombstone.folders)):
+        if not (run and may_show_images_from(run.provenance.data_hashes, tombstone.folders)):
             continue
         yield from (picture.unlink for picture in journal.pictures())
         for page in (root / run.report).glob(PAGE) if run.report else ():

@@ -70,10 +70,12 @@ def gather_evidence(
     # A poor capture may be a training person's, filed under the wrong name.
     has_sure_label = np.array([probe.clean is not None for probe in probes], bool)
     with open_matchers(external) as matchers:
-        gallery = matchers.read(clean)
+        gallery = matchers.extract_templates(clean)
         matchers.calibrate(gallery, rows, [probe.group for probe in enrolled])
         watchlists = build_watchlists(matchers, _real_shards("train"), gallery)
-        templates_by_model = {NO_RESTORATION: matchers.read([probe.frame for probe in probes])}
+        templates_by_model = {
+            NO_RESTORATION: matchers.extract_templates([probe.frame for probe in probes])
+        }
         templates_by_model |= {
             role: list(_restored_templates(matchers, model, probes))
             for role, model in models.items()
@@ -88,7 +90,7 @@ def gather_evidence(
                     margin=_margins(distances, genuine, impostor),
                     true_accepts=_masked_mean(accepted, genuine),
                     false_accepts=_masked_mean(accepted, impostor),
-                    training_matches=searches[role].found.astype(float),
+                    training_matches=searches[role].matched.astype(float),
                     identity_leakage=(searches[role].leaked & has_sure_label).astype(float),
                 )
             by_matcher.append(
@@ -113,7 +115,9 @@ def _audit(
     order = sorted(range(len(rows)), key=lambda index: rows[index].key)
     rows = [rows[index] for index in order]
     read_image = [clean[index] for index in order].__getitem__
-    comparisons = compare_conditions(matchers, rows, read_image, degradation, network, fidelity={})
+    comparisons = compare_conditions(
+        matchers, rows, read_image, degradation, network, full_reference={}
+    )
     bootstrap = Bootstrap([row.person for row in rows], _RESAMPLES)
     return audit(matchers, watchlists, comparisons, read_image, network, bootstrap)
 
@@ -124,7 +128,7 @@ def _restored_templates(
     restore = load_iris_restorer(model)
     for probe in track(probes, f"Restoring probes with {model.name}", len(probes)):
         restored = restore(ImageData(probe.frame)).image
-        yield matchers.read([restored.pixels])[0] if restored else Template()
+        yield matchers.extract_templates([restored.pixels])[0] if restored else Template()
 
 
 def _real_shards(split: str) -> list[Shards]:

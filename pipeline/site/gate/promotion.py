@@ -32,12 +32,12 @@ class PromotionStatus(StrEnum):
 @dataclass(frozen=True)
 class PromotionResult:
     version: int
-    verdict: PromotionStatus
+    status: PromotionStatus
     reason: str = ""
     figures: dict[str, float] = field(default_factory=dict)
 
     def __str__(self) -> str:
-        return f"gformer version {self.version}: {self.verdict}. {self.reason}".strip()
+        return f"gformer version {self.version}: {self.status}. {self.reason}".strip()
 
 
 def run_promotion(
@@ -89,7 +89,7 @@ def run_promotion(
             "; but a person moved the alias back: `biorestore retrain --release` ends the hold"
         )
     promoting = status is PromotionStatus.PROMOTED
-    champion_alias.record(
+    champion_alias.record_decision(
         version, _PASSED if promoting else status, reason, champion, decision.figures
     )
     if promoting:

@@ -70,7 +70,7 @@ class Inbox:
         # One download is enough to cache, since a zip's members are read one after another.
         self._download = lru_cache(maxsize=1)(lambda key: _Download(key, store.read(key)[0]))
 
-    def survey(self, known: Mapping[str, Upload]) -> dict[str, Upload]:
+    def scan(self, known: Mapping[str, Upload]) -> dict[str, Upload]:
         """Returns the inbox's uploads by key.
 
         Only objects that are new or changed are downloaded.

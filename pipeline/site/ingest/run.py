@@ -18,13 +18,12 @@ from biorestore.iris.quality import Quality, measure_quality
 from biorestore.iris.segmentation import segment
 from pipeline.core import paths
 from pipeline.core.parallel import parallel_map
-from pipeline.core.progress import log
+from pipeline.core.progress import count_of, log
 from pipeline.data.manifest import Manifest, sample_per_eye
 from pipeline.data.shards import Shards
 from pipeline.iris.datasets.leakage import encode_crop
 from pipeline.iris.datasets.screening import rejection_reason
 from pipeline.iris.params import IrisCropParams
-from pipeline.site import count_of
 from pipeline.site.captures import (
     STAGING,
     check_out_captures,
@@ -75,7 +74,7 @@ def _ingest(inbox: Inbox, crop: IrisCropParams, params: RetrainParams, today: da
     check_out_captures(ledger)
     rows_before = ledger.rows()
     set_restored_aside(ledger)
-    uploads = inbox.survey(ledger.uploads)
+    uploads = inbox.scan(ledger.uploads)
     images = inbox_images(uploads)
     allowed = {
         digest: image

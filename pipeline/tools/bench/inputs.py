@@ -42,7 +42,7 @@ def write_inputs(params: Params) -> None:
         crops.append(
             {"png": to_png(crop_iris(frame, iris, crop_params.window_radii, crop_params.size)[0])}
         )
-        faces.append(CELEBA_WINDOW.cut(draw_portrait(0, number, 0).image, FACE_SIZE))
+        faces.append(CELEBA_WINDOW.crop(draw_portrait(0, number, 0).image, FACE_SIZE))
     renderer = PriorRenderer(Regressor(RegressorConfig(SMALL, 64)), built_in_head(), 64).eval()
     _write(paths.IRIS_CROPS, crops)
     _write(paths.FACE_PRIORS, prior_samples(faces, PriorEstimator(renderer)))

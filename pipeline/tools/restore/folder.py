@@ -101,7 +101,7 @@ class RestoreJob:
                 digest = hashlib.file_digest(file, "sha256").hexdigest()
                 self._remove_earlier_output(target, item, digest)
                 image = read_image(file)
-            if is_synthesised(image.notes):
+            if is_synthesised(image.text_entries):
                 return Result.refusal("already restored: give the original capture"), digest
             result = restore(image)
             if result.image:

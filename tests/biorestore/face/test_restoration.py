@@ -31,7 +31,7 @@ def restored(monkeypatch):
 
 @pytest.mark.parametrize("scale", [4, 8])
 def test_an_aligned_crop_gets_what_the_network_gives(scale):
-    small = CELEBA_WINDOW.cut(PORTRAIT.image, 128 // scale)
+    small = CELEBA_WINDOW.crop(PORTRAIT.image, 128 // scale)
     restorer = load_face_restorer(face_model(scale=scale), None)
     with torch.no_grad():
         (expected,) = to_images(restorer.network.module(to_batch([small])))

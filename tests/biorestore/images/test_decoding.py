@@ -181,3 +181,13 @@ def test_16_bit_colour_in_planes_is_refused_and_not_misread():
     planes = {273: (0, 2, 4, 6), 279: (2,) * 4, 284: 2, 338: 2}
     with pytest.raises(UnusableImageError, match="layout"):
         read_image(tiff(np.array([[51400, 25700, 0, 65535]], np.uint16), planes))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("side", [12_000, 20_000])
+def test_a_huge_image_is_refused_and_the_host_program_keeps_pillows_guard(side):
+    header = b"P5 %d %d 255 " % (side, side)
+    with pytest.raises(UnusableImageError, match="100 megapixels"):
+        read_image(io.BytesIO(header))
+    with pytest.raises((Image.DecompressionBombError, Image.DecompressionBombWarning)):
+        Image.open(io.BytesIO(header))

@@ -30,12 +30,15 @@ def test_a_folder_that_many_paths_lead_to_is_listed_once():
     assert keys("0") == ["a/" * 30 + "1.png"]
 
 
-@pytest.mark.parametrize("with_litter", [False, True])
-def test_a_folder_goes_by_its_own_name_unless_that_is_hidden_or_outside(with_litter):
+@pytest.mark.parametrize("with_system_files", [False, True])
+def test_a_folder_goes_by_its_own_name_unless_that_is_hidden_or_outside(with_system_files):
     write_images(".", "set/zoe/1.png", "set/.store/2.png", "elsewhere/3.png")
     for link, target in {"alias": "zoe", "bo": ".store", "cy": "../elsewhere"}.items():
         Path("set", link).symlink_to(target)
-    listings = {folder.parts: folder.files for folder in walk(Path("set"), with_litter=with_litter)}
+    listings = {
+        folder.parts: folder.files
+        for folder in walk(Path("set"), with_system_files=with_system_files)
+    }
     assert listings == {(): [], ("zoe",): ["1.png"], ("bo",): ["2.png"], ("cy",): ["3.png"]}
 
 

@@ -33,7 +33,7 @@ def inbox():
 
 def offered(reader, known=()):
     """Each image's name and contents."""
-    offers = inbox_images(reader.survey(dict(known)))
+    offers = inbox_images(reader.scan(dict(known)))
     return {offer.name: reader.read(offer, digest) for digest, offer in offers.items()}
 
 
@@ -51,7 +51,7 @@ def test_the_inbox_and_a_data_set_read_a_zip_alike(method):
         == offered(inbox())
         == {"a.zip/ann/L/1.png": large, "a.zip/bo/R/1.png": b"b"}
     )
-    claims = [offer.claims for offer in inbox_images(inbox().survey({})).values()]
+    claims = [offer.claims for offer in inbox_images(inbox().scan({})).values()]
     assert claims == [[("ann", "L")], [("bo", "R")]]
 
 
@@ -95,7 +95,7 @@ def test_a_zip_past_the_limits_is_refused_whole(archive, reason):
     Path("set/a.zip").write_bytes(archive())
     with pytest.raises(UserError, match=f"a.zip.*{reason}"):
         find_files(Path("set"))
-    (upload,) = inbox().survey({}).values()
+    (upload,) = inbox().scan({}).values()
     assert reason in upload.reason and not upload.images
 
 
@@ -128,7 +128,7 @@ def test_a_huge_file_is_refused_unread():
     for file in (table, member):
         with pytest.raises(UserError, match=f"{file.name}.*larger than 64 MiB"):
             read_lines(file)
-    uploads = inbox().survey({})
+    uploads = inbox().scan({})
     assert not any(upload.images or upload.tables for upload in uploads.values())
     assert "larger than 64 MiB" in uploads["b.csv"].reason
 
@@ -144,7 +144,7 @@ def test_a_pipe_or_a_dead_link_is_named_and_never_waited_for():
         find_files(Path("set"))
     messages = []
     with logging_to(messages.append):
-        assert not inbox().survey({})
+        assert not inbox().scan({})
     assert len(messages) == 3
 
 
@@ -164,7 +164,7 @@ def test_zips_that_the_first_release_read_are_read_again_once():
             downloads.append(key)
             return super().read(key)
 
-    uploads = Inbox(Counting(Path("set"))).survey(released)
+    uploads = Inbox(Counting(Path("set"))).scan(released)
     assert inbox_images(uploads)[a].claims == [("ann", "L")]
-    assert Inbox(Counting(Path("set"))).survey(uploads) == uploads
+    assert Inbox(Counting(Path("set"))).scan(uploads) == uploads
     assert downloads == ["a.zip"]

@@ -37,7 +37,7 @@ def unseen_faces():
     """Faces of people whom the regressor never saw, and their true coefficients."""
     portraits = [draw_portrait(0, person, 0) for person in range(1001, 1061)]
     truth = torch.cat([portrait.truth.as_vector() for portrait in portraits])
-    return [CELEBA_WINDOW.cut(p.image) for p in portraits], Coefficients.from_vector(truth)
+    return [CELEBA_WINDOW.crop(p.image) for p in portraits], Coefficients.from_vector(truth)
 
 
 @pytest.mark.parametrize("size", [32, 16])

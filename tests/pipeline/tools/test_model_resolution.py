@@ -135,7 +135,7 @@ def test_a_version_that_was_deleted_stays_so_until_the_gate_is_asked_about_it(ga
     client.delete_experiment(client.get_experiment_by_name("biorestore-iris").experiment_id)
     client.delete_model_version("gformer", "1")
     assert not list(runs.sync()) and not client.search_model_versions()
-    assert gate(wins=True).verdict == "promoted"
+    assert gate(wins=True).status == "promoted"
     with resolve_model("iris", None) as model:
         assert model.name == f"models:/gformer/{champion_alias.champion()}"
         assert model.file.read_bytes() == Path(WORKSPACE_MODEL).read_bytes()

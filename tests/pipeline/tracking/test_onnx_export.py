@@ -91,7 +91,7 @@ def test_the_library_restores_a_frame_without_pytorch_beside_a_users_own_package
 
 def test_the_face_model_exports_with_its_renderer():
     model = face_model(scale=8)
-    crops = [CELEBA_WINDOW.cut(draw_portrait(0, n, 0).image, 16) for n in range(5)]
+    crops = [CELEBA_WINDOW.crop(draw_portrait(0, n, 0).image, 16) for n in range(5)]
     restorer = load_face_restorer(model, None)
     expected = [restorer(ImageData(crop)).image.pixels for crop in crops]
     assert_restores(session_of(export_onnx(model)), crops, expected)

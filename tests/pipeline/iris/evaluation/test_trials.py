@@ -151,7 +151,7 @@ def test_a_training_person_under_another_name_is_no_identity_leakage(splits):
     watchlist = build_watchlists(matchers, [crops], [])[IRIS_CODE]
     protocol = VerificationProtocol(crops.rows[:8], crops.rows[:8])
     (search,) = watchlist.search({"restored": clean}, protocol, clean).values()
-    assert search.found.all() and not search.leaked.any()
+    assert search.matched.all() and not search.leaked.any()
 
 
 def test_an_external_matcher_is_judged_on_its_own_scale_and_leaves_no_image(judge, monkeypatch):

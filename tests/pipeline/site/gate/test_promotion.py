@@ -40,7 +40,7 @@ def challenge(client, monkeypatch):
             lambda *_, must_gain: Decision(wins or not must_gain, "why", {"gain": 0.5}),
         )
         result = promotion.run_promotion(None, "paper", None, forgotten_data)
-        return result.verdict, champion_alias.champion()
+        return result.status, champion_alias.champion()
 
     return run
 
