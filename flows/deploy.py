@@ -72,7 +72,7 @@ def deploy(
             _set_notifications(client, webhook, nightly_id)
     except httpx.HTTPError as error:
         raise UserError(
-            f"Prefect's server didn't take it ({str(error).splitlines()[0]}): check "
+            f"Prefect's server refused the deployment ({str(error).splitlines()[0]}): check "
             "PREFECT_API_URL and PREFECT_API_AUTH_STRING."
         ) from None
     return schedule
@@ -89,7 +89,7 @@ def _schedule(client: SyncPrefectClient, cron: str | None, timezone: str | None)
         CronSchedule(cron=cron, timezone=timezone)
     except ValueError:
         raise UserError(
-            f"{cron!r} in {timezone!r} is no schedule: give one like '0 2 * * *' in Europe/Paris."
+            f"{cron!r} in {timezone!r} isn't a schedule: give one like '0 2 * * *' in UTC."
         ) from None
     return Cron(cron, timezone=timezone, slug="nightly")
 

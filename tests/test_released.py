@@ -72,11 +72,9 @@ def upgrade(top):
     """The steps in CHANGELOG.md. `deploy` has a test below."""
     biorestore("init", ".")
     assert stale_stages() >= set(STAGE_MODULES)
-    keep = "dvc commit --force --with-deps"
-    steps = re.findall(rf"^ *{keep} (\w+)", (ROOT / "CHANGELOG.md").read_text(), re.MULTILINE)
-    assert steps == ["iris_train", "face_train"]
-    for target in ("iris_train", "face_train@4"):  # This site never trained the 8x model.
-        subprocess.run([sys.executable, "-m", *keep.split(), target], check=True)
+    steps = re.findall(r"^ +(dvc commit .*)", (ROOT / "CHANGELOG.md").read_text(), re.MULTILINE)
+    for step in (step for step in steps if not step.endswith("@8")):  # This site has no 8x model.
+        subprocess.run([sys.executable, "-m", *step.split()], check=True)
     (top / "stale.txt").write_text(" ".join(stale_stages()))
 
 

@@ -46,6 +46,7 @@ class Quality:
             "radius": self.radius,
             "visible": self.visible,
             "sharpness": _SHARPNESS_PER_FOCUS * self.focus,
+            "texture": self.texture,
             "dilation": self.dilation,
             "brightness": self.brightness,
         }

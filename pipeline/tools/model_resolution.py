@@ -86,7 +86,7 @@ def _statuses(kind: ModelKind, named: str | None) -> list[ModelStatus]:
     except UserError:
         if not is_file:
             raise
-        log(f"Warning: MLflow didn't say whether the gate or `forget` objects to {named}.")
+        log(f"Warning: MLflow didn't say whether the gate or `forget` has ruled out {named}.")
         return statuses
 
 

@@ -157,15 +157,19 @@ def _claim(
     rival: list[int],
     distances: Floats,
 ) -> _Claim:
+    """Weighs one name's images of a shared iris against its images that match no rival's.
+
+    `claimant` and `rival` are the two names' images, and `distances` is between them.
+    """
     images = sorted(iris.intersection(claimant))
     eyes = np.array([rows[index].eye for index in claimant])
     same_eye = np.isin(eyes, [rows[index].eye for index in images])
     # An eye that the other name lacks is no evidence either way.
     other_eye = ~same_eye & np.isin(eyes, [rows[index].eye for index in rival])
     differs = distances > DEFAULT_THRESHOLD
-    in_eye = int(differs[same_eye][:, np.isin(rival, list(iris))].all(axis=1).sum())
-    in_all = in_eye + int(differs[other_eye].all(axis=1).sum())
-    return _Claim(images, in_all >= len(images), in_eye >= len(images))
+    against_in_eye = int(differs[same_eye][:, np.isin(rival, list(iris))].all(axis=1).sum())
+    against = against_in_eye + int(differs[other_eye].all(axis=1).sum())
+    return _Claim(images, against >= len(images), against_in_eye >= len(images))
 
 
 def _mislabelled(claims: Sequence[_Claim], base: int) -> list[int]:

@@ -285,6 +285,8 @@ def erase_local_copies(workspaces: Sequence[Path]) -> Ledger | None:
     ledger, _ = read_ledger(site_store())
     if not (ledger and ledger.forgotten):
         return None
+    # A mark names a tombstone at its present size. It is recorded once a retraining has followed,
+    # so until then the tombstone is applied again on every run.
     marks = {key: f"{key}-{_size(tombstone)}" for key, tombstone in ledger.forgotten.items()}
     applied = _APPLIED.read_text().split() if _APPLIED.exists() else []
     due = [key for key, mark in marks.items() if mark not in applied]

@@ -73,7 +73,7 @@ class Challenge:
 
     def summary(self) -> str:
         return (
-            f"a margin {self.mean_gain:+.4f} over {_title(self.incumbent)} "
+            f"a gain in margin of {self.mean_gain:+.4f} over {_title(self.incumbent)} "
             f"on {len(self.gains)} people, p = {self.p_value:.2g}"
         )
 

@@ -20,8 +20,11 @@ def measure_drift(
     training: Sequence[Mapping[str, float]], new: Sequence[Mapping[str, float]]
 ) -> list[QualityDrift]:
     """Compares each quality measure. Both arguments have one image's measures in each item."""
+    names = [name for name in new[0] if name in training[0]] if training and new else []
+    if "texture" not in names:  # Version 0.1.0 stored none, and measured sharpness in another way.
+        names = [name for name in names if name != "sharpness"]
     drifts = []
-    for name in new[0] if training and new else ():
+    for name in names:
         training_values, new_values = (
             np.array([quality[name] for quality in group]) for group in (training, new)
         )

@@ -127,6 +127,8 @@ def _screen(batch: dict[str, Capture], crop: IrisCropParams) -> dict[str, IrisCo
         iris, quality, codes[digest] = measurement
         capture.geometry, capture.quality = iris.as_numbers(), quality.as_numbers()
         capture.reason = rejection_reason(crop, capture.quality)
+        if not (capture.reason or quality.is_in_focus):  # Stricter, as no one looks at these.
+            capture.reason = "out of focus"
         if not capture.reason or capture.split == "val":
             capture.status = CaptureStatus.POOR if capture.reason else CaptureStatus.GOOD
     return codes

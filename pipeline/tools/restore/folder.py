@@ -166,5 +166,5 @@ def _input_hash_of(path: Path) -> str | None:
     try:
         with open_file(path) as file, Image.open(file, formats=["PNG"]) as image:
             return str(json.loads(image.info[RECORD_KEY])["input_sha256"])
-    except (OSError, ValueError, KeyError):
+    except (OSError, ValueError, KeyError, Image.DecompressionBombError):
         return None

@@ -95,7 +95,7 @@ def ablation(params: Params) -> StudyPlan:
         rows.append(replace(absent, left_out="the recipe has no such loss"))
         rows.append(replace(added, note=f"added at a weight of {weight}"))
     if train["sheet"]:
-        rows.append(_variant("no-sheet", "Without the loss on the unwrapped iris", sheet=0))
+        rows.append(_variant("no-sheet", "Without the loss on the normalized iris", sheet=0))
     return _plan(
         title="What each part of Gformer is worth",
         source="Table II",

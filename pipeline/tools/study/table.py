@@ -130,7 +130,7 @@ class StudyTable:
 
 def _method(plan: StudyPlan) -> str:
     return (
-        "Under each figure stands its change against the row named, with a 95% interval from "
+        "Below each figure is its change against the row named, with a 95% interval from "
         f"the same resamples of people for both, and then the paper's figure ({plan.source}). "
         "An interval doesn't cover seed variance, so a change is called clear only if it "
         "also lies beyond another seed's interval, where that row ran. table.csv has every "

@@ -17,8 +17,9 @@ def test_noise_passes_for_neither_focus_nor_texture():
     assert noisy.texture < blurred.texture < sharp.texture
 
 
-def test_the_stored_quality_keeps_its_five_keys_and_their_scales():
+def test_the_stored_quality_keeps_its_keys_and_their_scales():
     quality = Quality(radius=96, dilation=0.4, visible=0.7, brightness=110, texture=2, focus=1.125)
     assert quality.as_numbers() == pytest.approx(
         {"radius": 96, "visible": 0.7, "sharpness": 0.9, "dilation": 0.4, "brightness": 110}
+        | {"texture": 2}
     )

@@ -89,3 +89,18 @@ def test_splits_never_move_and_a_users_own_file_is_never_removed():
     with pytest.raises(UserError, match="inbox"):
         run_ingest()
     assert own_file.exists()
+
+
+def test_a_capture_that_only_just_passes_screening_is_still_out_of_focus():
+    frames = {f"{VAL}/L/{n}.png": png_of(VAL + "L", n, focus=5) for n in range(6)}
+    captures = run_ingest(frames).judged
+    borderline = [capture for capture in captures if 0.35 <= capture.quality["sharpness"] < 0.4]
+    assert {(capture.status, capture.reason) for capture in borderline} == {
+        ("poor", "out of focus")
+    }
+
+
+def test_sharpness_isnt_compared_with_the_releases_other_measure():
+    released = {"radius": 100, "sharpness": 0.9}
+    today = {"radius": 50, "sharpness": 0.5, "texture": 1}
+    assert [drift.measure for drift in measure_drift([released], [today])] == ["radius"]
