@@ -355,6 +355,6 @@ def test_sync_rebuilds_a_lost_store_once(workspace):
 def test_an_upgrade_makes_the_stages_that_it_touches_stale(workspace):
     assert workspace.stale() == set()
     matcher = workspace.source / "biorestore/iris/matchers/iris_code.py"
-    matcher.write_text(matcher.read_text().replace("_FRAGILE = ", "_FRAGILE = 0 * "))
+    matcher.write_text(matcher.read_text().replace("_FRAGILE_SHARE = ", "_FRAGILE_SHARE = 0 * "))
     workspace.install()
     assert workspace.stale() == {"iris_crop", "capture_crop", "iris_adapt", "iris_evaluate"}
