@@ -1,0 +1,55 @@
+"""A camera, from the light that reaches its lens to the file that it writes."""
+
+import math
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from biorestore.images.pixels import Pixels
+
+Psf = NDArray[np.float32]  # A point-spread function: odd sides, centred, with a sum of 1.
+
+_SATURATED = 245
+
+
+@dataclass(frozen=True)
+class Camera:
+    """A lens blurs linear light. Then the sensor samples it, with noise, and software follows."""
+
+    psf: Psf | None = None
+    gamma: float = 2.2  # Of the tone curve. A camera that has none has 1.
+    reduction: float = 1  # How many times further away the subject is.
+    electrons: float = 5000  # That a white pixel collects: fewer give more shot noise.
+    sharpening: float = 0  # The strength of an unsharp mask.
+    jpeg_quality: int = 0  # 0 for a lossless file.
+    highlights: float = 1  # How much brighter than white a saturated pixel, such as a glint, was.
+
+    def capture(self, image: Pixels, rng: np.random.Generator) -> Pixels:
+        """What it records of the scene in a sharp, grey image, which is `reduction` times larger."""
+        to_light = np.linspace(0, 1, 256, dtype=np.float32) ** np.float32(self.gamma)
+        to_light[_SATURATED:] *= np.linspace(1, self.highlights, 256 - _SATURATED)
+        light: cv2.typing.MatLike = cv2.LUT(image, to_light)
+        if self.psf is not None:
+            light = cv2.filter2D(light, -1, cv2.flip(self.psf, -1), borderType=cv2.BORDER_REFLECT)
+        if self.reduction != 1:
+            size = [max(1, round(side / self.reduction)) for side in image.shape[::-1]]
+            light = cv2.resize(light, size, interpolation=cv2.INTER_AREA)
+        light = light.clip(min=0)
+        # The normal approximation of Poisson's law, which is several times as quick to draw.
+        noise = np.sqrt(light / self.electrons) * rng.standard_normal(light.shape, np.float32)
+        levels = 255 * (light + noise).clip(0, 1) ** np.float32(1 / self.gamma)
+        if self.sharpening:
+            levels += self.sharpening * (levels - cv2.GaussianBlur(levels, (0, 0), 1.2))
+        pixels = np.asarray(levels.round().clip(0, 255), np.uint8)
+        if not self.jpeg_quality:
+            return pixels
+        _, file = cv2.imencode(".jpg", pixels, [cv2.IMWRITE_JPEG_QUALITY, self.jpeg_quality])
+        return np.asarray(cv2.imdecode(file, cv2.IMREAD_GRAYSCALE), np.uint8)
+
+
+def psf_deviation(psf: Psf) -> float:
+    """Its standard deviation along its longest axis, in pixels."""
+    points = np.indices(psf.shape).reshape(2, -1)
+    return math.sqrt(np.linalg.eigvalsh(np.cov(points, aweights=psf.ravel(), ddof=0))[-1])
