@@ -9,6 +9,7 @@ from pipeline.core.parallel import parallel_map
 from pipeline.core.seeds import rng_for
 from pipeline.core.stage import Stage
 from pipeline.data.sources import SAMPLE_MARKER
+from pipeline.iris.datasets.appearance import Rig, Traits
 from pipeline.iris.datasets.synthetic import Eye, capture
 from pipeline.iris.params import SampleIrisParams
 
@@ -30,10 +31,11 @@ def run(stage: Stage) -> None:
 
 def _draw_eye(params: SampleIrisParams, identity: tuple[int, str]) -> list[Image.Image]:
     random = rng_for(params.seed, "eye", *identity)
-    eye = Eye.draw(random)
+    eye = Eye.draw(random, Traits.draw(random))
+    rig = Rig.draw(rng_for(params.seed, "rig", identity[0]))
     frames = []
     for _ in range(params.captures):
         openness = 0.05 if random.random() < _DEFECT_RATE else 1
-        focus = 5 if random.random() < _DEFECT_RATE else 0.7
-        frames.append(Image.fromarray(capture(eye, random, openness, focus)[0]))
+        focus = 8 if random.random() < _DEFECT_RATE else 0.7
+        frames.append(Image.fromarray(capture(eye, random, openness, focus, rig)[0]))
     return frames
