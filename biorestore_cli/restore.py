@@ -1,7 +1,6 @@
 """An engineer's commands: `restore`, `match` and `export`."""
 
 import json
-from collections import Counter
 from dataclasses import asdict
 from enum import StrEnum
 from pathlib import Path
@@ -13,7 +12,7 @@ from biorestore_cli.workspace import Branch, BranchArgument
 from pipeline.core.errors import UserError
 
 if TYPE_CHECKING:
-    from biorestore.result import Status
+    from pipeline.tools.restore.folder import RestoreJob, RestoreSummary
 
 PANEL = "For the engineer: use a model on your own images"
 app = typer.Typer()
@@ -70,7 +69,7 @@ def iris(
         restorer = load_iris_restorer(
             model_file, "crop" if crops else "same size" if keep_size else "frame"
         )
-        _print_summary(job.run(restorer, model_file, COLUMNS), job.results)
+        _print_summary(job, job.run(restorer, model_file, COLUMNS))
 
 
 @restore.command()
@@ -94,7 +93,7 @@ def face(
     job = RestoreJob.checked(source, destination)
     with resolve_model("face", model, int(scale) if scale else None) as model_file:
         restorer = load_face_restorer(model_file, None if aligned else detector_file())
-        _print_summary(job.run(restorer, model_file, COLUMNS), job.results)
+        _print_summary(job, job.run(restorer, model_file, COLUMNS))
 
 
 @app.command(rich_help_panel=PANEL)
@@ -158,10 +157,14 @@ def export(
     print(onnx_export.NOTICE)
 
 
-def _print_summary(counts: "Counter[Status]", results: Path) -> None:
+def _print_summary(job: "RestoreJob", summary: "RestoreSummary") -> None:
     from biorestore.result import Status
 
-    summary = ", ".join(f"{counts[status]} {status}" for status in Status)
-    print(f"{summary}. {results} has each image's status and reason.")
-    if counts[Status.ERROR]:
+    if summary.last and not job.source.is_dir():
+        print(f"Status: {summary.last.status}")
+        if summary.last.reason:
+            print(f"Reason: {summary.last.reason}")
+    counts = ", ".join(f"{summary.counts[status]} {status}" for status in Status)
+    print(f"{counts}. {job.results} has each image's status and reason.")
+    if summary.counts[Status.ERROR]:
         raise typer.Exit(1)

@@ -44,6 +44,13 @@ def test_each_frame_gets_a_status_and_only_an_error_fails_the_run(biorestore):
     assert Image.open("out/blurred.png").size == (256, 256)
 
 
+def test_a_single_files_status_and_reason_are_printed(biorestore):
+    iris_model(WORKSPACE_MODEL)
+    printed = biorestore("restore", "iris", "in/grey.bmp", "out")
+    assert printed.startswith(f"Status: refused\nReason: {results()['grey.bmp']['reason']}\n")
+    assert "Status" not in biorestore("restore", "iris", "in", "out")
+
+
 def test_match_tells_eyes_apart_and_names_a_restored_image(biorestore):
     Image.fromarray(eye_frame(2)[0]).save("other.png")
     Image.fromarray(cv2.GaussianBlur(eye_frame(2)[0], (0, 0), 7)).save("hazy.png")

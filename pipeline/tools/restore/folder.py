@@ -33,6 +33,12 @@ Restorer = Callable[[ImageData], Result]
 
 
 @dataclass(frozen=True)
+class RestoreSummary:
+    counts: Counter[Status]
+    last: Result | None  # The last image's result, which is a single file's only one.
+
+
+@dataclass(frozen=True)
 class RestoreJob:
     source: Path
     destination: Path
@@ -67,9 +73,10 @@ class RestoreJob:
     def results(self) -> Path:
         return self.destination / RESULTS
 
-    def run(self, restore: Restorer, model: ModelFile, details: Sequence[str]) -> Counter[Status]:
-        """Returns how many images got each status. `details` are the restorer's own columns."""
+    def run(self, restore: Restorer, model: ModelFile, details: Sequence[str]) -> RestoreSummary:
+        """`details` are the restorer's own columns."""
         counts: Counter[Status] = Counter()
+        result = None
         try:
             self.destination.mkdir(parents=True, exist_ok=True)
             # Without the byte-order mark, Excel garbles every name that isn't ASCII.
@@ -88,7 +95,7 @@ class RestoreJob:
             raise UserError(f"Another restore is writing to {self.destination}: wait.") from None
         except OSError as error:
             raise UserError(f"Can't write {self.results} ({error.strerror}): fix that.") from None
-        return counts
+        return RestoreSummary(counts, result)
 
     def _restore_file(self, item: Input, restore: Restorer, model: ModelFile) -> tuple[Result, str]:
         """Returns the result and the input's SHA-256."""
@@ -145,18 +152,18 @@ def _is_results_file(path: Path) -> bool:
 
 def _row(item: Input, result: Result, digest: str, model: ModelFile) -> dict[str, str]:
     return {
-        "input": _as_text(item.name.as_posix()),
+        "input": path_as_text(item.name.as_posix()),
         "status": result.status,
         "reason": result.reason,
-        "output": _as_text(item.output.as_posix()) if result.image else "",
+        "output": path_as_text(item.output.as_posix()) if result.image else "",
         **{name: f"{round(value, 3):g}" for name, value in result.details.items()},
         "input_sha256": digest,
-        "model": model.name if model.name.startswith("models:/") else _as_text(model.name),
+        "model": model.name if model.name.startswith("models:/") else path_as_text(model.name),
         "warning": model.warning,
     }
 
 
-def _as_text(name: str) -> str:
+def path_as_text(name: str) -> str:
     """`./` keeps a spreadsheet from taking a name for a formula, and leaves it a valid path."""
     return name if name[0].isalnum() and "." in name else f"./{name}"
 
