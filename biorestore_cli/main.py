@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from biorestore_cli import measure, restore, site, workspace
+from biorestore_cli import measure, restore, site, trial, workspace
 from pipeline.core.errors import UserError, reporting_full_disk
 
 app = typer.Typer(
@@ -13,7 +13,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for commands in (workspace, measure, site, restore):
+for commands in (workspace, measure, site, trial, restore):
     app.add_typer(commands.app)
 
 

@@ -56,27 +56,15 @@ def _ranked(scores: Scores) -> tuple[Scores, Scores]:
     return values, (counts.cumsum() - counts / 2) / max(1, len(scores))
 
 
-class ExternalMatcher:
-    def __init__(self, params: ExternalMatcherParams) -> None:
-        self.params = params
-        self._scale: _RankScale | None = None
+@dataclass(frozen=True)
+class MatcherCommand:
+    """Runs the command, and returns its own scores. `remedy` ends each error's message."""
 
-    def calibrate(self, clean: Files, protocol: VerificationProtocol) -> Floats:
-        """Learns the scores' scale and direction from clean images, and returns their distances."""
-        scores = self._scores(clean, clean)
-        impostor, genuine = (
-            scores[trials & ~np.isnan(scores)] for trials in (protocol.impostor, protocol.genuine)
-        )
-        if not (len(impostor) and len(genuine)) or np.median(impostor) == np.median(genuine):
-            raise self._error("doesn't tell genuine from impostor pairs of clean images")
-        self._scale = _RankScale.fit(impostor, genuine)
-        return self._scale(scores)
+    command: str
+    remedy: str
+    minutes: float | None = None
 
-    def distances(self, probes: Files, gallery: Files) -> Floats:
-        assert self._scale, "calibrate it first"
-        return self._scale(self._scores(probes, gallery))
-
-    def _scores(self, probes: Files, gallery: Files) -> Scores:
+    def scores(self, probes: Files, gallery: Files) -> Scores:
         """Returns (probes, gallery), with NaN where a file is missing or a comparison failed."""
         rows, columns = ([i for i, file in enumerate(side) if file] for side in (probes, gallery))
         table, count = np.full((len(probes), len(gallery)), np.nan), len(rows) * len(columns)
@@ -89,32 +77,51 @@ class ExternalMatcher:
             pairs.seek(0)
             try:
                 subprocess.run(
-                    shlex.split(self.params.command),
+                    shlex.split(self.command),
                     stdin=pairs,
                     stdout=output,
-                    timeout=60 * self.params.minutes,
+                    timeout=60 * self.minutes if self.minutes else None,
                     check=True,
                 )
                 output.seek(0)
                 scores = np.fromiter(map(float, filter(str.strip, output)), np.float64)
             except OSError as error:
-                raise self._error(f"can't be started ({error.strerror})") from None
+                raise self.error(f"can't be started ({error.strerror})") from None
             except subprocess.TimeoutExpired:
-                raise self._error("took longer than own_matcher.minutes") from None
+                raise self.error("took longer than own_matcher.minutes") from None
             except subprocess.CalledProcessError as error:
-                raise self._error(f"ended with status {error.returncode}") from None
+                raise self.error(f"ended with status {error.returncode}") from None
             except ValueError:
-                raise self._error("printed a line that is neither a number nor nan") from None
+                raise self.error("printed a line that is neither a number nor nan") from None
         if len(scores) != count:
-            raise self._error(
+            raise self.error(
                 f"must print one score per pair, but printed {len(scores):,} for {count:,}"
             )
         scores[np.isinf(scores)] = np.nan
         table[np.ix_(rows, columns)] = scores.reshape(len(rows), len(columns))
         return table
 
-    def _error(self, problem: str) -> UserError:
-        return UserError(
-            f"The matcher `{self.params.command}` {problem}: fix it, or clear own_matcher.command "
-            "in params.yaml."
+    def error(self, problem: str) -> UserError:
+        return UserError(f"The matcher `{self.command}` {problem}: {self.remedy}.")
+
+
+class ExternalMatcher:
+    def __init__(self, params: ExternalMatcherParams) -> None:
+        remedy = "fix it, or clear own_matcher.command in params.yaml"
+        self._command = MatcherCommand(params.command, remedy, params.minutes)
+        self._scale: _RankScale | None = None
+
+    def calibrate(self, clean: Files, protocol: VerificationProtocol) -> Floats:
+        """Learns the scores' scale and direction from clean images, and returns their distances."""
+        scores = self._command.scores(clean, clean)
+        impostor, genuine = (
+            scores[trials & ~np.isnan(scores)] for trials in (protocol.impostor, protocol.genuine)
         )
+        if not (len(impostor) and len(genuine)) or np.median(impostor) == np.median(genuine):
+            raise self._command.error("doesn't tell genuine from impostor pairs of clean images")
+        self._scale = _RankScale.fit(impostor, genuine)
+        return self._scale(scores)
+
+    def distances(self, probes: Files, gallery: Files) -> Floats:
+        assert self._scale, "calibrate it first"
+        return self._scale(self._command.scores(probes, gallery))

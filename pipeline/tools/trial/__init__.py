@@ -1,0 +1,1 @@
+"""`biorestore trial`: error rates on a user's own images, before and after restoring."""
