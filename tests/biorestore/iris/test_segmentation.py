@@ -1,15 +1,21 @@
 """Segmentation, on synthetic eyes whose circles are known."""
 
 import math
-from dataclasses import astuple
+from dataclasses import astuple, replace
 
 import cv2
 import numpy as np
 import pytest
+from PIL import Image, ImageDraw
 
 from biorestore.errors import UnusableImageError
-from biorestore.iris.segmentation import segment
+from biorestore.iris.limbus_first import find_limbus_first
+from biorestore.iris.matchers.iris_code import encode, hamming_distances
+from biorestore.iris.normalization import normalize
+from biorestore.iris.pupil_first import find_pupil_first
+from biorestore.iris.segmentation import NO_IRIS, segment
 from pipeline.core.seeds import rng_for
+from pipeline.iris.cameras import CONDITIONS, GAMMAS
 from tests.stand_ins import eye_frame, resized
 
 
@@ -36,3 +42,73 @@ def test_haze_changes_neither_the_circles_nor_their_validation():
     hazy = cv2.GaussianBlur(frame, (0, 0), 3) // 2 + 120
     assert segment(hazy, validate=False) == segment(hazy)
     assert segment(hazy).limbus.radius == pytest.approx(truth.limbus.radius, rel=0.05)
+
+
+def is_near(found, truth, tolerance):
+    apart = math.dist((found.x, found.y), (truth.x, truth.y))
+    return max(apart, abs(found.radius - truth.radius)) < tolerance * truth.radius
+
+
+@pytest.mark.parametrize("gamma", GAMMAS.values())
+@pytest.mark.parametrize("condition", ["severe_defocus", "shake"])
+def test_a_badly_blurred_iris_is_found(condition, gamma):
+    for eye in range(6):
+        (frame, truth), rng = eye_frame(eye), rng_for(condition, eye)
+        camera = CONDITIONS[condition].camera(truth.limbus.radius, gamma, rng)
+        assert is_near(segment(camera.capture(frame, rng)).limbus, truth.limbus, 0.12)
+
+
+def test_the_limbus_is_found_where_blur_has_left_too_little_of_the_pupil():
+    frame, truth = eye_frame(1)
+    pupil = truth.pupil
+    cv2.circle(frame, (round(pupil.x), round(pupil.y)), round(pupil.radius) + 1, 70, -1)
+    faint = cv2.GaussianBlur(frame, (0, 0), 8)
+    assert find_pupil_first(faint, validate=True) is None
+    assert is_near(find_limbus_first(faint).limbus, truth.limbus, 0.05)
+
+
+@pytest.mark.parametrize("sigma", [1, 4, 9])
+def test_blur_makes_no_iris_of_other_things(sigma):
+    spot = cv2.circle(np.full((240, 320), 200, np.uint8), (160, 120), 60, 50, -1)
+    ring = cv2.circle(np.full((240, 320), 200, np.uint8), (160, 120), 60, 20, 16)
+    sign = Image.new("L", (320, 240), 220)
+    ImageDraw.Draw(sign).text((90, 30), "@", 0, font_size=140)
+    for frame in (spot, ring, np.array(sign), eye_frame(1, openness=0.05)[0]):
+        with pytest.raises(UnusableImageError, match=NO_IRIS):
+            segment(cv2.GaussianBlur(frame, (0, 0), sigma))
+
+
+@pytest.mark.parametrize("eye", range(3))
+def test_the_sharper_of_two_eyes_is_taken(eye):
+    frame, truth = eye_frame(eye)
+    pair = np.hstack([frame, cv2.GaussianBlur(frame, (0, 0), 3)[:, ::-1]])
+    assert segment(pair).limbus.x == pytest.approx(truth.limbus.x, abs=3)
+    assert segment(pair[:, ::-1]).limbus.x == pytest.approx(pair.shape[1] - truth.limbus.x, abs=3)
+
+
+@pytest.mark.parametrize("eye", range(3))
+def test_an_iris_that_the_frame_cuts_keeps_its_size(eye):
+    frame, truth = eye_frame(eye)
+    columns = round(truth.limbus.x - 0.6 * truth.limbus.radius)
+    cut, limbus = frame[:, columns:], truth.limbus.moved(-columns, 0)
+    assert is_near(segment(cut).limbus, limbus, 0.05)
+    mirrored = replace(limbus, x=cut.shape[1] - 1 - limbus.x)
+    assert is_near(segment(cut[:, ::-1]).limbus, mirrored, 0.05)
+
+
+@pytest.mark.parametrize("eye", [1, 2, 3])  # It would hide nearly all of the small pupil of eye 0.
+def test_an_eye_with_glare_on_the_edge_of_its_pupil_still_matches(eye):
+    frame, truth = eye_frame(eye)
+    pupil, (y, x) = truth.pupil, np.indices(frame.shape)
+    distance = np.hypot(x - pupil.x - pupil.radius, y - pupil.y) / truth.limbus.radius
+    dazzled = cv2.GaussianBlur(frame, (0, 0), 3) + 400 * np.exp(-16 * distance**2)
+    dazzled = dazzled.clip(max=255).astype(np.uint8)
+    code = encode(normalize(dazzled, segment(dazzled)))
+    assert hamming_distances([code], [encode(normalize(frame, truth))]) < 0.378
+
+
+def test_an_eye_that_is_turned_far_aside_is_refused_with_that_reason():
+    frame, _ = eye_frame(2)
+    segment(cv2.resize(frame, None, fx=0.85, fy=1))
+    with pytest.raises(UnusableImageError, match="doesn't face the camera"):
+        segment(cv2.resize(frame, None, fx=0.72, fy=1))
