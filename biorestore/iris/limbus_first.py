@@ -35,8 +35,7 @@ _COARSE, _FINE = np.arange(-3, 4) * 1.5, np.arange(-2, 3) * 0.5  # Offsets of a 
 
 
 def find_limbus_first(frame: Pixels) -> Iris | None:
-    image = frame.astype(np.float32)
-    fits = [_fit_iris(image, proposal) for proposal in _propose_limbi(image)]
+    fits = [_fit_iris(frame, proposal) for proposal in _propose_limbi(frame.astype(np.float32))]
     evidence = {iris: evidence for iris, evidence in fits if evidence > 0}
     # A pupil with a defocused glint in it can look like a small iris, inside the true one.
     largest = max((iris.limbus.radius for iris in evidence), default=0)
@@ -100,12 +99,12 @@ def _distinct(circles: list[Circle]) -> list[Circle]:
     return kept
 
 
-def _fit_iris(image: Floats, proposal: Circle) -> tuple[Iris, float]:
+def _fit_iris(frame: Pixels, proposal: Circle) -> tuple[Iris, float]:
     """Returns the iris nearest to a proposed limbus, and the evidence for it, which may be 0."""
     reach, scale = round(1.7 * proposal.radius), _FITTING_RADIUS / proposal.radius
     box = Box(round(proposal.x) - reach, round(proposal.y) - reach, 2 * reach, 2 * reach)
-    box = box.clipped_to(image)
-    window = rescale(image[box.slices], scale)
+    box = box.clipped_to(frame)
+    window = rescale(frame[box.slices].astype(np.float32), scale)
     limbus = proposal.moved(-box.left, -box.top).scaled(scale)
 
     # A median removes lashes and crypts, and an opening removes glints.

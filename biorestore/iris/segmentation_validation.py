@@ -62,7 +62,7 @@ def blurred_iris_evidence(smooth: Floats, opened: Floats, unknown: Floats, iris:
     limbus_score = (rise[10:].max() - rise[4:10].min()) / scatter[5:].mean()
     limbus_contrast = np.median(rays[14] - rays[9])
     has_two_edges = (
-        pupil_score > 3
+        pupil_score > 4
         and limbus_score > 1.8
         and np.median(rays[6] - rays[0]) > 0.08
         and limbus_contrast > 0.15
@@ -79,7 +79,7 @@ def blurred_iris_evidence(smooth: Floats, opened: Floats, unknown: Floats, iris:
     grey = float(np.exp(np.median(rays[7])))
     pupil_roundness = _roundness(opened + unknown, iris.pupil, FULL_CIRCLE, grey)
     limbus_roundness = _roundness(smooth + unknown, iris.limbus, _SIDE_ARCS, grey)
-    if pupil_roundness < 0.78 or limbus_roundness < 0.65:
+    if pupil_roundness < 0.82 or limbus_roundness < 0.65:
         return 0
     # Other things may pass each of those tests narrowly, but an iris passes most of them widely.
     score = np.abs(rise).mean() / scatter.mean() * np.sqrt(pupil_score * limbus_score)

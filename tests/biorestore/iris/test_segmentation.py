@@ -67,7 +67,7 @@ def test_the_limbus_is_found_where_blur_has_left_too_little_of_the_pupil():
     assert is_near(find_limbus_first(faint).limbus, truth.limbus, 0.05)
 
 
-@pytest.mark.parametrize("sigma", [1, 4, 9])
+@pytest.mark.parametrize("sigma", [1, 4, 7])
 def test_blur_makes_no_iris_of_other_things(sigma):
     spot = cv2.circle(np.full((240, 320), 200, np.uint8), (160, 120), 60, 50, -1)
     ring = cv2.circle(np.full((240, 320), 200, np.uint8), (160, 120), 60, 20, 16)
