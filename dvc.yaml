@@ -39,9 +39,9 @@ stages:
       pipeline/data/manifest.py, pipeline/data/preparation.py, pipeline/data/scan.py,
       pipeline/data/shards.py, pipeline/data/size_limits.py, pipeline/data/sources.py,
       pipeline/data/splits.py, pipeline/data/text_files.py, pipeline/data/zips.py,
-      pipeline/iris/datasets/duplicates.py, pipeline/iris/datasets/leakage.py,
-      pipeline/iris/datasets/readers.py, pipeline/iris/datasets/screening.py,
-      pipeline/iris/params.py, pipeline/iris/stages/crop.py]
+      pipeline/iris/datasets/duplicates.py, pipeline/iris/datasets/frames.py,
+      pipeline/iris/datasets/leakage.py, pipeline/iris/datasets/readers.py,
+      pipeline/iris/datasets/screening.py, pipeline/iris/params.py, pipeline/iris/stages/crop.py]
 
   capture_crop:
     cmd: python -m biorestore_cli stage capture_crop
@@ -59,9 +59,10 @@ stages:
       pipeline/data/manifest.py, pipeline/data/preparation.py, pipeline/data/scan.py,
       pipeline/data/shards.py, pipeline/data/size_limits.py, pipeline/data/sources.py,
       pipeline/data/splits.py, pipeline/data/text_files.py, pipeline/data/zips.py,
-      pipeline/iris/datasets/duplicates.py, pipeline/iris/datasets/leakage.py,
-      pipeline/iris/datasets/readers.py, pipeline/iris/datasets/screening.py,
-      pipeline/iris/params.py, pipeline/iris/stages/capture_crop.py]
+      pipeline/iris/datasets/duplicates.py, pipeline/iris/datasets/frames.py,
+      pipeline/iris/datasets/leakage.py, pipeline/iris/datasets/readers.py,
+      pipeline/iris/datasets/screening.py, pipeline/iris/params.py,
+      pipeline/iris/stages/capture_crop.py]
 
   face_align:
     cmd: python -m biorestore_cli stage face_align
@@ -105,13 +106,13 @@ stages:
     deps: [
       data/prepared/iris,
       biorestore/atomic.py, biorestore/images/pixels.py, models/iris/augment.py,
-      models/iris/layers.py, models/iris/losses.py, models/iris/stylegan2.py,
-      pipeline/core/downloads.py, pipeline/core/journal.py, pipeline/core/params.py,
-      pipeline/core/paths.py, pipeline/core/seeds.py, pipeline/core/signals.py,
-      pipeline/core/stage.py, pipeline/data/manifest.py, pipeline/data/shards.py,
-      pipeline/iris/params.py, pipeline/iris/stages/prior.py, pipeline/iris/training/stylegan2.py,
-      pipeline/metrics/kid.py, pipeline/training/backbones.py, pipeline/training/batches.py,
-      pipeline/training/checkpoint.py, pipeline/training/device.py,
+      models/iris/deconvolution.py, models/iris/layers.py, models/iris/losses.py,
+      models/iris/stylegan2.py, pipeline/core/downloads.py, pipeline/core/journal.py,
+      pipeline/core/params.py, pipeline/core/paths.py, pipeline/core/seeds.py,
+      pipeline/core/signals.py, pipeline/core/stage.py, pipeline/data/manifest.py,
+      pipeline/data/shards.py, pipeline/iris/params.py, pipeline/iris/stages/prior.py,
+      pipeline/iris/training/stylegan2.py, pipeline/metrics/kid.py, pipeline/training/backbones.py,
+      pipeline/training/batches.py, pipeline/training/checkpoint.py, pipeline/training/device.py,
       pipeline/training/distributed.py, pipeline/training/loop.py, pipeline/training/meter.py,
       pipeline/training/optimizers.py, pipeline/training/task.py, pipeline/training/tensors.py,
       pipeline/training/weights.py]
@@ -119,24 +120,29 @@ stages:
   iris_train:
     cmd: python -m biorestore_cli stage iris_train
     meta: {pool: gpu}
-    params: [iris_train]
+    params: [iris_train, iris_crop]
     outs: [weights/iris_train.safetensors, runs/iris_train]
     deps: [
       data/prepared/iris, weights/iris_prior.safetensors,
       biorestore/atomic.py, biorestore/images/pixels.py, biorestore/iris/geometry.py,
+      biorestore/iris/matchers/iris_code.py, biorestore/iris/matchers/pairwise.py,
       biorestore/iris/normalization.py, biorestore/iris/segmentation.py,
       biorestore/iris/segmentation_validation.py, models/architectures.py, models/iris/baselines.py,
-      models/iris/gformer.py, models/iris/layers.py, models/iris/losses.py, models/iris/packing.py,
-      models/iris/stylegan2.py, models/iris/transformer.py, pipeline/core/downloads.py,
-      pipeline/core/journal.py, pipeline/core/params.py, pipeline/core/paths.py,
-      pipeline/core/seeds.py, pipeline/core/signals.py, pipeline/core/stage.py,
-      pipeline/data/manifest.py, pipeline/data/shards.py, pipeline/iris/degradation.py,
+      models/iris/deconvolution.py, models/iris/gformer.py, models/iris/layers.py,
+      models/iris/losses.py, models/iris/packing.py, models/iris/stylegan2.py,
+      models/iris/transformer.py, pipeline/core/downloads.py, pipeline/core/journal.py,
+      pipeline/core/params.py, pipeline/core/paths.py, pipeline/core/seeds.py,
+      pipeline/core/signals.py, pipeline/core/stage.py, pipeline/data/camera.py,
+      pipeline/data/manifest.py, pipeline/data/psf.py, pipeline/data/shards.py,
+      pipeline/iris/cameras.py, pipeline/iris/datasets/frames.py, pipeline/iris/degradation.py,
       pipeline/iris/networks.py, pipeline/iris/params.py, pipeline/iris/stages/train.py,
-      pipeline/iris/training/gformer.py, pipeline/iris/training/pairs.py, pipeline/metrics/psnr.py,
-      pipeline/training/backbones.py, pipeline/training/batches.py, pipeline/training/checkpoint.py,
-      pipeline/training/device.py, pipeline/training/distributed.py, pipeline/training/loop.py,
-      pipeline/training/meter.py, pipeline/training/optimizers.py, pipeline/training/task.py,
-      pipeline/training/tensors.py, pipeline/training/weights.py]
+      pipeline/iris/training/gformer.py, pipeline/iris/training/pairs.py,
+      pipeline/iris/training/validation.py, pipeline/metrics/bootstrap.py, pipeline/metrics/psnr.py,
+      pipeline/metrics/verification.py, pipeline/training/backbones.py,
+      pipeline/training/batches.py, pipeline/training/checkpoint.py, pipeline/training/device.py,
+      pipeline/training/distributed.py, pipeline/training/loop.py, pipeline/training/meter.py,
+      pipeline/training/optimizers.py, pipeline/training/task.py, pipeline/training/tensors.py,
+      pipeline/training/weights.py]
 
   iris_adapt:
     cmd: python -m biorestore_cli stage iris_adapt
@@ -151,16 +157,18 @@ stages:
       biorestore/iris/matchers/pairwise.py, biorestore/iris/normalization.py,
       biorestore/iris/quality.py, biorestore/iris/restoration.py, biorestore/iris/segmentation.py,
       biorestore/iris/segmentation_validation.py, biorestore/result.py, models/architectures.py,
-      models/iris/baselines.py, models/iris/gformer.py, models/iris/layers.py,
-      models/iris/losses.py, models/iris/packing.py, models/iris/stylegan2.py,
-      models/iris/transformer.py, pipeline/core/downloads.py, pipeline/core/journal.py,
-      pipeline/core/parallel.py, pipeline/core/params.py, pipeline/core/paths.py,
-      pipeline/core/seeds.py, pipeline/core/signals.py, pipeline/core/stage.py,
-      pipeline/data/manifest.py, pipeline/data/shards.py, pipeline/iris/calibration/limits.py,
-      pipeline/iris/calibration/threshold.py, pipeline/iris/degradation.py,
-      pipeline/iris/inference.py, pipeline/iris/networks.py, pipeline/iris/params.py,
-      pipeline/iris/stages/adapt.py, pipeline/iris/training/gformer.py,
-      pipeline/iris/training/pairs.py, pipeline/metrics/bootstrap.py, pipeline/metrics/psnr.py,
+      models/iris/baselines.py, models/iris/deconvolution.py, models/iris/gformer.py,
+      models/iris/layers.py, models/iris/losses.py, models/iris/packing.py,
+      models/iris/stylegan2.py, models/iris/transformer.py, pipeline/core/downloads.py,
+      pipeline/core/journal.py, pipeline/core/parallel.py, pipeline/core/params.py,
+      pipeline/core/paths.py, pipeline/core/seeds.py, pipeline/core/signals.py,
+      pipeline/core/stage.py, pipeline/data/camera.py, pipeline/data/manifest.py,
+      pipeline/data/psf.py, pipeline/data/shards.py, pipeline/iris/calibration/limits.py,
+      pipeline/iris/calibration/threshold.py, pipeline/iris/cameras.py,
+      pipeline/iris/datasets/frames.py, pipeline/iris/degradation.py, pipeline/iris/inference.py,
+      pipeline/iris/networks.py, pipeline/iris/params.py, pipeline/iris/stages/adapt.py,
+      pipeline/iris/training/gformer.py, pipeline/iris/training/pairs.py,
+      pipeline/iris/training/validation.py, pipeline/metrics/bootstrap.py, pipeline/metrics/psnr.py,
       pipeline/metrics/verification.py, pipeline/training/backbones.py,
       pipeline/training/batches.py, pipeline/training/checkpoint.py, pipeline/training/device.py,
       pipeline/training/distributed.py, pipeline/training/loop.py, pipeline/training/meter.py,
@@ -170,7 +178,7 @@ stages:
   iris_evaluate:
     cmd: python -m biorestore_cli stage iris_evaluate
     meta: {pool: gpu}
-    params: [iris_evaluate, own_matcher]
+    params: [iris_evaluate, iris_crop, own_matcher]
     outs: [reports/iris, runs/iris_evaluate]
     deps: [
       data/prepared/iris, 'weights/${iris_evaluate.model}.safetensors',
@@ -181,12 +189,12 @@ stages:
       biorestore/iris/normalization.py, biorestore/iris/quality.py, biorestore/iris/restoration.py,
       biorestore/iris/segmentation.py, biorestore/iris/segmentation_validation.py,
       biorestore/result.py, models/architectures.py, models/iris/baselines.py,
-      models/iris/gformer.py, models/iris/layers.py, models/iris/packing.py,
-      models/iris/stylegan2.py, models/iris/transformer.py, pipeline/core/downloads.py,
-      pipeline/core/journal.py, pipeline/core/parallel.py, pipeline/core/params.py,
-      pipeline/core/paths.py, pipeline/core/seeds.py, pipeline/core/stage.py,
-      pipeline/data/manifest.py, pipeline/data/shards.py, pipeline/data/splits.py,
-      pipeline/iris/calibration/threshold.py, pipeline/iris/degradation.py,
+      models/iris/deconvolution.py, models/iris/gformer.py, models/iris/layers.py,
+      models/iris/packing.py, models/iris/stylegan2.py, models/iris/transformer.py,
+      pipeline/core/downloads.py, pipeline/core/journal.py, pipeline/core/parallel.py,
+      pipeline/core/params.py, pipeline/core/paths.py, pipeline/core/seeds.py,
+      pipeline/core/stage.py, pipeline/data/manifest.py, pipeline/data/shards.py,
+      pipeline/data/splits.py, pipeline/iris/calibration/threshold.py, pipeline/iris/degradation.py,
       pipeline/iris/evaluation/audit.py, pipeline/iris/evaluation/charts.py,
       pipeline/iris/evaluation/external_matcher.py, pipeline/iris/evaluation/matchers.py,
       pipeline/iris/evaluation/recognition.py, pipeline/iris/evaluation/report.py,

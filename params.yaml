@@ -53,8 +53,11 @@ iris_train:                   # trains Gformer on the base data
   transformer: true           # ablation: false replaces Transformer blocks with convolutions
   steering: split             # ablation: split applies SFT to half of the prior's channels,
                               # whole applies it to all of them, and sum replaces it with a sum
-  degradation: paper          # degradation model: paper, or capture to add defocus, noise and JPEG
-  shift: 0.03                 # largest random shift of a crop, as a share of its side
+  deconvolution: 64           # size in pixels at which the blur is first estimated and undone:
+                              # 32, 64 or 128; 0 turns that off
+  degradation: camera         # camera simulates a lens and sensor on whole frames; paper is the
+                              # authors' blur of crops, and capture adds defocus, noise and JPEG
+  shift: 0.03                 # for paper and capture: largest shift of a crop, as a share of its side
   schedule: cosine            # learning rate schedule: cosine or constant
   momentum: 0.9               # Adam's first beta
   clip: 1                     # largest gradient norm; 0 turns clipping off
@@ -79,7 +82,8 @@ iris_adapt:                   # fine-tunes Gformer, if data/captures holds captu
 iris_evaluate:                # measures recognition and writes the iris report
   model: iris_adapt           # iris_adapt, or iris_train for the model before fine-tuning
   split: test                 # people to evaluate on: test, or val while you choose parameters
-  degradation: paper          # degradation model for the probes, also in the gate: paper or capture
+  degradation: paper          # for the paper's protocol on crops, and the audit: paper or capture
+  frames: 40                  # whole frames that are restored in each camera condition
   lpips_images: 32            # images scored with LPIPS; 0 skips it and its VGG-16 download
   resamples: 1000             # bootstrap resamples of people, for the intervals; 40 or more
 

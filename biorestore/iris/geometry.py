@@ -110,3 +110,13 @@ def crop_iris(frame: Pixels, iris: Iris, radii: float, size: int) -> tuple[Pixel
         # pixels would make stripes for the networks to learn.
         window = np.where(outside, cv2.blur(window, (side // 4 + 1,) * 2), window).astype(np.uint8)
     return resize(window, size), iris_in_crop(iris, radii, size)
+
+
+def blank_outside(crop: Pixels, box: Box, frame: Pixels) -> Pixels:
+    """The crop of `box`, with black in the rows and columns that lie past the frame's edges."""
+    centres = (np.arange(len(crop)) + 0.5) * box.width / len(crop)
+    rows, columns = (
+        (start + centres >= 0) & (start + centres <= length)
+        for start, length in zip((box.top, box.left), frame.shape[:2], strict=True)
+    )
+    return np.asarray(crop * np.outer(rows, columns), np.uint8)

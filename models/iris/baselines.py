@@ -12,8 +12,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from models.architectures import architecture, zero_init_last_conv
+from models.iris.deconvolution import Deconvolution
 from models.iris.gformer import Restoration
-from models.iris.packing import add_residual, pack
+from models.iris.packing import add_residual, input_channels, output_channels, pack
 from models.iris.stylegan2 import StyleGAN2Config
 
 
@@ -71,6 +72,7 @@ class BaselineConfig:
     body: str
     prior: StyleGAN2Config
     residual: bool
+    deconvolution: int = 0
 
 
 class Baseline(nn.Module):
@@ -79,8 +81,10 @@ class Baseline(nn.Module):
     def __init__(self, config: BaselineConfig) -> None:
         super().__init__()
         self.config, packed = config, config.prior.packed_channels
-        inputs = packed * (2 if config.residual else 1)
-        self.body = BODIES[config.body](inputs, packed, config.prior.patch > 1)
+        inputs = input_channels(packed, config.residual, config.deconvolution)
+        self.outputs = output_channels(packed, config.deconvolution)
+        self.body = BODIES[config.body](inputs, self.outputs, config.prior.patch > 1)
+        self.deconvolution = Deconvolution(config.deconvolution) if config.deconvolution else None
         if config.residual:
             zero_init_last_conv(self.body)
 
@@ -89,9 +93,10 @@ class Baseline(nn.Module):
 
     def forward(self, degraded: Tensor) -> Tensor:
         prior, residual = self.config.prior, self.config.residual
-        packed = self.body(pack(degraded, prior.patch, residual))[:, : prior.packed_channels]
+        changes = self.deconvolution(degraded) if self.deconvolution else None
+        packed = self.body(pack(degraded, prior.patch, residual, changes))[:, : self.outputs]
         if residual:
-            return add_residual(degraded, packed, prior.patch)
+            return add_residual(degraded, packed, prior.patch, changes)
         return F.pixel_shuffle(packed, prior.patch).float()
 
     def restore(self, degraded: Tensor, with_pyramid: bool = False) -> Restoration:

@@ -9,8 +9,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from models.iris.deconvolution import Deconvolution
 from models.iris.layers import ModulatedConv, leaky_relu, upsample
-from models.iris.packing import add_residual, pack
+from models.iris.packing import add_residual, input_channels, output_channels, pack
 from models.iris.stylegan2 import Generator, Modulation, StyleGAN2Config
 from models.iris.transformer import TransformerBlock
 
@@ -35,6 +36,7 @@ class GformerConfig:
     residual: bool
     transformer: bool = True
     steering: Steering = "split"
+    deconvolution: int = 0  # The size at which it deconvolves first, or 0. It needs `residual`.
 
 
 @dataclass(frozen=True)
@@ -131,7 +133,9 @@ class Gformer(nn.Module):
         super().__init__()
         self.config = config
         prior, widths, packed = config.prior, config.widths, config.prior.packed_channels
-        self.encoder = Encoder(packed * (2 if config.residual else 1), config)
+        self.encoder = Encoder(
+            input_channels(packed, config.residual, config.deconvolution), config
+        )
         self.refine = nn.Sequential(_conv(widths[0], widths[0]), nn.LeakyReLU(0.2))
         self.to_latents = nn.Linear(16 * widths[0], prior.latent_count * prior.latent_size)
         self.up_path = nn.ModuleList(ResidualBlock(*pair, up=True) for pair in pairwise(widths))
@@ -142,8 +146,10 @@ class Gformer(nn.Module):
         self.to_pyramid = nn.ModuleList(nn.Conv2d(w, prior.channels, 1) for w in widths[1:])
         self.prior = Generator(prior).requires_grad_(False)
         if config.residual:
-            self.to_correction = _conv(prior.widths[-1] + widths[-1], packed, bias=False)
+            outputs = output_channels(packed, config.deconvolution)
+            self.to_correction = _conv(prior.widths[-1] + widths[-1], outputs, bias=False)
             nn.init.zeros_(self.to_correction.weight)
+        self.deconvolution = Deconvolution(config.deconvolution) if config.deconvolution else None
 
     @torch.no_grad()
     def adopt_prior(self, prior: Generator) -> None:
@@ -171,7 +177,8 @@ class Gformer(nn.Module):
 
     def restore(self, degraded: Tensor, with_pyramid: bool = True) -> Restoration:
         residual, patch = self.config.residual, self.config.prior.patch
-        skips = self.encoder(pack(degraded, patch, with_detail=residual))
+        changes = self.deconvolution(degraded) if self.deconvolution else None
+        skips = self.encoder(pack(degraded, patch, residual, changes))
         x = self.refine(skips[0])
         # Casting this one large matrix, and its gradient, costs far more than using it.
         with torch.autocast(x.device.type, enabled=False):
@@ -194,4 +201,4 @@ class Gformer(nn.Module):
         mean_square = generated.square().mean((1, 2, 3), keepdim=True)
         generated = generated * torch.rsqrt(mean_square + 1e-8).to(x.dtype)
         correction = self.to_correction(torch.cat([generated, x], dim=1))
-        return Restoration(add_residual(degraded, correction, patch), pyramid)
+        return Restoration(add_residual(degraded, correction, patch, changes), pyramid)

@@ -7,17 +7,39 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-_CORRECTION_GAIN = 1 / 8
+from models.iris.deconvolution import ESTIMATES, resample
+
+_CORRECTION_GAIN, _CHANGE_GAIN = 1 / 8, 6
 
 
-def pack(degraded: Tensor, patch: int, with_detail: bool) -> Tensor:
-    """Packs patches into channels. `with_detail` adds a high-pass copy, which doubles them."""
+def input_channels(packed: int, residual: bool, deconvolution: int) -> int:
+    """Of what `pack` returns, for an image that packs into `packed` channels."""
+    return packed * (2 if residual else 1) + (ESTIMATES if deconvolution else 0)
+
+
+def output_channels(packed: int, deconvolution: int) -> int:
+    """Of the correction that `add_residual` takes."""
+    return packed + (ESTIMATES if deconvolution else 0)
+
+
+def pack(degraded: Tensor, patch: int, with_detail: bool, changes: Tensor | None = None) -> Tensor:
+    """Packs patches into channels, with a high-pass copy and deconvolution's changes if asked."""
     inputs = torch.cat([degraded, _high_pass(degraded)], dim=1) if with_detail else degraded
-    return F.pixel_unshuffle(inputs, patch).contiguous(memory_format=torch.channels_last)
+    packed = F.pixel_unshuffle(inputs, patch)
+    if changes is not None:
+        packed = torch.cat([packed, _CHANGE_GAIN * resample(changes, packed.shape[-1])], dim=1)
+    return packed.contiguous(memory_format=torch.channels_last)
 
 
-def add_residual(degraded: Tensor, packed_correction: Tensor, patch: int) -> Tensor:
-    return degraded + _CORRECTION_GAIN * F.pixel_shuffle(packed_correction, patch).float()
+def add_residual(
+    degraded: Tensor, correction: Tensor, patch: int, changes: Tensor | None = None
+) -> Tensor:
+    """The correction's last channels say how much of each change to take, at each place."""
+    if changes is not None:
+        correction, shares = correction[:, :-ESTIMATES], correction[:, -ESTIMATES:].float()
+        taken = (resample(shares, changes.shape[-1]) * changes).sum(dim=1, keepdim=True)
+        degraded = degraded + resample(taken, degraded.shape[-1])
+    return degraded + _CORRECTION_GAIN * F.pixel_shuffle(correction, patch).float()
 
 
 def _high_pass(image: Tensor) -> Tensor:

@@ -1,6 +1,5 @@
 """A camera, from the light that reaches its lens to the file that it writes."""
 
-import math
 from dataclasses import dataclass
 
 import cv2
@@ -47,9 +46,3 @@ class Camera:
             return pixels
         _, file = cv2.imencode(".jpg", pixels, [cv2.IMWRITE_JPEG_QUALITY, self.jpeg_quality])
         return np.asarray(cv2.imdecode(file, cv2.IMREAD_GRAYSCALE), np.uint8)
-
-
-def psf_deviation(psf: Psf) -> float:
-    """Its standard deviation along its longest axis, in pixels."""
-    points = np.indices(psf.shape).reshape(2, -1)
-    return math.sqrt(np.linalg.eigvalsh(np.cov(points, aweights=psf.ravel(), ddof=0))[-1])

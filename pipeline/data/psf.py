@@ -1,7 +1,7 @@
 """Point-spread functions of defocus and shake, in two families. Lengths are in pixels.
 
-Training draws from geometric optics and Bézier curves. Evaluation draws from wave optics and random
-walks, so that no model is tested on the very shapes that it learnt.
+Training draws from geometric optics, Gaussians and Bézier curves. Evaluation draws from wave optics
+and random walks, so that no model is tested on the very shapes that it learnt.
 """
 
 import math
@@ -29,6 +29,13 @@ def geometric_defocus(radius: float, rng: np.random.Generator) -> Psf:
     distance = np.hypot(along / stretch, across * stretch)
     edge = 1 - np.tanh(1.5 * (distance - radius) / softness)
     return _normalised(edge * np.exp(rng.normal(0, 0.5) * (distance / radius).clip(max=1) ** 2))
+
+
+def gaussian(sigma: float, rng: np.random.Generator) -> Psf:
+    """Cut off at a random width, as software does. Haze and soft lenses are much like it."""
+    half = math.ceil(sigma * rng.uniform(1.2, 2.5))
+    profile = np.exp(-0.5 * (np.arange(-half, half + 1) / sigma) ** 2)
+    return _normalised(np.outer(profile, profile))
 
 
 def wave_defocus(radius: float, rng: np.random.Generator) -> Psf:

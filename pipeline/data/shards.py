@@ -102,6 +102,9 @@ class Shards:
         """Splits the indices, in order, into batches of `size`."""
         return [range(len(self))[start : start + size] for start in range(0, len(self), size)]
 
+    def has(self, field: str) -> bool:
+        return field in self._spans
+
     def read(self, index: int, field: str) -> bytes:
         offset, size = self._spans[field][index]
         with (self.folder / self.rows[index].shard).open("rb") as file:

@@ -5,10 +5,13 @@ Lengths are for an iris with a radius of 100 px, and scale with the iris.
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from biorestore.images.pixels import Pixels
+from biorestore.iris.geometry import Iris
+from pipeline.core.seeds import rng_for
 from pipeline.data import psf
 from pipeline.data.camera import Camera, Psf
 
@@ -30,13 +33,15 @@ def training_camera(iris_radius: float, rng: np.random.Generator) -> Camera:
         """Evenly spread on a logarithmic scale."""
         return low * (high / low) ** rng.random() if rng.random() < chance else otherwise
 
-    kind = rng.choice(["mild", "defocus", "shake", "both"], p=[0.2, 0.4, 0.3, 0.1])
+    kind = rng.choice(["mild", "defocus", "shake", "soft", "both"], p=[0.17, 0.4, 0.25, 0.1, 0.08])
     if kind == "mild":
         lens = defocus(0.5, 9)
     elif kind == "defocus":
         lens = defocus(8, 24)
     elif kind == "shake":
         lens = shake(8, 42)
+    elif kind == "soft":
+        lens = psf.gaussian(scale * rng.uniform(1.5, 13), rng)
     else:
         lens = psf.combined(defocus(2, 12), shake(6, 30))
     poor = 0.55 if kind == "mild" else 0.15  # Severe blur in poor light leaves nothing to learn.
@@ -55,26 +60,36 @@ def training_camera(iris_radius: float, rng: np.random.Generator) -> Camera:
 class Condition:
     """One way in which a capture goes wrong. Each range is drawn from evenly."""
 
+    name: str
     title: str
-    blur: Callable[[float, np.random.Generator], Psf] | None = None
-    length: tuple[float, float] = (0, 0)
-    reduction: tuple[float, float] = (1, 1)
+    blur: Callable[[float, np.random.Generator], Psf]
+    length: tuple[float, float]
+    reduction: tuple[float, float] | None = None
     electrons: float = 5000
     jpeg_quality: int = 0
+    gamma: float = 2.2
 
-    def camera(self, iris_radius: float, gamma: float, rng: np.random.Generator) -> Camera:
-        scale = iris_radius / _REFERENCE_RADIUS
-        lens = self.blur(scale * rng.uniform(*self.length), rng) if self.blur else None
-        reduction = max(1, scale * rng.uniform(*self.reduction)) if self.reduction[0] > 1 else 1
-        return Camera(lens, gamma, reduction, self.electrons, jpeg_quality=self.jpeg_quality)
+    def capture(self, frame: Pixels, iris: Iris, key: str) -> Pixels:
+        """Seeded by the image's key, so that every model is tested on the same probes."""
+        rng, scale = rng_for("condition", self.name, key), iris.limbus.radius / _REFERENCE_RADIUS
+        lens = self.blur(scale * rng.uniform(*self.length), rng)
+        reduction = max(1, scale * rng.uniform(*self.reduction)) if self.reduction else 1
+        camera = Camera(lens, self.gamma, reduction, self.electrons, jpeg_quality=self.jpeg_quality)
+        return camera.capture(frame, rng)
 
 
-CONDITIONS = {
-    "defocus": Condition("Defocus", psf.wave_defocus, (6, 11)),
-    "deep_defocus": Condition("Deep defocus", psf.wave_defocus, (11, 16)),
-    "severe_defocus": Condition("Severe defocus", psf.wave_defocus, (16, 22)),
-    "shake": Condition("Shake", psf.random_walk_shake, (18, 36)),
-    "far": Condition("Far", psf.wave_defocus, (3, 8), (2.8, 3.6), 2000, 80),
-    "dim": Condition("Dim", psf.wave_defocus, (4, 9), electrons=250, jpeg_quality=85),
-}
-GAMMAS = {"tone_curve": 2.2, "linear": 1.0}
+_WITH_TONE_CURVE = (
+    Condition("defocus", "Defocus", psf.wave_defocus, (6, 11)),
+    Condition("deep_defocus", "Deep defocus", psf.wave_defocus, (11, 16)),
+    Condition("severe_defocus", "Severe defocus", psf.wave_defocus, (16, 22)),
+    Condition("shake", "Shake", psf.random_walk_shake, (18, 36)),
+    Condition("far", "Far", psf.wave_defocus, (3, 8), (2.8, 3.6), 2000, jpeg_quality=80),
+    Condition("dim", "Dim", psf.wave_defocus, (4, 9), electrons=250, jpeg_quality=85),
+)
+BLURRED_CONDITIONS = (
+    *_WITH_TONE_CURVE,
+    *(
+        replace(one, name=f"{one.name}_linear", title=f"{one.title}, no tone curve", gamma=1)
+        for one in _WITH_TONE_CURVE
+    ),
+)

@@ -14,12 +14,14 @@ Network = Gformer | Baseline
 
 def build_network(params: IrisTrainParams, prior: StyleGAN2Config) -> Network:
     if params.network in BODIES:
-        return Baseline(BaselineConfig(params.network, prior, params.residual))
+        return Baseline(
+            BaselineConfig(params.network, prior, params.residual, params.deconvolution)
+        )
     if params.network != "gformer":
         known = ", ".join(("gformer", *BODIES))
         raise UserError(f"params.yaml: iris_train.network is {params.network!r}: choose {known}.")
     settings = params.widths, params.heads, params.residual, params.transformer, params.steering
-    return Gformer(GformerConfig(prior, *settings))
+    return Gformer(GformerConfig(prior, *settings, params.deconvolution))
 
 
 def load_network(path: Path) -> Network:

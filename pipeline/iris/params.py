@@ -60,7 +60,8 @@ class IrisTrainParams(TrainingParams):
     pretrained_prior: bool
     transformer: bool
     steering: Literal["split", "whole", "sum"]
-    degradation: Literal["paper", "capture"]
+    deconvolution: Literal[0, 32, 64, 128]
+    degradation: Literal["camera", "paper", "capture"]
     shift: Annotated[float, Field(ge=0, le=0.25)]
     schedule: Literal["constant", "cosine"]
     momentum: Annotated[float, Field(ge=0, lt=1)]
@@ -81,6 +82,8 @@ class IrisTrainParams(TrainingParams):
         levels = zip(self.widths[::-1], self.heads, strict=False)
         if len(self.heads) > len(self.widths) or any(width % heads for width, heads in levels):
             raise ValueError("each of heads must divide a width, counting from the last of widths")
+        if self.deconvolution and not self.residual:
+            raise ValueError("deconvolution needs residual: true, or must be 0")
         return self
 
 
@@ -94,6 +97,7 @@ class IrisEvaluateParams(ParamsSection):
     model: Literal["iris_adapt", "iris_train"]
     split: Literal["val", "test"]
     degradation: Literal["paper", "capture"]
+    frames: Size
     lpips_images: Count
     resamples: Annotated[int, Field(ge=40)]
 

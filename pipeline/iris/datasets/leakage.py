@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import accumulate
 from tempfile import TemporaryFile
 
 from biorestore.images.pixels import from_png
@@ -32,18 +31,18 @@ def without_leaks(
     """
     # The crops wait on disk, in a file that has no name and so can't outlive the stage.
     with TemporaryFile(dir=".") as spool:
-        rows, sizes = [], []
+        rows, spans = [], []
         for row, fields in samples:
             rows.append(row)
-            sizes.append(spool.write(fields.get("png", b"")))
-        offsets = list(accumulate(sizes, initial=0))
+            spans.append({name: (spool.tell(), spool.write(data)) for name, data in fields.items()})
 
-        def png_of(index: int) -> bytes:
-            spool.seek(offsets[index])
-            return spool.read(sizes[index])
+        def read(index: int, field: str = "png") -> bytes:
+            offset, size = spans[index][field]
+            spool.seek(offset)
+            return spool.read(size)
 
-        for index, row in enumerate(_reject_duplicates(params, rows, png_of, base)):
-            yield row, {} if row.reason else {"png": png_of(index)}
+        for index, row in enumerate(_reject_duplicates(params, rows, read, base)):
+            yield row, {} if row.reason else {name: read(index, name) for name in spans[index]}
 
 
 def log_alias(name: str, split: str, first: str, first_split: str) -> None:

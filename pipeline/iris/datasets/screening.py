@@ -11,6 +11,7 @@ from biorestore.iris.quality import measure_quality
 from biorestore.iris.segmentation import segment
 from pipeline.data.manifest import ManifestRow
 from pipeline.data.scan import Entry
+from pipeline.iris.datasets.frames import frame_fields
 from pipeline.iris.params import IrisCropParams
 
 
@@ -28,7 +29,8 @@ def screen_and_crop(params: IrisCropParams, entry: Entry) -> tuple[ManifestRow, 
     row = replace(row, geometry=iris.as_numbers(), quality=quality)
     if reason := rejection_reason(params, quality):
         return row.rejected(reason), {}
-    return row, {"png": to_png(crop_iris(frame, iris, params.window_radii, params.size)[0])}
+    crop = crop_iris(frame, iris, params.window_radii, params.size)[0]
+    return row, {"png": to_png(crop), **frame_fields(frame, iris)}
 
 
 def rejection_reason(params: IrisCropParams, quality: Mapping[str, float]) -> str:

@@ -69,15 +69,15 @@ def run(stage: Stage) -> None:
 
 def _fine_tune(stage: Stage, network: Network, crops: Shards, captures: Shards) -> Network:
     params, objective = stage.params(IrisAdaptParams), stage.params(IrisTrainParams)
+    window_radii = stage.params(IrisCropParams).window_radii
     base, captured = (
-        degraded_pairs(shards, objective, network.config.prior.channels)
-        for shards in (crops, captures)
+        degraded_pairs(shards, objective, network, window_radii) for shards in (crops, captures)
     )
     examples = Examples(base.count, partial(_load_mixed, base, captured, params.capture_share))
     torch.manual_seed(params.seed)
     # The pyramid loss is only for the first steps of a training, and no discriminator was saved.
     objective = objective.model_copy(update={"pyramid": 0, "adversarial": 0})
-    task = GformerTask(network, objective, schedule=params)
+    task = GformerTask(network, objective, params, window_radii)
     data_label = f"{crops.manifest.label} + {len(captures)} captures"
     log(f"Mixing {len(captures)} capture{'s' * (len(captures) > 1)} into the base data.")
     train(stage, task, examples, params, data_label, MODEL)

@@ -8,7 +8,7 @@ from pipeline.core import paths
 from pipeline.core.stage import Stage
 from pipeline.data.shards import Shards
 from pipeline.iris.networks import build_network
-from pipeline.iris.params import IrisTrainParams
+from pipeline.iris.params import IrisCropParams, IrisTrainParams
 from pipeline.iris.training.gformer import GformerTask
 from pipeline.iris.training.pairs import degraded_pairs
 from pipeline.training.loop import train
@@ -23,7 +23,8 @@ def run(stage: Stage) -> None:
     network = build_network(params, prior.config)
     if isinstance(network, Gformer):
         network.adopt_prior(prior if params.pretrained_prior else network.prior)
-    task = GformerTask(network, params, schedule=params)
-    examples = degraded_pairs(crops, params, prior.config.channels)
+    window_radii = stage.params(IrisCropParams).window_radii
+    task = GformerTask(network, params, params, window_radii)
+    examples = degraded_pairs(crops, params, network, window_radii)
     train(stage, task, examples, params, crops.manifest.label)
     save_weights(paths.weights(stage.name), task.ema, crops.manifest.is_sample)

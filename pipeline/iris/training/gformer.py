@@ -4,11 +4,9 @@ import copy
 from collections.abc import Callable, Iterator
 from functools import partial
 
-import torch
 import torch.nn.functional as F
 from torch import nn
 
-from biorestore.images.pixels import tile
 from models.iris import losses
 from models.iris.stylegan2 import Discriminator
 from pipeline.core import paths
@@ -16,16 +14,14 @@ from pipeline.core.params import TrainingParams
 from pipeline.data.shards import Shards
 from pipeline.iris.networks import Network
 from pipeline.iris.params import IrisTrainParams
-from pipeline.iris.training.pairs import degraded_pairs
-from pipeline.metrics.psnr import mean_psnr
+from pipeline.iris.training.validation import RecognitionProbes
 from pipeline.training.backbones import load_backbone
 from pipeline.training.device import Device
 from pipeline.training.optimizers import OPTIMIZERS, adam, set_lr, update_ema, warmup_cosine
 from pipeline.training.task import Batch, Losses, Phase, Task, Validation
-from pipeline.training.tensors import to_images
 
 R1_EVERY = 16
-_VALIDATION_IMAGES, _IMAGES_SHOWN = 64, 6
+_OPTICS_WEIGHT = 0.02  # No other loss reaches the estimator, so this matters only to clipping.
 
 
 class GformerTask(Task):
@@ -36,6 +32,7 @@ class GformerTask(Task):
         network: Network,
         params: IrisTrainParams,
         schedule: TrainingParams,
+        window_radii: float,
         backbone: Callable[[str], nn.Module] = load_backbone,
     ) -> None:
         super().__init__()
@@ -51,9 +48,7 @@ class GformerTask(Task):
             self.discriminator = Discriminator(network.config.prior)
             self.optimizers.append(adam(self.discriminator.parameters(), schedule.lr, (0.0, 0.99)))
         # Validation images are logged, so they come from the base data and never from captures.
-        self.validation = degraded_pairs(
-            Shards(paths.IRIS_CROPS, "val"), params, network.config.prior.channels
-        )
+        self.validation = RecognitionProbes(Shards(paths.IRIS_CROPS, "val"), network, window_radii)
 
     def phases(self, step: int) -> Iterator[Phase]:
         if self.params.schedule == "cosine":
@@ -77,6 +72,10 @@ class GformerTask(Task):
                 restored.image, clean, batch["sheet"], batch["visible"]
             )
             terms["sheet"] = params.sheet * on_iris
+        if self.network.deconvolution:
+            views, psfs, gammas = (batch[key].flatten(0, 1) for key in ("views", "psfs", "gammas"))
+            optics = self.network.deconvolution.estimator(views)
+            terms["optics"] = _OPTICS_WEIGHT * losses.optics_loss(optics, psfs, gammas)
         if restored.pyramid:
             terms["pyramid"] = params.pyramid * losses.pyramid_loss(restored.pyramid, clean)
         if params.perceptual or params.style:
@@ -96,13 +95,4 @@ class GformerTask(Task):
         return terms
 
     def validate(self, device: Device) -> Validation:
-        batch = self.validation.first(_VALIDATION_IMAGES, device.device)
-        output = torch.cat([self.ema(part) for part in batch["degraded"].split(4)])
-        degraded, restored, clean = map(to_images, (batch["degraded"], output, batch["clean"]))
-        metrics = {
-            "val/psnr": mean_psnr(restored, clean),
-            "val/psnr_of_input": mean_psnr(degraded, clean),
-        }
-        return Validation(
-            metrics, tile([row[:_IMAGES_SHOWN] for row in (degraded, restored, clean)])
-        )
+        return self.validation.score(self.ema, device)

@@ -32,7 +32,8 @@ iris_train:
   pretrained_prior: true
   transformer: true
   steering: split
-  degradation: paper
+  deconvolution: 64
+  degradation: camera
   shift: 0.03
   schedule: cosine
   momentum: 0.9
@@ -56,6 +57,7 @@ iris_adapt:
 
 iris_evaluate:
   degradation: paper
+  frames: 40
   lpips_images: 32
   resamples: 1000
 

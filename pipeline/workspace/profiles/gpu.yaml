@@ -33,7 +33,8 @@ iris_train:
   pretrained_prior: true
   transformer: true
   steering: split
-  degradation: capture
+  deconvolution: 128
+  degradation: camera
   shift: 0.03
   schedule: cosine
   momentum: 0.9
@@ -57,6 +58,7 @@ iris_adapt:
 
 iris_evaluate:
   degradation: paper
+  frames: 500
   lpips_images: 20000
   resamples: 1000
 

@@ -33,6 +33,7 @@ iris_train:
   pretrained_prior: true
   transformer: true
   steering: split
+  deconvolution: 0
   degradation: paper
   shift: 0
   schedule: constant
@@ -57,6 +58,7 @@ iris_adapt:
 
 iris_evaluate:
   degradation: paper
+  frames: 500
   lpips_images: 20000
   resamples: 1000
 
