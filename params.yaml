@@ -5,8 +5,8 @@
 
 sample_iris:                  # generates the synthetic irises of the demo
   seed: 0                     # random seed
-  people: 120                 # number of people
-  captures: 4                 # images of each eye
+  people: 160                 # number of people
+  captures: 3                 # images of each eye
 
 iris_crop:                    # segments, screens and crops the irises
   source: data/sample/iris    # folder of one or more data sets; `biorestore add` sets it
@@ -41,7 +41,7 @@ iris_prior:                   # trains the StyleGAN2 prior
 
 iris_train:                   # trains Gformer on the base data
   seed: 0                     # random seed
-  steps: 1500                 # training steps
+  steps: 2500                 # training steps
   batch_size: 2               # images in a step
   lr: 0.002                   # learning rate
   optimizer: muon             # muon, or adam as the authors use

@@ -9,7 +9,7 @@ from pipeline.workspace.stages import STAGE_MODULES
 from tests.recipes import tiny_stage
 
 TRAINERS = ("iris_prior", "iris_train", "iris_adapt", "face_regressor", "face_train@4")
-EVERY_LOSS = {"iris_train": {"adversarial": 0.1}}
+EVERY_LOSS = {"iris_train": {"adversarial": 0.1, "deconvolution": 32}}
 _IRIS = ("sample@iris", "iris_crop", "capture_crop", "iris_prior", "iris_train")
 _FACE = ("sample@face", "face_align", "face_morphable", "face_regressor", "face_priors")
 

@@ -35,10 +35,12 @@ def resized(frame, scale):
     return cv2.resize(frame, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
 
 
-def iris_model(path="iris.safetensors", sample_data=False, seed=0, channels=1):
+def iris_model(path="iris.safetensors", sample_data=False, seed=0, channels=1, deconvolution=0):
     torch.manual_seed(seed)
     prior = StyleGAN2Config([8, 8, 8], 8, 1, channels, patch=16)
-    network = Gformer(GformerConfig(prior, [8, 8, 8], [1], residual=True))
+    network = Gformer(
+        GformerConfig(prior, [8, 8, 8], [1], residual=True, deconvolution=deconvolution)
+    )
     torch.nn.init.normal_(network.to_correction.weight, std=0.02)
     save_weights(Path(path), network, sample_data, asdict(LIMITS))
     return ModelFile(Path(path), Path(path).name)

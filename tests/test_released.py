@@ -127,6 +127,7 @@ def test_the_parameters_keep_their_values(facts):
         section: {key: params[section][key] for key in keys}
         for section, keys in facts["params"].items()
     } == facts["params"]
+    assert params["iris_train"]["deconvolution"] == 0
     assert published_recipe() == facts["recipe"]
 
 

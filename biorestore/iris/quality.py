@@ -6,6 +6,7 @@ texture, and what differs is noise, which a plain measure of sharpness would cou
 
 import math
 from dataclasses import dataclass
+from typing import Self
 
 import cv2
 import numpy as np
@@ -54,14 +55,19 @@ class Quality:
 
 @dataclass(frozen=True)
 class QualityLimits:
-    """The limits by which a model refuses a frame or leaves it alone, set on validation people."""
+    """The limits by which a model leaves a frame unchanged, set on validation people."""
 
     window_radii: float  # The side of the crops that the model trained on, in iris radii.
-    min_visible: float  # Below this or `min_texture`, a restored iris mostly fails to match.
+    min_visible: float  # Below this or `min_texture`, restoring loses more than it gains.
     min_texture: float
     min_fine_texture: float  # For an iris that seems in focus, since compressed noise does too.
     good_focus: float  # With this and `good_texture`, a capture is as good as a clean one.
     good_texture: float
+
+    @classmethod
+    def none(cls, window_radii: float) -> Self:
+        """Limits under which every frame is restored."""
+        return cls(window_radii, 0, -math.inf, -math.inf, math.inf, math.inf)
 
 
 def measure_quality(frame: Pixels, iris: Iris) -> Quality:

@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import astuple, dataclass
 
+import cv2
 import numpy as np
 
 from biorestore.errors import UnusableImageError
@@ -22,6 +23,7 @@ NO_IRIS = "no iris found"
 OFF_AXIS = "the eye doesn't face the camera: capture it again, looking straight into the lens"
 _MIN_SIDE = 32
 _RAISED_BLACK = 20  # A frame whose darkest grey reaches this gets a second try, without its haze.
+_MIN_PAINTED_SHARE = 0.02
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ def segment(frame: Pixels, validate: bool = True) -> Iris:
         raise UnusableImageError(NO_IRIS)
     if not eye.edge.is_sharp:
         eye = min([eye, *_eyes_beside(frame, eye.iris.limbus)], key=lambda eye: eye.edge.width)
-    if eye.edge.is_off_axis:
+    if eye.edge.is_turned_too_far:
         raise UnusableImageError(OFF_AXIS)
     return eye.iris
 
@@ -55,7 +57,7 @@ def _find_eye(frame: Pixels) -> _Eye | None:
     eye = _measured(frame, _from_the_pupil(frame, validate=True))
     is_dazzled = eye is not None and has_glare(frame, eye.iris)
     if eye is None or is_dazzled or not eye.edge.is_sharp:
-        second = next(filter(None, map(find_limbus_first, _with_and_without_haze(frame))), None)
+        second = next(filter(None, map(find_limbus_first, _versions(frame))), None)
         # The first fit is the more exact, unless it took the pupil's blurred edge for the limbus.
         least_radius = 0 if eye is None or is_dazzled else 1.25 * eye.iris.limbus.radius
         if second and second.limbus.radius > least_radius:
@@ -79,18 +81,25 @@ def _eyes_beside(frame: Pixels, limbus: Circle) -> Iterator[_Eye]:
 
 
 def _from_the_pupil(frame: Pixels, validate: bool) -> Iris | None:
-    fits = (find_pupil_first(version, validate) for version in _with_and_without_haze(frame))
+    fits = (find_pupil_first(version, validate) for version in _versions(frame))
     return next(filter(None, fits), None)
 
 
-def _with_and_without_haze(frame: Pixels) -> Iterator[Pixels]:
-    """Haze, or a camera's raised black level, hides how dark the pupil is."""
+def _versions(frame: Pixels) -> Iterator[Pixels]:
+    """The frame, and then versions without what may hide that the pupil is its darkest part."""
     if min(frame.shape) < _MIN_SIDE:
         return
     yield frame
     black = round(float(np.quantile(frame[::2, ::2], 0.001)))
     if black >= _RAISED_BLACK:
         yield frame.clip(min=black) - black
+    elif black == 0:  # Software paints masked lids, or the corners of a turned frame, black.
+        _, regions = cv2.connectedComponents(
+            np.pad(frame == 0, 1, constant_values=1).view(np.uint8)
+        )
+        is_painted = regions[1:-1, 1:-1] == regions[0, 0]
+        if _MIN_PAINTED_SHARE < is_painted.mean() < 1:
+            yield np.where(is_painted, np.uint8(np.median(frame[~is_painted])), frame)
 
 
 def _is_cut(frame: Pixels, iris: Iris) -> bool:

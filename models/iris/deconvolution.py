@@ -69,8 +69,14 @@ class OpticsEstimator(nn.Module):
         return Optics(outputs[:, 1:], 1.7 + 0.8 * outputs[:, 0].tanh())
 
 
+def optics_loss(estimate: Optics, psf: Tensor, gamma: Tensor) -> Tensor:
+    """The divergence of the estimated PSF from the true one, plus the tone curve's error."""
+    divergence = F.kl_div(estimate.psf_logits.log_softmax(1), psf.flatten(1), reduction="batchmean")
+    return divergence + 0.3 * F.smooth_l1_loss(estimate.gamma, gamma, beta=0.2)
+
+
 class Deconvolution(nn.Module):
-    """Grey crops (batch, channels, n, n) in -1..1 to ESTIMATES changes (batch, ESTIMATES, size, size).
+    """Grey crops (batch, channels, n, n) in -1..1 to changes (batch, ESTIMATES, size, size).
 
     The first change is the sharpest, and the last rings least. Rows and columns that are wholly
     black lie outside the camera's frame, and count as unknown, as does all beyond the crop.

@@ -8,7 +8,6 @@ from timm.data.constants import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 from torchvision.transforms.v2.functional import normalize
 
-from models.iris.deconvolution import Optics
 from models.iris.stylegan2 import Generator
 
 _BLOCK_WEIGHTS = (0.1, 0.1, 1.0, 1.0, 1.0)
@@ -68,12 +67,6 @@ def normalized_iris_loss(restored: Tensor, clean: Tensor, grid: Tensor, visible:
     error = F.grid_sample((restored - clean).mean(1, keepdim=True), grid, align_corners=False)
     detail = error - angular_mean(error * visible) / (angular_mean(visible) + 1e-3)
     return ((detail.abs() * visible).sum((1, 2, 3)) / (visible.sum((1, 2, 3)) + 1)).mean()
-
-
-def optics_loss(estimate: Optics, psf: Tensor, gamma: Tensor) -> Tensor:
-    """The divergence of the estimated PSF from the true one, plus the tone curve's error."""
-    divergence = F.kl_div(estimate.psf_logits.log_softmax(1), psf.flatten(1), reduction="batchmean")
-    return divergence + 0.3 * F.smooth_l1_loss(estimate.gamma, gamma, beta=0.2)
 
 
 class PerceptualLoss(nn.Module):

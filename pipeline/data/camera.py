@@ -26,7 +26,7 @@ class Camera:
     highlights: float = 1  # How much brighter than white a saturated pixel, such as a glint, was.
 
     def capture(self, image: Pixels, rng: np.random.Generator) -> Pixels:
-        """What it records of the scene in a sharp, grey image, which is `reduction` times larger."""
+        """Records the scene in a sharp, grey image. The result is `reduction` times smaller."""
         to_light = np.linspace(0, 1, 256, dtype=np.float32) ** np.float32(self.gamma)
         to_light[_SATURATED:] *= np.linspace(1, self.highlights, 256 - _SATURATED)
         light: cv2.typing.MatLike = cv2.LUT(image, to_light)

@@ -56,8 +56,9 @@ class Degradation:
             self.motion**2 / 12 + truncated_gaussian**2 + self.defocus**2 / 4 + resampling
         )
 
-    def apply(self, image: Pixels) -> Pixels:
-        scale = image.shape[0] / _REFERENCE_SIZE
+    def apply(self, image: Pixels, crop_side: int = 0) -> Pixels:
+        """If the image is a whole frame, `crop_side` is the side of its iris's crop."""
+        scale = (crop_side or image.shape[0]) / _REFERENCE_SIZE
         steps = []
         if (length := _odd(self.motion * scale)) >= 3:
             # By default the kernel is off centre, which shifts the image.

@@ -20,13 +20,11 @@ def load_iris_restorer(model: ModelFile, form: OutputForm = "frame") -> IrisRest
     network = load_network(model.file)
     if not model.metadata.limits:
         raise UserError(
-            f"{model.name} has no limits for refusing an image: give iris_adapt.safetensors, "
+            f"{model.name} has no quality limits: give iris_adapt.safetensors, "
             "which `dvc repro iris_adapt` makes from it."
         )
-    crop_restorer, limits = CropRestorer(network, Device.deterministic()), model.metadata.limits
-    return IrisRestorer(
-        crop_restorer, network.config.prior.image_size, QualityLimits(**limits), form
-    )
+    limits = QualityLimits(**model.metadata.limits)
+    return CropRestorer(network, Device.deterministic()).for_frames(limits, form)
 
 
 class CropRestorer:
@@ -45,6 +43,10 @@ class CropRestorer:
         with self.device.autocast():
             parts = [self.network(part) for part in batch.split(self.batch_size)]
         return to_images(torch.cat(parts).mean(dim=1, keepdim=True))
+
+    def for_frames(self, limits: QualityLimits, form: OutputForm = "frame") -> IrisRestorer:
+        config = self.network.config
+        return IrisRestorer(self, config.prior.image_size, limits, form, bool(config.deconvolution))
 
     @torch.inference_mode()
     def prior_samples(self, count: int) -> list[Pixels]:

@@ -28,6 +28,7 @@ METRICS = {
     "tar_at_far_0_1": MetricFormat("TAR at FAR 0.1, %", 1, 100),
     "d_prime": MetricFormat("d'", 2),
     "tar_at_threshold": MetricFormat("True accepts, %", 1, 100),
+    "frr_at_threshold": MetricFormat("False rejects, %", 1, 100, lower_is_better=True),
     "far_at_threshold": MetricFormat("False accepts, %", 3, 100, lower_is_better=True),
     "psnr": MetricFormat("PSNR, dB", 2),
     "psnr_y": MetricFormat("PSNR on Y, dB", 2),

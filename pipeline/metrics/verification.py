@@ -40,6 +40,11 @@ class VerificationProtocol:
     def impostor(self) -> NDArray[np.bool_]:
         return ~self._same("person", "eye")
 
+    def recognised(self, matched: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """The probes that match at least half of their eye's gallery images."""
+        genuine = self.genuine
+        return np.asarray(2 * (matched & genuine).sum(axis=1) >= genuine.sum(axis=1))
+
 
 class RocCurves:
     """`tar` and `far` are (1 + resamples, STEPS + 1): the shares accepted at each threshold.

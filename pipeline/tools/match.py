@@ -15,7 +15,7 @@ from biorestore.iris.matchers.iris_code import (
 from biorestore.iris.matchers.pairwise import FAILURE_DISTANCE
 from biorestore.iris.normalization import normalize
 from biorestore.iris.quality import measure_quality
-from biorestore.iris.segmentation import segment
+from biorestore.iris.segmentation import OFF_AXIS, segment
 from pipeline.core import paths
 from pipeline.core.errors import UserError
 from pipeline.training.weights import read_metadata
@@ -80,6 +80,7 @@ def _read_capture(path: Path) -> _Capture:
     except OSError as error:
         raise UserError(f"Can't read {path} ({error.strerror}): name an image file.") from None
     except UnusableImageError as error:
-        raise UserError(f"{path}: {error}; give a near-infrared image of an eye.") from None
+        advice = "" if str(error) == OFF_AXIS else "; give a near-infrared image of an eye"
+        raise UserError(f"{path}: {error}{advice}.") from None
     code, quality = encode(normalize(frame, iris)), measure_quality(frame, iris)
     return _Capture(path, code, quality.is_in_focus, is_synthesised(image.text_entries))

@@ -97,6 +97,7 @@ def onnx_metadata(model: ModelFile) -> dict[str, str]:
     return {
         "model_sha256": model.sha256,
         "sample_data": str(model.metadata.sample_data).lower(),
+        "black_outside": str(bool(model.metadata.config.get("deconvolution"))).lower(),
         "biorestore": version("biorestore"),
         **{name: f"{value:g}" for name, value in model.metadata.limits.items()},
     }

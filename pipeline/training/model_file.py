@@ -11,6 +11,11 @@ SAMPLE_WARNING = (
     "This model was trained on biorestore's drawn sample data. It shows that the pipeline works, "
     "and is not fit for images of real people."
 )
+DRAWN_EYES_WARNING = (
+    "This model has seen only biorestore's drawn sample data. With the demo's recipe, such a model "
+    "improved the recognition of real eyes under simulated blur. Measure it on your own images "
+    "with `biorestore trial iris`."
+)
 PARTLY_SAMPLE_WARNING = (
     "This model learnt from biorestore's drawn sample data as well as from real images. Measure it "
     "on real eyes before you rely on it."
@@ -36,5 +41,7 @@ class ModelFile:
     @property
     def warning(self) -> str:
         if self.metadata.sample_data:
-            return SAMPLE_WARNING
+            # Only a model that deconvolves has been seen to carry over to real images.
+            deconvolves = self.metadata.config.get("deconvolution")
+            return DRAWN_EYES_WARNING if deconvolves else SAMPLE_WARNING
         return PARTLY_SAMPLE_WARNING if self.metadata.partly_sample_data else ""

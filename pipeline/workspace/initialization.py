@@ -27,6 +27,8 @@ from pipeline.workspace.params_file import (
     update_params,
 )
 
+# Whatever its profile, a params.yaml from 0.1.0 gets these, so that it trains the model it did.
+_ADDED_SINCE_RELEASE = {"iris_train": {"deconvolution": 0}, "iris_evaluate": {"frames": 100}}
 LINKS = [Path(package) for package in STAGE_PACKAGES]
 _GRAPH = Path("dvc.yaml")
 _STAMP = "# `biorestore init` wrote this, and replaces it after an upgrade. The original's hash: "
@@ -74,7 +76,11 @@ def upgrade_workspace(folder: Path) -> None:
 
 def complete_params() -> list[ParamChange]:
     """Adds the parameters that params.yaml lacks, and changes no value that it has."""
-    return add_missing_params({profile: shipped_recipe(profile) for profile in PROFILES})
+    recipes = {profile: shipped_recipe(profile) for profile in PROFILES}
+    for recipe in recipes.values():
+        for section, keys in _ADDED_SINCE_RELEASE.items():
+            recipe[section] |= keys
+    return add_missing_params(recipes)
 
 
 def shipped_recipe(profile: str) -> dict[str, Any]:

@@ -100,7 +100,9 @@ def test_a_clone_gets_its_links_and_other_code_is_refused(biorestore):
 def test_an_upgrade_brings_its_graph_and_parameters_and_keeps_the_users(biorestore, monkeypatch):
     biorestore("init", ".")
     params, graph = Path("params.yaml"), Path("dvc.yaml")
-    lines = params.read_text().replace("people: 120", "people: 77").splitlines(keepends=True)
+    lines = re.sub(r"people: \d+", "people: 77", params.read_text(), count=1).splitlines(
+        keepends=True
+    )
     params.write_text("".join(line for line in lines if "kid_images" not in line))
     graph.write_text(edited := graph.read_text() + "# Mine.\n")
     check_installation()

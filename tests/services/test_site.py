@@ -39,8 +39,8 @@ ENROLLED = [*people("train", 7), *people("val", 3), *people("test", 2)]
 ENROLMENT = 10, 11  # The numbers of their frames, which the cameras never repeat.
 LEARNING = {
     "iris_prior": {"widths": [16, 16, 16, 32]},
-    "iris_train": {"steps": 2500, "widths": [16, 16, 32, 32], "heads": [1], "lr": 0.002},
-    "iris_adapt": {"steps": 300},
+    "iris_train": {"steps": 900, "widths": [16, 16, 32, 32], "heads": [1], "deconvolution": 64},
+    "iris_adapt": {"steps": 150},
     # With so few people, one comparison moves a rate by more than the usual tolerances.
     "retrain": {
         "min_new": 8,

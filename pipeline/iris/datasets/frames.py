@@ -18,9 +18,13 @@ def frame_fields(frame: Pixels, iris: Iris) -> Fields:
     return {_FRAME: to_png(frame[box.slices]), _CIRCLES: to_npy(circles)}
 
 
+def has_frames(shards: Shards) -> bool:
+    return shards.has(_FRAME)
+
+
 def read_frame(shards: Shards, index: int, window_radii: float) -> tuple[Pixels, Iris]:
     """A sample's frame and its iris. Shards from version 0.1.0 have none, so the crop stands in."""
-    if not shards.has(_FRAME):
+    if not has_frames(shards):
         crop, iris = shards.image(index), Iris.from_numbers(shards.rows[index].geometry)
         return crop, iris_in_crop(iris, window_radii, len(crop))
     pupil, limbus = shards.array(index, _CIRCLES).tolist()

@@ -91,8 +91,9 @@ class MatcherCommand:
                 raise self.error("took longer than own_matcher.minutes") from None
             except subprocess.CalledProcessError as error:
                 raise self.error(f"ended with status {error.returncode}") from None
-            except ValueError:
-                raise self.error("printed a line that is neither a number nor nan") from None
+            except ValueError as error:
+                problem = f"printed a line that is neither a number nor nan ({str(error)[:100]})"
+                raise self.error(problem) from None
         if len(scores) != count:
             raise self.error(
                 f"must print one score per pair, but printed {len(scores):,} for {count:,}"

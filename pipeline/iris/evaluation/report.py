@@ -2,8 +2,11 @@
 
 from biorestore.iris.matchers.iris_code import CERTAIN_MATCH
 from pipeline.iris.calibration.threshold import TARGET_FAR
+from pipeline.iris.datasets.frames import has_frames
 from pipeline.iris.evaluation.audit import FALSE_ALARM_RATE, AuditCheck, audit_failures
 from pipeline.iris.evaluation.charts import det_and_severity, score_distributions
+from pipeline.iris.evaluation.frames import ConditionResults
+from pipeline.iris.evaluation.frames_report import frames_sections, frames_summary, frames_verdict
 from pipeline.iris.evaluation.matchers import IRIS_CODE, MATCHER_TITLES
 from pipeline.iris.evaluation.recognition import SEVERITIES, MatcherResults, RecognitionResults
 from pipeline.iris.evaluation.trials import CONDITIONS, Trials
@@ -20,8 +23,14 @@ from pipeline.metrics.report import (
 from pipeline.metrics.tables import MetricRow, Table, metric_table
 from pipeline.metrics.verification import FAR_TARGETS, far_support
 
+_NO_FRAMES = (
+    "The prepared data is from version 0.1.0, so crops stand in for its whole frames: run "
+    "`dvc repro --force iris_crop`. "
+)
+
 
 def build_report(
+    frames: list[ConditionResults],
     results: RecognitionResults,
     checks: list[AuditCheck],
     prior_hit_rates: dict[str, float],
@@ -33,17 +42,21 @@ def build_report(
     people, eyes = {row.person for row in rows}, {(row.person, row.eye) for row in rows}
     gain = results.main.gains["tar_at_far_0_001"]
     failures = audit_failures(checks)
+    caveat = "" if has_frames(trials.crops) else _NO_FRAMES
     return Report(
         title="Iris restoration",
         subtitle=f"{manifest.label}, {len(people)} {params.split} "
-        f"{'person' if len(people) == 1 else 'people'}, {len(rows)} probes, "
-        f"{params.degradation} degradation",
-        verdict=f"For matching, restored irises are {verdict_on(gain)} degraded ones: "
+        f"{'person' if len(people) == 1 else 'people'}, "
+        f"{min(params.frames, len(rows))} frames in each simulated condition",
+        verdict=f"{caveat}{frames_verdict(frames)} "
+        f"On crops with the {params.degradation} degradation, "
+        f"restored irises are {verdict_on(gain)} degraded ones: "
         f"the TAR at FAR {TARGET_FAR} changes by {gain.text('+.1f', 100, ' points')}. "
         f"{far_support(len(eyes), TARGET_FAR)} The model "
         + (f"fails the audit, with {failures}." if failures else "passes the audit."),
-        summary=_table(results.main, "eer", "tar_at_far_0_001", "psnr"),
+        summary=frames_summary(frames),
         sections=[
+            *frames_sections(frames),
             _recognition_section(results, trials, params.resamples),
             _examples_section(examples),
             _severity_section(results),
@@ -73,7 +86,7 @@ def _recognition_section(
     ]
     for name, matcher_results in results.others.items():
         blocks += _matcher_blocks(name, matcher_results)
-    return ReportSection("Recognition", blocks)
+    return ReportSection("The paper's protocol: degraded crops", blocks)
 
 
 def _matcher_blocks(matcher: str, results: MatcherResults) -> list[Block]:
@@ -91,7 +104,7 @@ def _examples_section(examples: ImageGrid) -> ReportSection:
         "These probes range from the lower quartile of blur to the worst. A restored image holds "
         "synthesised detail, so use it for matching and never for enrolment."
     )
-    return ReportSection("Before and after", [text, examples])
+    return ReportSection("Crops before and after", [text, examples])
 
 
 def _severity_section(results: RecognitionResults) -> ReportSection:

@@ -10,6 +10,7 @@ from functools import partial
 import numpy as np
 import torch
 
+from biorestore.iris.quality import QualityLimits
 from pipeline.core import paths
 from pipeline.core.progress import log
 from pipeline.core.stage import Stage
@@ -47,10 +48,9 @@ def run(stage: Stage) -> None:
     )
     calibration = on_real_eyes if on_real_eyes.eyes >= MIN_EYES else None
     threshold = (calibration or calibrate_threshold(validation)).threshold
-    window_radii = stage.params(IrisCropParams).window_radii
-    limits = asdict(
-        calibrate_limits(validation, CropRestorer(network, device), window_radii, threshold)
-    )
+    no_limits = QualityLimits.none(stage.params(IrisCropParams).window_radii)
+    restore = CropRestorer(network, device).for_frames(no_limits)
+    limits = asdict(calibrate_limits(validation, restore, threshold))
     metrics = {f"limits/{name}": value for name, value in limits.items()}
     stage.journal.log(0, metrics | ({"threshold": threshold} if calibration else {}))
 

@@ -3,14 +3,17 @@
 import numpy as np
 
 from biorestore.images.pixels import tile, to_png
+from biorestore.iris.quality import QualityLimits
 from biorestore.iris.restoration import CropNetwork
+from biorestore.result import Status
 from pipeline.core import paths
 from pipeline.core.stage import Stage
 from pipeline.data.shards import Shards
 from pipeline.iris.degradation import DegradationModel, probe_degradation
 from pipeline.iris.evaluation.audit import AuditCheck, audit, build_watchlists
 from pipeline.iris.evaluation.charts import write_plot_data
-from pipeline.iris.evaluation.matchers import open_matchers
+from pipeline.iris.evaluation.frames import ConditionResults, FrameRates, evaluate_frames
+from pipeline.iris.evaluation.matchers import IRIS_CODE, open_matchers
 from pipeline.iris.evaluation.recognition import (
     MatcherResults,
     RecognitionResults,
@@ -21,10 +24,11 @@ from pipeline.iris.evaluation.report import build_report
 from pipeline.iris.evaluation.trials import CONDITIONS, probe_images, run_trials
 from pipeline.iris.inference import CropRestorer
 from pipeline.iris.networks import load_network
-from pipeline.iris.params import ExternalMatcherParams, IrisEvaluateParams
+from pipeline.iris.params import ExternalMatcherParams, IrisCropParams, IrisEvaluateParams
 from pipeline.metrics.report import ImageGrid
 from pipeline.metrics.results import Results, write_results
 from pipeline.training.device import Device
+from pipeline.training.weights import read_metadata
 
 FOLDER = paths.REPORTS / "iris"
 _IMAGES_SHOWN, _MAX_PRIOR_SAMPLES = 6, 200
@@ -37,7 +41,10 @@ def run(stage: Stage) -> None:
     )
     title = f"{crops.manifest.label} · {params.split} people"
     journal = stage.begin_run(title, str(device), report=FOLDER.as_posix())
-    restore = CropRestorer(load_network(paths.weights(params.model)), device)
+    weights = paths.weights(params.model)
+    restore, limits = CropRestorer(load_network(weights), device), read_metadata(weights).limits
+    no_limits = QualityLimits.none(stage.params(IrisCropParams).window_radii)  # For `iris_train`.
+    restore_frame = restore.for_frames(QualityLimits(**limits) if limits else no_limits)
     degradation = params.degradation
 
     with open_matchers(stage.params(ExternalMatcherParams)) as matchers:
@@ -59,12 +66,14 @@ def run(stage: Stage) -> None:
             if samples
         }
         results = measure_recognition(matchers, trials, degradation, people)
+        frames = evaluate_frames(matchers, crops, restore_frame, params.frames, people)
 
     examples = _examples(crops, degradation, restore)
-    journal.log(0, write_results(FOLDER, _metrics(results, checks, prior_hit_rates)))
+    metrics = {**_metrics(results, checks, prior_hit_rates), "frames": _frame_metrics(frames)}
+    journal.log(0, write_results(FOLDER, metrics))
     journal.log_picture("probes", to_png(tile(list(examples.rows.values()))))
     write_plot_data(FOLDER, results)
-    build_report(results, checks, prior_hit_rates, trials, params, examples).write(FOLDER)
+    build_report(frames, results, checks, prior_hit_rates, trials, params, examples).write(FOLDER)
 
 
 def _examples(crops: Shards, degradation: DegradationModel, restore: CropNetwork) -> ImageGrid:
@@ -93,6 +102,24 @@ def _metrics(
         "unscreened_clean_eer": results.unscreened_eer,
         "matchers": {name: _matcher_metrics(other) for name, other in results.others.items()},
         "audit": _audit_metrics(checks, prior_hit_rates),
+    }
+
+
+def _frame_metrics(frames: list[ConditionResults]) -> Results:
+    def of(rates: FrameRates) -> Results:
+        counts = {"rescued": rates.rescued, "lost": rates.lost}
+        return {"degraded": rates.degraded, "restored": rates.restored, **counts}
+
+    return {
+        condition.name: {
+            **of(condition.by_matcher[IRIS_CODE]),
+            "refused": condition.statuses[Status.REFUSED],
+            "unchanged": condition.statuses[Status.UNCHANGED],
+            "matchers": {
+                name: of(rates) for name, rates in condition.by_matcher.items() if name != IRIS_CODE
+            },
+        }
+        for condition in frames
     }
 
 

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from models.iris import losses
+from models.iris.deconvolution import optics_loss
 from models.iris.stylegan2 import Discriminator
 from pipeline.core import paths
 from pipeline.core.params import TrainingParams
@@ -75,7 +76,7 @@ class GformerTask(Task):
         if self.network.deconvolution:
             views, psfs, gammas = (batch[key].flatten(0, 1) for key in ("views", "psfs", "gammas"))
             optics = self.network.deconvolution.estimator(views)
-            terms["optics"] = _OPTICS_WEIGHT * losses.optics_loss(optics, psfs, gammas)
+            terms["optics"] = _OPTICS_WEIGHT * optics_loss(optics, psfs, gammas)
         if restored.pyramid:
             terms["pyramid"] = params.pyramid * losses.pyramid_loss(restored.pyramid, clean)
         if params.perceptual or params.style:

@@ -74,16 +74,13 @@ class _PairLoader:
         frame, iris = read_frame(self.crops, index, self.window_radii)
         visible = self._mask(index, frame, iris)
         region = crop_box(iris, self.window_radii + _BLUR_MARGIN).clipped_to(frame)
-        frame, iris = (
-            _vary_exposure(frame[region.slices], random),
-            iris.moved(-region[0], -region[1]),
-        )
+        frame = _vary_exposure(frame[region.slices], random)
+        iris = iris.moved(-region.left, -region.top)
         captured = training_camera(iris.limbus.radius, random).capture(frame, random)
         captured = resize(captured, region.width, region.height)
 
-        x, y = (iris.limbus.x, iris.limbus.y) + iris.limbus.radius * random.normal(
-            0, _CENTRE_ERROR, 2
-        )
+        error = iris.limbus.radius * random.normal(0, _CENTRE_ERROR, 2)
+        x, y = iris.limbus.x + error[0], iris.limbus.y + error[1]
         radius = iris.limbus.radius * math.exp(random.normal(-0.01, _RADIUS_ERROR))
         placed, size = replace(iris, limbus=Circle(x, y, radius)), self.prior.image_size
         box = crop_box(placed, self.window_radii)
@@ -106,10 +103,17 @@ class _PairLoader:
         if self.params.sheet and (iris := self._segmentation(index, clean)):
             (x, y), visible = rubber_sheet_points(iris), self._mask(index, clean, iris)
         points = np.stack([(size - 1 - x if mirror else x) - left, y - top]) + max_shift
-        padded = np.pad(clean[:, ::-1] if mirror else clean, max_shift, mode="reflect")
-        clean = padded[top : top + size, left : left + size].copy()
-        degraded = Degradation.draw(self.params.degradation, random).apply(clean)
-        return _Pair(clean, degraded, clean, points, visible)
+
+        def placed(plane: Pixels) -> Pixels:
+            padded = np.pad(plane[:, ::-1] if mirror else plane, max_shift, mode="reflect")
+            return padded[top : top + size, left : left + size].copy()
+
+        scene, inside = placed(clean), np.ones_like(clean)
+        if self.deconvolves:
+            frame, iris = read_frame(self.crops, index, self.window_radii)
+            inside = placed(blank_outside(inside, crop_box(iris, self.window_radii), frame))
+        degraded = Degradation.draw(self.params.degradation, random).apply(scene)
+        return _Pair(scene * inside, degraded * inside, scene, points, visible)
 
     def _segmentation(self, index: int, crop: Pixels) -> Iris | None:
         if index not in self._segmentations:
@@ -141,7 +145,7 @@ def _estimator_examples(crop: Pixels, window_radii: float, random: np.random.Gen
     views, psfs, gammas = [], [], []
     for _ in range(_VIEWS):
         top, left = slack + random.integers(-slack // 3, slack // 3 + 1, size=2)
-        scene = np.rot90(small[top : top + side, left : left + side], random.integers(4))
+        scene = np.rot90(small[top : top + side, left : left + side], int(random.integers(4)))
         camera = training_camera(ESTIMATOR_SIZE / window_radii, random)
         # Each of these pixels stands for about four of a frame's, so it has less noise and JPEG.
         quality = camera.jpeg_quality and (camera.jpeg_quality + 200) // 3

@@ -15,13 +15,17 @@ from pipeline.iris.cameras import BLURRED_CONDITIONS
 from pipeline.iris.datasets.frames import read_frame
 from pipeline.iris.networks import Network
 from pipeline.metrics.psnr import mean_psnr
-from pipeline.metrics.verification import VerificationProtocol, accepts, threshold_at_far
+from pipeline.metrics.verification import (
+    FAR_TARGETS,
+    VerificationProtocol,
+    accepts,
+    threshold_at_far,
+)
 from pipeline.training.device import Device
 from pipeline.training.task import Validation
 from pipeline.training.tensors import grey_to_tensor, to_images
 
 _EYES, _IMAGES_PER_EYE, _IMAGES_SHOWN = 24, 3, 6
-_FAR = 0.001
 
 
 class RecognitionProbes:
@@ -77,5 +81,5 @@ class RecognitionProbes:
         if not (protocol.genuine.any() and protocol.impostor.any()):
             return {}
         distances = hamming_distances(list(map(encode_frame, probes)), self._gallery)
-        threshold = threshold_at_far(distances[protocol.impostor], _FAR)
+        threshold = threshold_at_far(distances[protocol.impostor], FAR_TARGETS["tar_at_far_0_001"])
         return {"val/tar": float(accepts(distances[protocol.genuine], threshold).mean())}

@@ -25,7 +25,6 @@ from pipeline.workspace.remote import object_key
 
 _CHECKPOINTS = "biorestore/checkpoints/"
 _CROP_NAME = re.compile(rb"([0-9a-f]{20})\.png\0")  # A crop's name in a shard's tar header.
-_MAX_UNLISTED_BYTES = 2**26  # Larger files that no folder lists are weights.
 # These weights may come out the same whatever the data.
 _UNTRAINED = paths.weights("face_morphable").as_posix()
 RowFilter = Callable[[ManifestRow], bool]
@@ -103,7 +102,7 @@ def trace_prepared(tombstone: Tombstone, dvc: DvcStore) -> None:
     # A run that was killed may have stored a file, and not yet its folder's list.
     listed = {md5 for files in dvc.folders.values() for md5 in files.values()}
     for md5 in dvc.sizes.keys() - listed - dvc.folders.keys() - tombstone.files:
-        if dvc.sizes[md5] < _MAX_UNLISTED_BYTES and contains_person(tombstone, dvc.read(md5)):
+        if contains_person(tombstone, dvc.read(md5)):
             tombstone.files.add(md5)
 
 

@@ -12,10 +12,13 @@ from biorestore.iris.geometry import Floats
 from biorestore.iris.restoration import CropNetwork
 from pipeline.core import paths
 from pipeline.core.progress import track
+from pipeline.core.seeds import seed_for
 from pipeline.data.manifest import Manifest, ManifestRow, sample_per_eye
 from pipeline.data.shards import Shards
 from pipeline.iris.calibration.threshold import IMAGES_PER_EYE, MAX_EYES
-from pipeline.iris.degradation import DegradationModel, probe_degradation
+from pipeline.iris.cameras import BLURRED_CONDITIONS
+from pipeline.iris.datasets.frames import read_frame
+from pipeline.iris.degradation import DegradationModel
 from pipeline.iris.evaluation.audit import AuditCheck, Watchlist, audit, build_watchlists
 from pipeline.iris.evaluation.matchers import EXTERNAL, IRIS_CODE, Matchers, Template, open_matchers
 from pipeline.iris.evaluation.trials import compare_conditions
@@ -45,7 +48,7 @@ class _Probe:
     group: str
     row: ManifestRow
     frame: Pixels
-    clean: Pixels | None  # The gallery image. A poor capture has none.
+    clean: Pixels | None  # The crop for the gallery and the audit. A poor capture has none.
 
 
 def gather_evidence(
@@ -56,7 +59,8 @@ def gather_evidence(
     The external matcher, if there is one, comes first and so judges the gain: it is the one that
     the site will use.
     """
-    probes = list(_probes(degradation))
+    challenger = load_iris_restorer(models[CHALLENGER])
+    probes = list(_probes(challenger.limits.window_radii))
     enrolled = [probe for probe in probes if probe.clean is not None]
     rows, people = [probe.row for probe in enrolled], [probe.row.person for probe in probes]
     clean = [probe.clean for probe in enrolled if probe.clean is not None]
@@ -96,8 +100,8 @@ def gather_evidence(
             by_matcher.append(
                 MatcherScores(name, matchers.thresholds[name], people, groups, scores)
             )
-        network = load_iris_restorer(models[CHALLENGER]).network
-        return Evidence(by_matcher, _audit(matchers, watchlists, rows, clean, degradation, network))
+        checks = _audit(matchers, watchlists, rows, clean, degradation, challenger.network)
+        return Evidence(by_matcher, checks)
 
 
 def _audit(
@@ -137,13 +141,14 @@ def _real_shards(split: str) -> list[Shards]:
     return [crops for crops in sets if not crops.manifest.is_sample]
 
 
-def _probes(degradation: DegradationModel) -> Iterator[_Probe]:
-    """Yields the good crops, each degraded by its key, then the site's poor captures unchanged."""
+def _probes(window_radii: float) -> Iterator[_Probe]:
+    """Yields good frames, each in one simulated condition, then the poor captures as they came."""
     for crops in _real_shards("val"):
         for index in sample_per_eye(crops.rows, IMAGES_PER_EYE, MAX_EYES):
-            row, clean = crops.rows[index], crops.image(index)
-            degraded = probe_degradation(row.key, degradation).apply(clean)
-            yield _Probe(_GROUPS[crops.folder], row, degraded, clean)
+            row = crops.rows[index]
+            condition = BLURRED_CONDITIONS[seed_for("gate", row.key) % len(BLURRED_CONDITIONS)]
+            frame = condition.capture(*read_frame(crops, index, window_radii), row.key)
+            yield _Probe(_GROUPS[crops.folder], row, frame, crops.image(index))
     poor = [row for row in Manifest.read(paths.CAPTURE_CROPS).left_out() if row.split == "val"]
     for row in (poor[index] for index in sample_per_eye(poor, IMAGES_PER_EYE, MAX_EYES)):
         yield _Probe(

@@ -18,6 +18,7 @@ from pipeline.data.manifest import ManifestRow
 from pipeline.data.shards import Fields, write_shards
 from pipeline.face.datasets.synthetic import draw_portrait
 from pipeline.face.priors import PriorEstimator, prior_samples
+from pipeline.iris.datasets.frames import frame_fields
 from pipeline.iris.datasets.synthetic import Eye, capture
 from pipeline.iris.networks import Network, build_network
 from pipeline.iris.params import IrisCropParams, IrisPriorParams, IrisTrainParams
@@ -39,9 +40,8 @@ def write_inputs(params: Params) -> None:
         rng = rng_for("bench", number)
         frame, iris = capture(Eye.draw(rng), rng)
         Image.fromarray(frame).save(file, quality=95)
-        crops.append(
-            {"png": to_png(crop_iris(frame, iris, crop_params.window_radii, crop_params.size)[0])}
-        )
+        crop = crop_iris(frame, iris, crop_params.window_radii, crop_params.size)[0]
+        crops.append({"png": to_png(crop), **frame_fields(frame, iris)})
         faces.append(CELEBA_WINDOW.crop(draw_portrait(0, number, 0).image, FACE_SIZE))
     renderer = PriorRenderer(Regressor(RegressorConfig(SMALL, 64)), built_in_head(), 64).eval()
     _write(paths.IRIS_CROPS, crops)

@@ -59,8 +59,11 @@ def gformer_inference(params: Params, baseline: bool) -> Figures:
 
 def gformer_step(params: Params, baseline: bool) -> Figures:
     settings, network = IrisTrainParams.parse(params), untrained_gformer(params)
-    pairs = degraded_pairs(_shards(paths.IRIS_CROPS), settings, network.config.prior.channels)
-    task = gformer.GformerTask(network, settings, settings, backbone=timm.create_model)
+    window_radii = IrisCropParams.parse(params).window_radii
+    pairs = degraded_pairs(_shards(paths.IRIS_CROPS), settings, network, window_radii)
+    task = gformer.GformerTask(
+        network, settings, settings, window_radii, backbone=timm.create_model
+    )
     size = _batch_size(settings.batch_size, _IRISES_ON_CPU)
     return _measure_steps(task, pairs, size, baseline, cycle=gformer.R1_EVERY)
 

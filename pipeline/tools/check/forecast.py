@@ -130,8 +130,12 @@ class Forecaster:
     def _estimate_evaluation(self, name: str, scan: DatasetScan) -> ResourceEstimate:
         split = self.params[name]["split"]
         count, factor = len(scan.manifest.kept(split)), _scale_factor(scan, split)
-        lpips_images = math.ceil(min(self.params[name]["lpips_images"], count) / factor)
-        stage = self._stage(name, name, lpips_images=lpips_images)
+        capped = {
+            key: math.ceil(min(cap, count) / factor)
+            for key, cap in self.params[name].items()
+            if key in ("lpips_images", "frames")
+        }
+        stage = self._stage(name, name, **capped)
         estimate = _scaled(dry_run(stage, self.folder), factor, 1)
         pairs = count**2 if name == "iris_evaluate" else 0
         seconds = estimate.seconds + pairs * _CORE_SECONDS_PER_PAIR / cpu_count()

@@ -9,7 +9,11 @@ from pipeline.metrics.results import read_estimates
 from pipeline.tools.study.plan import Measure, Params, StudyPlan, StudyRow, reseeded
 
 _TAR, _REPORT = "tar_at_far_0_001", paths.REPORTS / "iris"
-_MEASURES = (
+_ON_FRAMES = (
+    Measure.of(_TAR, "frames/severe_defocus/", "TAR under severe defocus, %"),
+    Measure.of(_TAR, "frames/shake/", "TAR under shake, %"),
+)
+_ON_CROPS = (
     Measure.of(_TAR),
     Measure.of("d_prime"),
     Measure.of(_TAR, "matchers/gradients/", "Gradient matcher's TAR, %"),
@@ -66,7 +70,6 @@ _plan = partial(
     outputs=(_REPORT, paths.journal("iris_train"), paths.journal("iris_evaluate")),
     read=lambda folder: read_estimates(folder / _REPORT),
     condition="restored",
-    measures=_MEASURES,
     changes={"iris_evaluate.model": "iris_train"}
     | {f"iris_train.{key}": value for key, value in _FULL_MODEL.items()},
 )
@@ -96,7 +99,10 @@ def ablation(params: Params) -> StudyPlan:
         rows.append(replace(added, note=f"added at a weight of {weight}"))
     if train["sheet"]:
         rows.append(_variant("no-sheet", "Without the loss on the normalized iris", sheet=0))
+    if train["deconvolution"]:
+        rows.append(_variant("no-deconvolution", "Without deconvolution", deconvolution=0))
     return _plan(
+        measures=_measures(params),
         title="What each part of Gformer is worth",
         source="Table II",
         rows=_with_reference_rows(params, rows),
@@ -120,11 +126,19 @@ def baselines(params: Params) -> StudyPlan:
         "Where the recipe packs pixels, the baselines are of a small size too."
     )
     return _plan(
+        measures=_measures(params),
         title="Gformer beside other restorers",
         source="Table I",
         rows=_with_reference_rows(params, rows),
         notes=[_DIFFERENCES_FROM_PAPER, equal_terms],
     )
+
+
+def _measures(params: Params) -> tuple[Measure, ...]:
+    """The first two decide the verdict, so they suit the damage that the recipe trains on."""
+    if params["iris_train"]["degradation"] == "camera":
+        return *_ON_FRAMES, *_ON_CROPS
+    return *_ON_CROPS, *_ON_FRAMES
 
 
 def _variant(name: str, label: str, **train: object) -> StudyRow:

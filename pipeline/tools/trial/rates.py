@@ -17,6 +17,7 @@ BEFORE, AFTER, RETRY = "before", "after", "retry"
 RESCUED, LOST, REJECTED, ACCEPTED = "rescued", "lost", "rejected", "accepted"
 IMPOSTOR_ONLY = "impostor only"
 _OUTCOMES = np.array([[REJECTED, RESCUED], [LOST, ACCEPTED]])  # By accepted before, then after.
+_LAX_FAR = 0.01
 _RESAMPLES = 1000
 
 
@@ -56,9 +57,8 @@ class ErrorRates:
     def measure(cls, protocol: VerificationProtocol, before: Mask, after: Mask) -> Self:
         """`before` and `after` mark the comparisons that matched, as (probes, gallery)."""
         genuine, impostor = protocol.genuine, protocol.impostor
-        comparisons = genuine.sum(axis=1)
-        enrolled = comparisons > 0
-        first, second = (2 * (m & genuine).sum(axis=1) >= comparisons for m in (before, after))
+        enrolled = genuine.sum(axis=1) > 0
+        first, second = protocol.recognised(before), protocol.recognised(after)
         outcomes = _OUTCOMES[first.astype(int), second.astype(int)]
         people = Bootstrap([r.person for r in (*protocol.probes, *protocol.gallery)], _RESAMPLES)
         owners = [row.person for row, known in zip(protocol.probes, enrolled, strict=True) if known]
@@ -118,10 +118,13 @@ class ErrorRates:
         if not self.false_accepts:
             return f"{start}: {effect}, but with one eye, false accepts can't be measured."
         before, after = (f"{self.false_accepts[name].value:.3%}" for name in (BEFORE, AFTER))
-        if not accepts:
-            return f"{start}: {effect}, with no clear change in false accepts."
-        verb = "rise" if accepts > 0 else "fall"
-        return f"{start}: {effect}, and false accepts {verb} from {before} to {after}."
+        change = "with no clear change in false accepts"
+        if accepts:
+            verb = "rise" if accepts > 0 else "fall"
+            change = f"and false accepts {verb} from {before} to {after}"
+        is_lax = self.false_accepts[AFTER].interval[0] > _LAX_FAR
+        warning = f" The threshold is too lax: it accepts {after} of impostors." if is_lax else ""
+        return f"{start}: {effect}, {change}.{warning}"
 
 
 def _clear_change(rates: Mapping[str, Rate]) -> int:

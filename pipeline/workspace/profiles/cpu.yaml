@@ -21,7 +21,7 @@ iris_prior:
   kid_images: 128
 
 iris_train:
-  steps: 10000
+  steps: 14000
   batch_size: 2
   lr: 0.0015
   optimizer: muon

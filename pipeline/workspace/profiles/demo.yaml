@@ -21,7 +21,7 @@ iris_prior:
   kid_images: 64
 
 iris_train:
-  steps: 1500
+  steps: 2500
   batch_size: 2
   lr: 0.002
   optimizer: muon

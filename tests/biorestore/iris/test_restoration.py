@@ -1,14 +1,19 @@
 """The iris restorer, with plain functions in the network's place."""
 
+from dataclasses import astuple, replace
+
 import cv2
 import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 
+from biorestore.errors import UnusableImageError
 from biorestore.images.pixels import ImageData, resize
+from biorestore.iris import restoration
 from biorestore.iris.geometry import crop_iris
+from biorestore.iris.matchers.iris_code import encode_frame, hamming_distances
 from biorestore.iris.restoration import IrisRestorer
-from biorestore.iris.segmentation import segment
+from biorestore.iris.segmentation import NO_IRIS, segment
 from pipeline.face.datasets.synthetic import draw_portrait
 from pipeline.iris.degradation import Degradation
 from tests.stand_ins import LIMITS, abs_difference, eye_frame, resized
@@ -64,7 +69,8 @@ def test_a_perfect_restorer_puts_the_clean_iris_back_where_it_was(left):
     assert not abs_difference(result, blurred)[~within(1.5)[:, left:]].any()
 
 
-def test_the_change_fades_out_with_no_seam():
+def test_the_change_fades_out_with_no_seam(monkeypatch):
+    monkeypatch.setattr(restoration, "equalize_texture", lambda crop, _: crop)
     change = abs_difference(restored(BLURRED.clip(8)).image.pixels, BLURRED.clip(8))
     assert (change[within(0.95)] == 8).all()
     assert max(np.abs(np.diff(change, axis=axis)).max() for axis in (0, 1)) == 1
@@ -74,6 +80,37 @@ def test_a_sharp_frame_is_left_alone():
     result = restored(CLEAN)
     assert result.status == "unchanged"
     assert np.array_equal(result.image.pixels, CLEAN)
+
+
+def test_a_shaken_frame_isnt_taken_for_a_sharp_one():
+    shaken = cv2.blur(CLEAN, (25, 1))
+    lax = replace(LIMITS, good_focus=0, good_texture=0)
+    assert IrisRestorer(darken, 256, lax)(ImageData(shaken)).status == "restored"
+    assert IrisRestorer(darken, 256, lax)(ImageData(CLEAN)).status == "unchanged"
+
+
+@pytest.mark.parametrize("degrees", [0, 35, 90])
+def test_an_eye_that_looks_aside_is_stretched_until_it_matches(degrees):
+    axis = np.array([np.cos(np.radians(degrees)), np.sin(np.radians(degrees))])
+    squeeze, centre = 0.22 * np.outer(axis, axis), (TRUTH.pupil.x, TRUTH.pupil.y)
+    matrix = np.column_stack([np.eye(2) - squeeze, squeeze @ centre])
+    turned = cv2.warpAffine(CLEAN, matrix, CLEAN.shape[::-1], borderMode=cv2.BORDER_REPLICATE)
+    result = restored(turned, network=list)
+    assert (result.status, "looked aside" in result.reason) == ("restored", True)
+    codes = [encode_frame(frame) for frame in (turned, result.image.pixels)]
+    before, after = hamming_distances(codes, [encode_frame(CLEAN)])[:, 0]
+    assert after < 0.2 < before
+
+
+@pytest.mark.parametrize("grey", [0, 16, 128])
+def test_bars_around_a_picture_are_shown_to_the_network_as_black(grey):
+    cut, seen = BLURRED[: round(TRUTH.limbus.y + TRUTH.limbus.radius)], []
+    padded = np.pad(cut, 60, constant_values=grey)
+    restore = IrisRestorer(
+        lambda crops: seen.extend(crops) or darken(crops), 256, LIMITS, "frame", True
+    )
+    assert (restore(ImageData(padded)).image.pixels[-57:] == grey).all()
+    assert (~seen[0].any(axis=1)).sum() == pytest.approx(256 * 0.15 / 2.3, abs=4)
 
 
 def test_a_small_iris_is_upscaled_with_its_frame_and_alpha():
@@ -118,16 +155,73 @@ def test_grey_in_three_channels_gets_the_same_grey():
         (lettering(), "no iris"),
         (eye_frame(1, openness=0.05)[0], "no iris"),
         (resized(CLEAN, 20 / TRUTH.limbus.radius), "too small|no iris"),
-        (blank_eye(), "too little pattern"),
-        (with_noise(blank_eye(), 6), "too little pattern"),
-        (Degradation(noise=4, jpeg_quality=75).apply(blank_eye()), "too little pattern"),
-        (with_noise(cv2.GaussianBlur(CLEAN, (0, 0), 12), 8), "too little pattern"),
     ],
 )
-def test_what_holds_no_iris_texture_is_refused(frame, reason):
+def test_what_holds_no_iris_to_match_is_refused(frame, reason):
     result = restored(frame)
     assert (result.status, result.image) == ("refused", None)
     assert any(part in result.reason for part in reason.split("|"))
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        blank_eye(),
+        with_noise(blank_eye(), 6),
+        Degradation(noise=4, jpeg_quality=75).apply(blank_eye()),
+        with_noise(cv2.GaussianBlur(CLEAN, (0, 0), 12), 8),
+        resized(with_noise(blank_eye(), 6), 0.5),
+    ],
+)
+def test_an_iris_with_no_texture_comes_back_as_it_was(frame):
+    result = restored(frame)
+    assert result.status == "unchanged"
+    assert "too little texture" in result.reason
+    assert np.array_equal(result.image.pixels, frame)
+
+
+@pytest.mark.parametrize(
+    "damage", [np.zeros_like, lambda crop: 255 - crop, lambda crop: np.roll(crop, 60, axis=1)]
+)
+def test_an_output_that_loses_or_moves_the_iris_is_dropped(damage):
+    result = restored(BLURRED, network=lambda crops: list(map(damage, crops)))
+    assert result.status == "unchanged"
+    assert "no clear iris" in result.reason
+    assert np.array_equal(result.image.pixels, BLURRED)
+
+
+def test_an_iris_that_only_restoring_reveals_is_found(monkeypatch):
+    def segment_only_sharp(frame, validate=True):
+        if validate and frame is hopeless:
+            raise UnusableImageError(NO_IRIS)
+        return segment(frame, validate)
+
+    hopeless = BLURRED
+    monkeypatch.setattr(ImageData, "as_mode", lambda *_: hopeless)
+    monkeypatch.setattr(restoration, "segment", segment_only_sharp)
+    details = restored(hopeless).details
+    found = details["iris_x"], details["iris_y"], details["iris_radius"]
+    assert found == pytest.approx(astuple(TRUTH.limbus), abs=4)
+    assert restored(hopeless, network=lambda crops: [crops[0] * 0]).status == "refused"
+
+
+def test_a_network_is_shown_black_past_the_frames_edge_and_the_output_isnt():
+    frame, seen = BLURRED[: round(TRUTH.limbus.y + TRUTH.limbus.radius)], []
+
+    def remember(crops):
+        seen.extend(crops)
+        return crops
+
+    marked, plain = (
+        IrisRestorer(remember, 256, LIMITS, "crop", black_outside)(ImageData(frame)).image.pixels
+        for black_outside in (True, False)
+    )
+    # The crop reaches 1.15 radii from the centre, so 0.15 of its 2.3 radii lie past the edge.
+    assert (~seen[0].any(axis=1)).sum() == pytest.approx(256 * 0.15 / 2.3, abs=4)
+    assert seen[1].any(axis=1).all()
+    is_outside = ~seen[0].any(axis=1)
+    assert np.array_equal(marked[is_outside], seen[1][is_outside])
+    assert np.array_equal(marked[:200], plain[:200])
 
 
 def test_a_face_is_no_iris():

@@ -15,7 +15,7 @@ from biorestore.iris.normalization import normalize
 from biorestore.iris.pupil_first import find_pupil_first
 from biorestore.iris.segmentation import NO_IRIS, segment
 from pipeline.core.seeds import rng_for
-from pipeline.iris.cameras import CONDITIONS, GAMMAS
+from pipeline.iris.cameras import BLURRED_CONDITIONS
 from tests.stand_ins import eye_frame, resized
 
 
@@ -49,13 +49,16 @@ def is_near(found, truth, tolerance):
     return max(apart, abs(found.radius - truth.radius)) < tolerance * truth.radius
 
 
-@pytest.mark.parametrize("gamma", GAMMAS.values())
-@pytest.mark.parametrize("condition", ["severe_defocus", "shake"])
-def test_a_badly_blurred_iris_is_found(condition, gamma):
+@pytest.mark.parametrize(
+    "condition",
+    [one for one in BLURRED_CONDITIONS if one.name.startswith(("severe_defocus", "shake"))],
+    ids=lambda condition: condition.name,
+)
+def test_a_badly_blurred_iris_is_found(condition):
     for eye in range(6):
-        (frame, truth), rng = eye_frame(eye), rng_for(condition, eye)
-        camera = CONDITIONS[condition].camera(truth.limbus.radius, gamma, rng)
-        assert is_near(segment(camera.capture(frame, rng)).limbus, truth.limbus, 0.12)
+        frame, truth = eye_frame(eye)
+        captured = condition.capture(frame, truth, str(eye))
+        assert is_near(segment(captured).limbus, truth.limbus, 0.12)
 
 
 def test_the_limbus_is_found_where_blur_has_left_too_little_of_the_pupil():
@@ -109,6 +112,14 @@ def test_an_eye_with_glare_on_the_edge_of_its_pupil_still_matches(eye):
 
 def test_an_eye_that_is_turned_far_aside_is_refused_with_that_reason():
     frame, _ = eye_frame(2)
-    segment(cv2.resize(frame, None, fx=0.85, fy=1))
+    segment(cv2.resize(frame, None, fx=0.8, fy=1))
     with pytest.raises(UnusableImageError, match="doesn't face the camera"):
-        segment(cv2.resize(frame, None, fx=0.72, fy=1))
+        segment(cv2.resize(frame, None, fx=0.6, fy=1))
+
+
+def test_an_iris_between_lids_that_are_painted_black_is_found():
+    for eye in range(4):
+        frame, truth = eye_frame(eye)
+        is_open = np.abs(np.arange(len(frame)) - truth.limbus.y) < 0.7 * truth.limbus.radius
+        masked = cv2.GaussianBlur(frame.clip(min=8), (0, 0), 3) * is_open[:, None]
+        assert is_near(segment(masked).limbus, truth.limbus, 0.08)

@@ -36,7 +36,9 @@ limits = QualityLimits(**{f.name: float(metadata[f.name]) for f in fields(Qualit
 def network(crops):
     return list(session.run(["restored"], {"crops": np.array(crops)})[0])
 
-restorer = IrisRestorer(network, session.get_inputs()[0].shape[-1], limits)
+restorer = IrisRestorer(
+    network, session.get_inputs()[0].shape[-1], limits, "frame", metadata["black_outside"] == "true"
+)
 np.save("restored.npy", restorer(ImageData(np.load("frame.npy"))).image.pixels)
 assert "torch" not in sys.modules
 """
@@ -46,7 +48,10 @@ assert "torch" not in sys.modules
 def gformer(tmp_path_factory):
     """A model, and its export."""
     model = iris_model(
-        tmp_path_factory.mktemp("gformer") / "iris.safetensors", sample_data=True, channels=3
+        tmp_path_factory.mktemp("gformer") / "iris.safetensors",
+        sample_data=True,
+        channels=3,
+        deconvolution=64,
     )
     return model, export_onnx(model)
 
@@ -75,7 +80,8 @@ def test_gformer_in_onnx_runtime_gives_what_restore_does(gformer):
 
 def test_the_library_restores_a_frame_without_pytorch_beside_a_users_own_packages(gformer):
     model, exported = gformer
-    frame = cv2.GaussianBlur(eye_frame(1, 1)[0], (0, 0), 4)
+    sharp, iris = eye_frame(1, 1)
+    frame = cv2.GaussianBlur(sharp, (0, 0), 4)[: round(iris.limbus.y + iris.limbus.radius)]
     expected = load_iris_restorer(model)(ImageData(frame)).image.pixels
     assert abs_difference(expected, frame).max() > 5
 

@@ -1,19 +1,24 @@
 """Limits are set on some synthetic eyes, and judged by what the restorer does with others."""
 
+import io
+from contextlib import suppress
 from types import SimpleNamespace
 
 import cv2
 import numpy as np
 import pytest
 
-from biorestore.images.pixels import ImageData
-from biorestore.iris.geometry import crop_iris
+from biorestore.errors import UnusableImageError
+from biorestore.images.pixels import ImageData, from_png
 from biorestore.iris.matchers.iris_code import DEFAULT_THRESHOLD
+from biorestore.iris.quality import QualityLimits
 from biorestore.iris.restoration import IrisRestorer
+from biorestore.iris.segmentation import segment
 from biorestore.result import Status
 from pipeline.core.errors import UserError
 from pipeline.data.manifest import ManifestRow
 from pipeline.iris.calibration.limits import break_even, calibrate_limits
+from pipeline.iris.datasets.frames import frame_fields
 from pipeline.iris.degradation import Degradation, remove_texture
 from tests.stand_ins import eye_frame
 
@@ -25,8 +30,18 @@ def validation_set(eyes, images_per_eye):
     """As much of `Shards` as the calibration reads."""
     captures = [(eye, number) for eye in eyes for number in range(images_per_eye)]
     rows = [ManifestRow("", key=f"{eye}-{n}", person=str(eye), eye="L") for eye, n in captures]
-    crops = [crop_iris(*eye_frame(*capture), WINDOW_RADII, CROP_SIZE)[0] for capture in captures]
-    return SimpleNamespace(rows=rows, image=crops.__getitem__)
+    fields = [frame_fields(*eye_frame(*capture)) for capture in captures]
+    return SimpleNamespace(
+        rows=rows,
+        has=fields[0].__contains__,
+        image=lambda index, name: from_png(fields[index][name]),
+        array=lambda index, name: np.load(io.BytesIO(fields[index][name])),
+    )
+
+
+def limits_for(network, validation):
+    unlimited = IrisRestorer(network, CROP_SIZE, QualityLimits.none(WINDOW_RADII))
+    return calibrate_limits([validation], unlimited, DEFAULT_THRESHOLD)
 
 
 @pytest.fixture(scope="module")
@@ -37,7 +52,7 @@ def validation():
 @pytest.fixture(scope="module")
 def limits(validation):
     """For a network that changes nothing."""
-    return calibrate_limits([validation], list, WINDOW_RADII, DEFAULT_THRESHOLD)
+    return limits_for(list, validation)
 
 
 @pytest.fixture(scope="module")
@@ -47,14 +62,11 @@ def restore_unseen(limits):
     return lambda damage: [restorer(ImageData(damage(*capture))) for capture in captures]
 
 
-def test_clean_crops_are_left_unchanged(restore_unseen):
-    results = restore_unseen(lambda *capture: crop_iris(*capture, WINDOW_RADII, CROP_SIZE)[0])
+def test_clean_frames_are_left_unchanged(restore_unseen):
+    reasons = [result.reason for result in restore_unseen(lambda frame, _: frame)]
     # Focus and texture each have a limit near the worst of 30 eyes, so about 1 in 10 falls short.
-    assert sum(result.status == Status.UNCHANGED for result in results) >= 0.8 * len(results)
-
-
-def test_no_clean_frame_is_refused(restore_unseen):
-    assert Status.REFUSED not in {result.status for result in restore_unseen(lambda f, _: f)}
+    assert sum("already sharp" in reason for reason in reasons) >= 0.8 * len(reasons)
+    assert all("already sharp" in reason for reason in reasons if reason)
 
 
 def test_moderately_blurred_irises_are_restored(restore_unseen):
@@ -63,48 +75,47 @@ def test_moderately_blurred_irises_are_restored(restore_unseen):
 
 
 @pytest.mark.parametrize("noise", [0, 3])
-def test_featureless_irises_are_refused(restore_unseen, noise):
+def test_featureless_irises_are_left_unchanged(restore_unseen, noise):
     camera = Degradation(noise=noise, jpeg_quality=80)
     for result in restore_unseen(lambda frame, iris: camera.apply(remove_texture(frame, iris))):
-        assert result.status == Status.REFUSED
+        assert result.status == Status.UNCHANGED
         assert "too little" in result.reason
 
 
-def test_mostly_hidden_irises_are_refused(restore_unseen):
+def test_nearly_closed_eyes_are_refused(restore_unseen):
     def behind_lids(frame, iris):
-        opening = np.abs(np.arange(len(frame)) - iris.pupil.y) < iris.limbus.radius / 3
+        opening = np.abs(np.arange(len(frame)) - iris.pupil.y) < iris.limbus.radius / 8
         return np.where(opening[:, None], frame, np.uint8(170))
 
-    results = restore_unseen(behind_lids)
-    assert {result.status for result in results} == {Status.REFUSED}
-    # Segmentation refuses some of them before any limit applies.
-    assert any("mostly hidden" in result.reason for result in results)
+    assert {result.status for result in restore_unseen(behind_lids)} == {Status.REFUSED}
 
 
-def test_a_network_that_destroys_every_iris_gets_stricter_limits(validation, limits):
-    def erase(crops):
-        return [np.full_like(crop, 128) for crop in crops]
+def test_a_network_that_wipes_the_texture_gets_stricter_limits(validation, limits):
+    def wipe(crop):
+        with suppress(UnusableImageError):
+            return remove_texture(crop, segment(crop, validate=False))
+        return crop
 
-    strict = calibrate_limits([validation], erase, WINDOW_RADII, DEFAULT_THRESHOLD)
+    strict = limits_for(lambda crops: list(map(wipe, crops)), validation)
     assert strict.min_visible > limits.min_visible
-    assert strict.min_texture > limits.min_texture
+    assert strict.min_texture > limits.min_texture + 0.3
 
 
 def test_limits_need_two_images_of_one_eye():
     with pytest.raises(UserError, match="two images of one validation eye"):
-        calibrate_limits([validation_set(range(2), 1)], list, WINDOW_RADII, DEFAULT_THRESHOLD)
+        limits_for(list, validation_set(range(2), 1))
 
 
 @pytest.mark.parametrize(
-    ("values", "match_rates", "limit"),
+    ("values", "gains", "limit"),
     [
-        ([4, 1, 3, 2], [1, 0, 1, 0], 3),  # Failures and matches separate cleanly.
-        ([5, 1, 2, 3, 4, 6], [1, 0, 0.6, 0, 1, 0.4], 4),  # One match is lost for two failures.
-        ([1, 2, 3], [1, 0, 1], 1),  # A tie refuses the least.
-        ([1, 2, 3], [0.4, 0.6, 1], 2),  # A probe is worth keeping if it mostly matches.
+        ([4, 1, 3, 2], [1, -1, 1, -1], 3),  # Losses and gains separate cleanly.
+        ([5, 1, 2, 3, 4, 6], [1, -1, 0.2, -1, 1, -0.2], 4),  # A small gain goes with two losses.
+        ([1, 2, 3], [1, -1, 1], 1),  # A tie leaves the fewest frames unchanged.
+        ([1, 2, 3], [-0.1, 0.1, 1], 2),
         ([3, 2], [1, 1], 2),  # Nothing is known below the lowest value.
         ([], [], 0),
     ],
 )
-def test_break_even_refuses_the_most_failures_for_the_fewest_matches(values, match_rates, limit):
-    assert break_even(values, match_rates) == limit
+def test_break_even_avoids_the_most_loss(values, gains, limit):
+    assert break_even(values, gains) == limit

@@ -5,14 +5,19 @@ import re
 import shutil
 import sys
 from contextlib import chdir
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from biorestore.images.pixels import ImageData, resize
+from biorestore.result import Result, Status
 from pipeline.core import paths
 from pipeline.data.shards import Shards
 from pipeline.iris.calibration import threshold
+from pipeline.iris.datasets.frames import read_frame
+from pipeline.iris.evaluation import frames
 from pipeline.iris.evaluation.audit import audit, audit_failures, build_watchlists
 from pipeline.iris.evaluation.matchers import (
     EXTERNAL,
@@ -21,14 +26,19 @@ from pipeline.iris.evaluation.matchers import (
     Matchers,
     open_matchers,
 )
-from pipeline.iris.evaluation.recognition import bootstrap_people, measure_recognition
+from pipeline.iris.evaluation.recognition import (
+    MatcherResults,
+    bootstrap_people,
+    measure_recognition,
+)
 from pipeline.iris.evaluation.trials import run_trials
 from pipeline.iris.inference import CropRestorer
 from pipeline.iris.params import ExternalMatcherParams
 from pipeline.iris.stages import crop, evaluate, sample
+from pipeline.metrics.bootstrap import Bootstrap, Estimate
 from pipeline.metrics.verification import VerificationProtocol
 from tests.recipes import tiny_stage
-from tests.stand_ins import audit_check, iris_model
+from tests.stand_ins import LIMITS, audit_check, iris_model
 
 BLACK = np.zeros((128, 128), np.uint8)
 # The iris code again, as a similarity on another scale.
@@ -80,7 +90,54 @@ def test_a_perfect_restorer_scores_as_the_clean_condition(judge, splits):
     results, _ = judge(lambda images: [splits["test"].image(index) for index in range(len(images))])
     assert np.array_equal(results.curves["restored"].tar, results.curves["clean"].tar)
     assert not np.array_equal(results.curves["degraded"].tar, results.curves["clean"].tar)
-    assert results.main.recovered_share.value == 1
+    assert results.main.metrics["restored"]["d_prime"].value == pytest.approx(
+        results.main.metrics["clean"]["d_prime"].value
+    )
+
+
+@pytest.mark.parametrize(("degraded", "share"), [(0.5, 0.75), (0.9, None)])
+def test_the_recovered_share_is_of_what_degradation_lost(degraded, share):
+    rates = {"clean": 0.9, "degraded": degraded, "restored": 0.8}
+    metrics = {name: {"tar_at_far_0_001": Estimate(np.full(3, x))} for name, x in rates.items()}
+    recovered = MatcherResults(metrics, threshold=0.3).recovered_share
+    assert (recovered and recovered.value) == pytest.approx(share)
+
+
+@pytest.fixture
+def judge_frames(splits, monkeypatch):
+    """In two conditions, with a plain function in the place of `restore`."""
+    monkeypatch.setattr(
+        frames, "CAPTURES", {n: frames.CAPTURES[n] for n in ("severe_defocus", "clean")}
+    )
+
+    def judge_frames(restore):
+        test, matchers = splits["test"], Matchers()
+        matchers.thresholds = dict.fromkeys(matchers.names, 0.33)
+        restore.limits = LIMITS
+        people = Bootstrap([row.person for row in test.rows], 40)
+        results = frames.evaluate_frames(matchers, test, restore, len(test), people)
+        return [condition.by_matcher["code"] for condition in results]
+
+    return judge_frames
+
+
+def test_a_refused_frame_is_a_false_reject(judge_frames, splits):
+    _, clean = judge_frames(lambda _: Result.refusal("no"))
+    assert clean.degraded["frr_at_threshold"].value == 0
+    assert clean.restored["frr_at_threshold"].value == 1
+    assert clean.restored["far_at_threshold"].value == 0
+    assert clean.rescued == 0 and clean.lost > 0.8 * len(splits["test"])
+
+
+def test_a_perfect_restorer_rescues_each_probe_that_blur_lost(judge_frames, splits):
+    test = splits["test"]
+    originals = cycle([read_frame(test, index, 2.3)[0] for index in range(len(test))])
+    blurred, clean = judge_frames(lambda _: Result(Status.RESTORED, "", ImageData(next(originals))))
+    assert blurred.restored["frr_at_threshold"].value == 0
+    assert (blurred.lost, clean.lost, clean.rescued) == (0, 0, 0)
+    # Each eye has two images, so each genuine comparison is one probe's.
+    comparisons = VerificationProtocol(test.rows, test.rows).genuine.sum()
+    assert blurred.rescued == round(blurred.degraded["frr_at_threshold"].value * comparisons) > 0
 
 
 def test_a_restorer_that_erases_the_iris_is_rejected_everywhere(judge):
@@ -130,12 +187,13 @@ def test_the_audit_fails_on_harm_only(clean, degraded, restored, fails):
 
 def test_the_report_marks_the_failing_row_alone(splits, monkeypatch):
     def leaking(self, images):
-        return [splits["train"].image(0), *images[1:]]
+        stolen = splits["train"].image(0)
+        return [resize(stolen, len(images[0])), *images[1:]]
 
     shutil.copytree(splits["test"].folder, paths.IRIS_CROPS)
     iris_model(paths.weights("iris_adapt"))
     monkeypatch.setattr(CropRestorer, "__call__", leaking)
-    monkeypatch.setattr(CropRestorer, "prior_samples", lambda *_: [leaking(None, [])[0], BLACK])
+    monkeypatch.setattr(CropRestorer, "prior_samples", lambda *_: [splits["train"].image(0), BLACK])
     evaluate.run(tiny_stage("iris_evaluate"))
     page = (evaluate.FOLDER / "index.html").read_text()
     assert re.findall('class="failing"><th>(.*?),', page) == ["Identity leakage"] * 2

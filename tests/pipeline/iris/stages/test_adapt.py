@@ -12,9 +12,9 @@ from pipeline.data.manifest import Manifest
 from pipeline.iris.stages import adapt
 from pipeline.tools.match import match_files
 from pipeline.tracking.onnx_export import onnx_metadata
-from pipeline.training.model_file import SAMPLE_WARNING, ModelFile
+from pipeline.training.model_file import DRAWN_EYES_WARNING, SAMPLE_WARNING, ModelFile
 from tests.prepared import run
-from tests.stand_ins import LIMITS, eye_frame
+from tests.stand_ins import LIMITS, eye_frame, iris_model
 
 
 @pytest.fixture
@@ -50,7 +50,11 @@ def test_a_model_adapted_to_real_captures_doesnt_claim_to_know_only_synthetic_ey
 
 def test_captures_that_it_never_saw_dont_count(adapted):
     model = adapted(capture_share=0)
-    assert (onnx_metadata(model)["sample_data"], model.warning) == ("true", SAMPLE_WARNING)
+    assert (onnx_metadata(model)["sample_data"], model.warning) == ("true", DRAWN_EYES_WARNING)
+
+
+def test_a_sample_model_that_doesnt_deconvolve_claims_nothing_for_real_eyes():
+    assert iris_model(sample_data=True).warning == SAMPLE_WARNING
 
 
 def test_match_and_the_limits_use_the_workspaces_own_threshold(adapted, pair, monkeypatch):

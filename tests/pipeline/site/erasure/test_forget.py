@@ -1,5 +1,6 @@
 """`forget` for people who came through the inbox, with a folder for DVC's remote."""
 
+import hashlib
 import json
 import shutil
 import threading
@@ -76,6 +77,8 @@ def test_one_person_goes_from_every_store_and_version_and_stays_away(site, perso
     checkpoint.write_text(old_hash)
     Path(".dvc/cache/files/md5/00").mkdir(exist_ok=True)
     Path(".dvc/cache/files/md5/00/unlisted").write_bytes(traces[0])
+    shard = f"{hashlib.sha256(traces[0]).hexdigest()[:20]}.png\0".encode() + traces[0]
+    Path(".dvc/cache/files/md5/00/unlisted-shard").write_bytes(shard + bytes(10**8))
 
     run_forget(person)
     assert not holding(traces, *STORES)

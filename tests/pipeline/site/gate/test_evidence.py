@@ -1,12 +1,14 @@
 """The gate's measurements, with a stand-in for the restorer."""
 
+from contextlib import suppress
 from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from biorestore.images.pixels import ImageData
+from biorestore.errors import UnusableImageError
+from biorestore.images.pixels import ImageData, resize
 from biorestore.iris.matchers.iris_code import DEFAULT_THRESHOLD
 from biorestore.iris.quality import measure_quality
 from biorestore.iris.restoration import IrisRestorer
@@ -30,7 +32,7 @@ from tests.pipeline.site.actions import (
     run_ingest,
 )
 from tests.recipes import recipe, tiny_stage
-from tests.stand_ins import iris_model
+from tests.stand_ins import LIMITS, iris_model
 
 
 @pytest.fixture
@@ -57,12 +59,12 @@ def test_a_network_that_gives_every_featureless_iris_one_texture_fails_the_audit
 ):
     invented = Shards(paths.IRIS_CROPS, "test").image(0)
 
+    def is_featureless(crop):
+        with suppress(UnusableImageError):
+            return measure_quality(crop, segment(crop, validate=False)).texture < 0.25
+
     def inventing(_, crops):
-        textures = (measure_quality(crop, segment(crop, validate=False)).texture for crop in crops)
-        return [
-            invented if texture < 0.05 else crop
-            for crop, texture in zip(crops, textures, strict=True)
-        ]
+        return [resize(invented, len(crop)) if is_featureless(crop) else crop for crop in crops]
 
     assert not audit_failures(gather().audit)
     monkeypatch.setattr(CropRestorer, "__call__", inventing)
@@ -104,7 +106,7 @@ def test_the_gate_probes_real_base_data_and_poor_captures_and_counts_refusals(
         CHALLENGER: lambda image: Result(Status.UNCHANGED, image=image),
         "refusing": lambda _: Result.refusal("no"),
     }
-    restorers[CHALLENGER].network = list
+    restorers[CHALLENGER].network, restorers[CHALLENGER].limits = list, LIMITS
     monkeypatch.setattr(evidence, "load_iris_restorer", lambda model: restorers[model.name])
     models = {name: SimpleNamespace(name=name) for name in restorers}
     no_matcher = ExternalMatcherParams.parse(recipe())

@@ -37,7 +37,7 @@ def test_a_loss_that_the_recipe_lacks_is_marked_and_added_in_its_place():
 
 def test_the_table_pairs_its_intervals_and_marks_what_is_missing():
     resamples = np.linspace(0.5, 0.9, 101)
-    plan = iris.baselines(recipe())
+    plan = iris.baselines(recipe("paper"))
     plan = run._skip_rows(plan, {row.name for row in plan.rows} - {"gformer", "unet", "srgan"})
     results = {
         name: ExperimentResult(
@@ -63,7 +63,9 @@ def test_a_change_no_larger_than_another_seeds_is_not_called_clear():
     plan = run._skip_rows(plan, {row.name for row in plan.rows} - gains.keys())
     results = {
         name: ExperimentResult(
-            name, {"restored/tar_at_far_0_001": Estimate(np.full(9, 0.9 + gain))}, ""
+            name,
+            {"frames/severe_defocus/restored/tar_at_far_0_001": Estimate(np.full(9, 0.9 + gain))},
+            "",
         )
         for name, gain in gains.items()
     }

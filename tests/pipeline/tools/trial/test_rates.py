@@ -60,6 +60,12 @@ def test_the_verdict_follows_only_clear_changes(before, after, start):
     assert measure(range(12), range(12), before, after).verdict.startswith(start)
 
 
+def test_the_verdict_names_a_threshold_that_accepts_everyone():
+    lax, sound = (measure(range(12), range(12), one, one).verdict for one in (NONE + 1, EYE))
+    assert "too lax: it accepts 100.000% of impostors" in lax
+    assert "lax" not in sound
+
+
 def test_a_rate_with_no_attempts_is_not_given():
     strangers, alone = measure("a", "b", [[0]], [[1]]), measure("a", "a", [[0]], [[1]])
     assert not strangers.false_rejects and "same names" in strangers.verdict
