@@ -357,4 +357,5 @@ def test_an_upgrade_makes_the_stages_that_it_touches_stale(workspace):
     matcher = workspace.source / "biorestore/iris/matchers/iris_code.py"
     matcher.write_text(matcher.read_text().replace("_FRAGILE_SHARE = ", "_FRAGILE_SHARE = 0 * "))
     workspace.install()
-    assert workspace.stale() == {"iris_crop", "capture_crop", "iris_adapt", "iris_evaluate"}
+    matching = {"iris_crop", "capture_crop", "iris_train", "iris_adapt", "iris_evaluate"}
+    assert workspace.stale() == matching  # The training curves are of recognition too.
