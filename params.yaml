@@ -132,12 +132,14 @@ face_regressor:               # trains the network that predicts a small face's 
   render_size: 64             # side of the face rendered in training, in pixels
   rendered_share: 0.25        # share of each batch that is rendered, for the photometric loss
   jitter: 0.05                # largest random shift, zoom and rotation, as a share of the side
+  clean_share: 0.3            # share of clean reductions; the rest come through a simulated camera
   photometric: 1.92           # weight of the photometric loss
   landmarks: 0.01             # weight of the landmark loss
   coefficients: 0.0003        # weight of the penalty on large coefficients
 
 face_priors:                  # renders the 3D prior for each small face
   render_size: 64             # side of the render in pixels, before reduction to the small face's
+  shots: 2                    # simulated cameras for each face and scale, each with its own prior
 
 face_train:                   # trains SAM3D, at 4x and at 8x
   seed: 0                     # random seed
@@ -147,6 +149,8 @@ face_train:                   # trains SAM3D, at 4x and at 8x
   optimizer: muon             # muon or adam
   schedule: cosine            # learning rate schedule: cosine, or halving after each fifth
   loss: log_mse               # mse, or log_mse for the logarithm of each face's MSE, as in PSNR
+  features: 0.4               # weight of the loss on ResNet-18's features of the shots
+  clean_share: 0.5            # share of clean reductions; the rest are face_priors' shots, if any
   shift: true                 # true moves each face at random, by up to half a pixel of the
                               # small image, and then reduces it again
   network: sam3d              # sam3d, or a baseline: srcnn, vdsr or rcan
@@ -163,5 +167,9 @@ face_train:                   # trains SAM3D, at 4x and at 8x
 face_evaluate:                # measures image quality and writes the face report
   split: test                 # people to evaluate on: test, or val while you choose parameters
   prior_shift: 0              # ablation: moves the rendered face down, in pixels of the small image
+  faces: 40                   # faces that are restored in each camera condition
+  detect: false               # true finds them with YuNet, as `restore` does, so some are refused
+  recognizer: ''              # ONNX face embedding model, such as SFace or ArcFace, for identity
+  matcher: ''                 # or a command that scores pairs; see docs/researcher/evaluation.md
   lpips_images: 32            # images scored with LPIPS; 0 skips it and its VGG-16 download
   resamples: 1000             # bootstrap resamples of people, for the intervals; 40 or more

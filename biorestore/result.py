@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Self
 
-from biorestore.images.pixels import ImageData
+from biorestore.images.pixels import Box, ImageData
 
 
 class Status(StrEnum):
@@ -26,6 +26,7 @@ class Result:
     reason: str = ""
     image: ImageData | None = None
     details: dict[str, float] = field(default_factory=dict)
+    face_boxes: list[Box] = field(default_factory=list)  # Of every face found, in the input.
 
     @classmethod
     def refusal(cls, reason: str, **details: float) -> Self:

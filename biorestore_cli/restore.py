@@ -42,6 +42,10 @@ ScaleOption = Annotated[
         help="The face model's scale. 8 suits faces of 16 px.", show_default="4, or --model's"
     ),
 ]
+AlignedOption = Annotated[
+    bool,
+    typer.Option("--aligned", help="Take each image as one upright face, and skip detection."),
+]
 
 
 @restore.command()
@@ -78,10 +82,7 @@ def face(
     destination: Destination,
     model: ModelOption = None,
     scale: ScaleOption = None,
-    aligned: Annotated[
-        bool,
-        typer.Option("--aligned", help="Take each image as one upright face, and skip detection."),
-    ] = False,
+    aligned: AlignedOption = False,
 ) -> None:
     """Enlarge each face crop or photograph, and restore the small faces in it."""
     from biorestore.face.restoration import COLUMNS

@@ -22,8 +22,8 @@ TINY = {
     "iris_evaluate": {"frames": 2, "lpips_images": 0, "resamples": 40},
     "sample_face": {"people": 20, "captures": 1},
     "face_regressor": {"steps": 3, "batch_size": 4},
-    "face_train": {"steps": 3, "batch_size": 2, "width": 16},
-    "face_evaluate": {"lpips_images": 0, "resamples": 40},
+    "face_train": {"steps": 3, "batch_size": 2, "width": 16, "features": 0},
+    "face_evaluate": {"faces": 2, "lpips_images": 0, "resamples": 40},
 }
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 import torch
+from onnx import TensorProto, helper
 
 from biorestore.iris.quality import QualityLimits
 from models.face.mesh.head import built_in_head
@@ -71,3 +72,26 @@ def results(folder="out"):
     """The rows of results.csv, by input."""
     with Path(folder, "results.csv").open(encoding="utf-8-sig", newline="") as file:
         return {row["input"]: row for row in csv.DictReader(file)}
+
+
+def face_recognizer(path="recognizer.onnx", top=1):
+    """Its embedding is the crop's coarse pattern, less its mean. It takes levels up to `top`."""
+    nodes = [
+        helper.make_node("Clip", ["crop", "bottom", "top"], ["clipped"]),
+        helper.make_node(
+            "AveragePool", ["clipped"], ["cells"], kernel_shape=[14, 14], strides=[14, 14]
+        ),
+        helper.make_node("GlobalAveragePool", ["cells"], ["mean"]),
+        helper.make_node("Sub", ["cells", "mean"], ["embedding"]),
+    ]
+    limits = {"bottom": -1 if top == 1 else 1, "top": top}
+    graph = helper.make_graph(
+        nodes,
+        "recognizer",
+        [helper.make_tensor_value_info("crop", TensorProto.FLOAT, [1, 3, 112, 112])],
+        [helper.make_tensor_value_info("embedding", TensorProto.FLOAT, [1, 3, 8, 8])],
+        [helper.make_tensor(name, TensorProto.FLOAT, [], [x]) for name, x in limits.items()],
+    )
+    model = helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", 20)])
+    Path(path).write_bytes(model.SerializeToString())
+    return Path(path)

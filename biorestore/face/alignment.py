@@ -11,8 +11,12 @@ from biorestore.images.pixels import Box, Pixels, resize
 
 Points = NDArray[np.float64]
 FACE_SIZE = 128
+MIN_SIDE = 12  # The smallest window, in pixels, that is trained on and restored.
 # The face's proportions in CelebA's window, as shares of the window's side.
 _EYE_TO_EYE, _EYES_TO_MOUTH, _EYES_FROM_TOP = 0.27, 0.29, 0.515
+_CELEBA_LANDMARKS = np.array(
+    [[0.365, 0.515], [0.635, 0.515], [0.5, 0.68], [0.385, 0.805], [0.615, 0.805]]
+)
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,11 @@ class Window:
     y: float
     side: int
     angle: float = 0
+
+    @property
+    def quarter_turns(self) -> int:
+        """How many turns of `np.rot90` bring the face nearest to upright."""
+        return round(self.angle / (math.pi / 2))
 
     def _rotation(self) -> Points:
         cos, sin = math.cos(self.angle), math.sin(self.angle)
@@ -70,14 +79,20 @@ class Window:
 CELEBA_WINDOW = Window(x=89, y=109, side=142)  # The authors' x 18..160 and y 38..180.
 
 
+def head_side(landmarks: Points) -> int:
+    """The side of the face's window, if the photograph had room for all of it."""
+    eye_to_eye = math.dist(landmarks[0], landmarks[1])
+    eyes_to_mouth = math.dist(landmarks[:2].mean(axis=0), landmarks[3:].mean(axis=0))
+    return round(max(eye_to_eye / _EYE_TO_EYE, eyes_to_mouth / _EYES_TO_MOUTH, 1))
+
+
 def window_for(landmarks: Points, height: int, width: int) -> Window:
     """Frames the face as CelebA does, or as nearly as the photograph's edges allow.
 
     It never pads: invented pixels are easy to restore, and would flatter every score.
     """
     eyes, mouth = landmarks[:2].mean(axis=0), landmarks[3:].mean(axis=0)
-    across, down = landmarks[1] - landmarks[0], mouth - eyes
-    side = round(max(math.hypot(*across) / _EYE_TO_EYE, math.hypot(*down) / _EYES_TO_MOUTH, 1))
+    across, down, side = landmarks[1] - landmarks[0], mouth - eyes, head_side(landmarks)
     angle = math.atan2(across[1] - down[0], across[0] + down[1])
     x, y = eyes + (0.5 - _EYES_FROM_TOP) * side * np.array([-math.sin(angle), math.cos(angle)])
     half_extent = side / 2 * (abs(math.cos(angle)) + abs(math.sin(angle)))
@@ -86,7 +101,14 @@ def window_for(landmarks: Points, height: int, width: int) -> Window:
     side = min(side, height, width)
     left = min(max(round(x - side / 2), 0), width - side)
     top = min(max(round(y - side / 2), 0), height - side)
-    return Window(left + side / 2, top + side / 2, side)
+    # With no room to tilt, it can still take a quarter turn.
+    quarter_turns = Window(0, 0, side, angle).quarter_turns
+    return Window(left + side / 2, top + side / 2, side, quarter_turns * math.pi / 2)
+
+
+def aligned_landmarks(height: int, width: int) -> Points:
+    """Where a typical face has its landmarks, in a picture that is cropped to its window."""
+    return np.asarray((_CELEBA_LANDMARKS - 0.5) * min(height, width) + [width / 2, height / 2])
 
 
 def mirror_landmarks(landmarks: Points, width: int) -> Points:

@@ -1,10 +1,13 @@
 """Face detection with YuNet (Shiqi Yu and others, MIT), which gives five landmarks a face."""
 
+from collections.abc import Iterator
 from functools import cache
+from itertools import product
 from pathlib import Path
 
 import cv2
 import numpy as np
+from PIL import Image, ImageOps
 
 from biorestore.errors import UnusableImageError
 from biorestore.face.alignment import Points, mirror_landmarks
@@ -13,9 +16,14 @@ from biorestore.images.pixels import Pixels
 # YuNet knows faces of about 10 to 300 px: a portrait is found at the first size, and a small face
 # in a large photograph at a later one.
 _SEARCH_SIDES = (256, 640, 1280)
-_SMALLEST_SIDE, _LARGEST_SIDE = 128, 4096
+_SMALLEST_SIDE = 128
+_MAX_UPSCALED_PIXELS = 4096**2
+_MAX_TURNED_SIDE = 1024
+_TILE, _OVERLAP = 1536, 160  # A face that is too large for the overlap shows in a smaller copy.
 _PADDING = 64  # A face that fills the image gets poor landmarks without padding.
-_CONFIDENCE, _STRICT_CONFIDENCE = 0.7, 0.8
+_CONFIDENCE, _STRICT_CONFIDENCE, _THUMBNAIL_CONFIDENCE = 0.7, 0.8, 0.55
+_THUMBNAIL_SIDE = 48
+_NIGHT_SIGMA = 0.9  # In pixels.
 
 
 def detect_largest_face(photograph: Pixels, detector: Path) -> Points:
@@ -30,35 +38,97 @@ def detect_largest_face(photograph: Pixels, detector: Path) -> Points:
 
 
 def detect_faces(photograph: Pixels, detector: Path) -> list[Points]:
-    """The landmarks of every face.
+    """The landmarks of every face, from the first way of searching that finds any."""
+    return next(filter(None, _searches(photograph, detector)), [])
 
-    It searches ever larger copies, up to four times the photograph's size, to find small faces.
-    """
+
+def _searches(photograph: Pixels, detector: Path) -> Iterator[list[Points]]:
+    yield _search_pyramid(photograph, detector)
+    # A night camera's picture is noisy, and dark or tinted.
+    grey = cv2.cvtColor(photograph, cv2.COLOR_RGB2GRAY)
+    smooth, plain = (
+        np.asarray(ImageOps.autocontrast(Image.fromarray(copy)).convert("RGB"))
+        for copy in (cv2.GaussianBlur(grey, (0, 0), _NIGHT_SIGMA), grey)
+    )
+    yield _search_pyramid(smooth, detector)
+    yield _search_pyramid(plain, detector)
+    for turns in (1, 3, 2):
+        turned = np.ascontiguousarray(np.rot90(photograph, turns))
+        faces = _search_pyramid(turned, detector, turned=True)
+        yield [_turned_back(face, turns, *turned.shape[:2]) for face in faces]
+    if max(photograph.shape[:2]) <= _THUMBNAIL_SIDE:
+        yield _search_thumbnail(photograph, detector)
+        yield _search_thumbnail(smooth, detector)
+
+
+def _pyramid_sides(height: int, width: int) -> list[int]:
+    """The longer sides of ever larger copies: up to four times the picture's own."""
+    longest, sides = max(height, width), [_SMALLEST_SIDE]
+    max_scale = min(4, (_MAX_UPSCALED_PIXELS / (height * width)) ** 0.5)
+    while 2 * sides[-1] <= max(max_scale, 2) * longest:
+        sides.append(2 * sides[-1])
+    return [*sides[:-1], max(sides[-1], 2 * longest)]
+
+
+def _search_pyramid(photograph: Pixels, detector: Path, turned: bool = False) -> list[Points]:
+    """Every picture without a face is searched `turned` three times, so that search is shorter."""
     faces: list[Points] = []
-    side = _SMALLEST_SIDE
-    while side <= min(max(4 * max(photograph.shape), _SMALLEST_SIDE), _LARGEST_SIDE):
+    height, width = photograph.shape[:2]
+    for side in _pyramid_sides(height, width):
+        if turned and side > _MAX_TURNED_SIDE:
+            break
         # INTER_AREA upscales in blocks, and a tiny face is then often missed.
-        interpolation = cv2.INTER_AREA if side < max(photograph.shape) else cv2.INTER_CUBIC
-        strict = side > _SMALLEST_SIDE
-        detected = _detect_at_size(side, interpolation, photograph, detector, strict)
-        faces += [new for new in detected if not any(_is_same_face(new, old) for old in faces)]
-        side *= 2
+        interpolation = cv2.INTER_AREA if side < max(height, width) else cv2.INTER_CUBIC
+        # A large copy gives more false detections.
+        confidence = _STRICT_CONFIDENCE if turned or side > _SMALLEST_SIDE else _CONFIDENCE
+        for face in _detect_at_size(side, interpolation, photograph, detector, confidence):
+            if not any(_is_same_face(face, known) for known in faces):
+                faces.append(face)
     return faces
 
 
-def _detect_at_size(
-    side: int, interpolation: int, photograph: Pixels, detector: Path, strict: bool = False
-) -> list[Points]:
-    """The faces in a copy whose longer side is `side`, the largest first.
+def _search_thumbnail(photograph: Pixels, detector: Path) -> list[Points]:
+    """A compressed face of a few pixels gets little confidence, but there is room for no other."""
+    for side, mirror in product((_SMALLEST_SIDE, 2 * _SMALLEST_SIDE), (False, True)):
+        image = np.ascontiguousarray(np.fliplr(photograph)) if mirror else photograph
+        if faces := _detect_at_size(side, cv2.INTER_CUBIC, image, detector, _THUMBNAIL_CONFIDENCE):
+            return [mirror_landmarks(faces[0], image.shape[1]) if mirror else faces[0]]
+    return []
 
-    A large copy gives more false detections. With `strict`, a face needs a higher confidence, and
-    must be detected in the mirror image too.
-    """
-    confidence = _STRICT_CONFIDENCE if strict else _CONFIDENCE
+
+def _turned_back(face: Points, turns: int, height: int, width: int) -> Points:
+    """Undoes `np.rot90` for the points of a turned image, which has this height and width."""
+    for _ in range(turns):
+        face, height, width = np.column_stack([height - face[:, 1], face[:, 0]]), width, height
+    return face
+
+
+def _detect_at_size(
+    side: int,
+    interpolation: int,
+    photograph: Pixels,
+    detector: Path,
+    confidence: float = _CONFIDENCE,
+) -> list[Points]:
+    """The faces in a copy whose longer side is `side`, the largest of each tile first."""
     scale = side / max(photograph.shape[:2])
     height, width = (max(1, round(length * scale)) for length in photograph.shape[:2])
     resized = cv2.resize(photograph, (width, height), interpolation=interpolation)
-    padded = np.pad(resized, ((_PADDING, _PADDING), (_PADDING, _PADDING), (0, 0)))
+    faces = []
+    for top, left in product(range(0, height, _TILE), range(0, width, _TILE)):
+        x, y = max(0, left - _OVERLAP), max(0, top - _OVERLAP)
+        tile = resized[y : top + _TILE + _OVERLAP, x : left + _TILE + _OVERLAP]
+        for face in _detect_in_tile(tile, detector, confidence):
+            # A face belongs to the tile that holds its middle, and so shows all of it.
+            middle = np.clip(face.mean(axis=0) + np.array([x, y]), 0, (width - 1, height - 1))
+            if tuple(middle // _TILE * _TILE) == (left, top):
+                faces.append((face + np.array([x, y])) / scale)
+    return faces
+
+
+def _detect_in_tile(tile: cv2.typing.MatLike, detector: Path, confidence: float) -> list[Points]:
+    """At the strict confidence, a face must be detected in the mirror image too."""
+    padded = np.pad(tile, ((_PADDING, _PADDING), (_PADDING, _PADDING), (0, 0)))
     if not (faces := _detect(padded, detector, confidence)):
         return []
     # YuNet's landmarks are a few pixels off, and differently so in the mirror image: average them.
@@ -69,8 +139,8 @@ def _detect_at_size(
     landmarks = []
     for face in faces:
         matches = [mirrored for mirrored in mirrored_faces if _is_same_face(face, mirrored)][:1]
-        if matches or not strict:
-            landmarks.append((np.mean([face, *matches], axis=0) - _PADDING) / scale)
+        if matches or confidence < _STRICT_CONFIDENCE:
+            landmarks.append(np.mean([face, *matches], axis=0) - _PADDING)
     return landmarks
 
 

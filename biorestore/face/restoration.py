@@ -4,20 +4,20 @@ Only the regressor sees the aligned face. Its render is put back where the face 
 on the photograph's own pixels: turning or resizing a face this small costs most of the gain.
 """
 
+from dataclasses import replace
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from biorestore.face.alignment import FACE_SIZE, Window, window_for
+from biorestore.face.alignment import FACE_SIZE, MIN_SIDE, Window, head_side, window_for
 from biorestore.face.detection import detect_faces
 from biorestore.images.pixels import Box, ImageData, Pixels, is_grey, resize
 from biorestore.images.upscaling import fill_transparent, limit_scale, upscale
 from biorestore.result import Result, Status
 
-COLUMNS = ("enlarged", "faces", "faces_restored")
-MIN_SIDE = 12  # The smallest face, in pixels, at which the gain was measured.
+COLUMNS = ("enlarged", "faces", "faces_restored", "face_boxes")
 # The margin around a face's window, as a share of its side. The result fades out across it.
 _MARGIN = 0.25
 
@@ -36,6 +36,11 @@ class FaceNetwork(Protocol):
         """Returns the image, `scale` times as large. `render` has the image's size."""
 
 
+class _Face(NamedTuple):
+    window: Window
+    side: int  # The head's, which is more than the window's if the photograph cuts that off.
+
+
 class FaceRestorer:
     """Upscales a photograph, and super-resolves each small face in it.
 
@@ -48,21 +53,27 @@ class FaceRestorer:
     def __call__(self, image: ImageData) -> Result:
         visible = fill_transparent(image)
         photograph = visible.as_mode("RGB")
-        windows = self._windows(photograph)
-        small_faces = [window for window in windows if MIN_SIDE <= window.side < FACE_SIZE]
+        faces = self._find_faces(photograph)
+        boxes = [window.bounds(margin=0).clipped_to(photograph) for window, _ in faces]
+        return replace(self._restore(image, visible, photograph, faces), face_boxes=boxes)
+
+    def _restore(
+        self, image: ImageData, visible: ImageData, photograph: Pixels, faces: list[_Face]
+    ) -> Result:
+        small_faces = [w for w, side in faces if w.side >= MIN_SIDE and side < FACE_SIZE]
         factor = limit_scale(image, self.network.scale)
-        if not windows:
+        if not faces:
             reason = "no face found: if the image is one tightly cropped face, add --aligned"
             return Result.refusal(reason, faces=0)
-        if not small_faces and max(window.side for window in windows) >= FACE_SIZE:
+        if not small_faces and max(face.side for face in faces) >= FACE_SIZE:
             reason = f"head already {FACE_SIZE} px or more across, which is what the model makes"
-            details = {"enlarged": 1.0, "faces": len(windows), "faces_restored": 0}
+            details = {"enlarged": 1.0, "faces": len(faces), "faces_restored": 0}
             return Result(Status.UNCHANGED, reason, image, details)
         if not small_faces:
             reason = f"face under {MIN_SIDE} px across: any detail would be invented"
-            return Result.refusal(reason, faces=len(windows))
+            return Result.refusal(reason, faces=len(faces))
         if factor == 1:
-            return Result.refusal("too large to enlarge: crop it to the faces", faces=len(windows))
+            return Result.refusal("too large to enlarge: crop it to the faces", faces=len(faces))
 
         output, grey = upscale(visible, factor), is_grey(visible.pixels)
         for window in small_faces:
@@ -71,21 +82,25 @@ class FaceRestorer:
             _paste(
                 output.pixels, restored, box.scaled(factor), _MARGIN * window.side * factor, grey
             )
-        details = {"enlarged": factor, "faces": len(windows), "faces_restored": len(small_faces)}
+        details = {"enlarged": factor, "faces": len(faces), "faces_restored": len(small_faces)}
         return Result(Status.RESTORED, "", output, details)
 
-    def _windows(self, photograph: Pixels) -> list[Window]:
+    def _find_faces(self, photograph: Pixels) -> list[_Face]:
         height, width = photograph.shape[:2]
         if self.detector is None:
-            return [Window(width / 2, height / 2, min(height, width))]
+            side = min(height, width)
+            return [_Face(Window(width / 2, height / 2, side), side)]
         faces = detect_faces(photograph, self.detector)
-        return [window_for(landmarks, height, width) for landmarks in faces]
+        return [_Face(window_for(face, height, width), head_side(face)) for face in faces]
 
     def _super_resolve(self, photograph: Pixels, window: Window, box: Box) -> Pixels:
         aligned = window.crop(photograph, FACE_SIZE // self.network.scale)
         coefficients, render = self.network.render_prior(aligned, window.side)
-        placed_render = window.put_back(render, box)
-        return self.network.super_resolve(photograph[box.slices], coefficients, placed_render)
+        turns = window.quarter_turns
+        image, render = (
+            np.rot90(x, turns) for x in (photograph[box.slices], window.put_back(render, box))
+        )
+        return np.rot90(self.network.super_resolve(image, coefficients, render), -turns)
 
 
 def _paste(output: Pixels, restored: Pixels, box: Box, fade: float, grey: bool) -> None:

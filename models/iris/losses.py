@@ -4,10 +4,9 @@ from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
-from timm.data.constants import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
-from torchvision.transforms.v2.functional import normalize
 
+from models.imagenet import imagenet_normalize
 from models.iris.stylegan2 import Generator
 
 _BLOCK_WEIGHTS = (0.1, 0.1, 1.0, 1.0, 1.0)
@@ -100,12 +99,6 @@ class PerceptualLoss(nn.Module):
             if index in self.taps:
                 features.append(x.permute(0, 2, 3, 1).flatten(1, 2))
         return features
-
-
-def imagenet_normalize(images: Tensor) -> Tensor:
-    """Converts grey or RGB in -1..1 to what a network trained on ImageNet takes."""
-    rgb = ((images + 1) / 2).expand(-1, 3, -1, -1)
-    return normalize(rgb, IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD)
 
 
 def _gram(features: Tensor) -> Tensor:

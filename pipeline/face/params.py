@@ -1,11 +1,13 @@
 """The face branch's sections of params.yaml, which says what each key means."""
 
-from typing import Annotated, Literal
+from pathlib import Path
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from pipeline.core.params import (
     Count,
+    Fraction,
     ParamsSection,
     PreparationParams,
     Size,
@@ -45,6 +47,7 @@ class FaceRegressorParams(TrainingParams):
     render_size: Annotated[int, Field(ge=16, le=128)]
     rendered_share: Annotated[float, Field(gt=0, le=1)]
     jitter: Annotated[float, Field(ge=0, le=0.25)]
+    clean_share: Fraction
     photometric: Weight
     landmarks: Weight
     coefficients: Weight
@@ -53,6 +56,7 @@ class FaceRegressorParams(TrainingParams):
 class FacePriorsParams(ParamsSection):
     section = "face_priors"
     render_size: Literal[32, 64, 128]
+    shots: Count
 
 
 class FaceTrainParams(TrainingParams):
@@ -60,6 +64,8 @@ class FaceTrainParams(TrainingParams):
     optimizer: Literal["adam", "muon"]
     schedule: Literal["halving", "cosine"]
     loss: Literal["mse", "log_mse"]
+    features: Weight
+    clean_share: Fraction
     shift: bool
     network: str  # `sam3d_config` checks it, because the list of names needs PyTorch.
     with_prior: bool
@@ -76,5 +82,19 @@ class FaceEvaluateParams(ParamsSection):
     section = "face_evaluate"
     split: Literal["val", "test"]
     prior_shift: Count
+    faces: Size
+    detect: bool
+    recognizer: str
+    matcher: str
     lpips_images: Count
     resamples: Annotated[int, Field(ge=40)]
+
+    @model_validator(mode="after")
+    def _has_one_judge(self) -> Self:
+        if self.recognizer and self.matcher:
+            raise ValueError("recognizer and matcher are both set, so clear one of them")
+        if self.recognizer and not Path(self.recognizer).is_absolute():
+            raise ValueError(
+                "recognizer must be an absolute path, since stages run in other folders"
+            )
+        return self

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torchmetrics.image.kid import poly_mmd
 
-from models.iris.losses import imagenet_normalize
+from models.imagenet import imagenet_normalize
 from pipeline.training.backbones import KID_BACKBONE, load_backbone
 
 

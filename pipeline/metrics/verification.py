@@ -122,11 +122,11 @@ def can_bound_far(eyes: int, far: float) -> bool:
     return comb(eyes, 2) >= round(3 / far)
 
 
-def far_support(eyes: int, far: float) -> str:
+def far_support(eyes: int, far: float, subjects: str = "eyes") -> str:
     """A sentence on whether there are enough eyes to measure this FAR (rules of 3 and 30)."""
     pairs = comb(eyes, 2)
     to_bound, to_estimate = round(3 / far), round(30 / far)
-    start = f"The {eyes} eyes give {pairs:,} distinct impostor pair{'s' * (pairs != 1)}"
+    start = f"The {eyes} {subjects} give {pairs:,} distinct impostor pair{'s' * (pairs != 1)}"
     if not can_bound_far(eyes, far):
         return f"{start}: too few to bound a FAR of {far}, which needs {to_bound:,}."
     if pairs < to_estimate:

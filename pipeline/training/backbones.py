@@ -11,7 +11,8 @@ from torch import nn
 from pipeline.core.downloads import cache_folder
 from pipeline.core.errors import UserError
 
-KID_BACKBONE, LPIPS_BACKBONE = "resnet18.a1_in1k", "vgg16.tv_in1k"
+KID_BACKBONE = FEATURE_BACKBONE = "resnet18.a1_in1k"
+LPIPS_BACKBONE = "vgg16.tv_in1k"
 
 
 def backbone_file(name: str) -> Path:

@@ -28,7 +28,14 @@ from pipeline.workspace.params_file import (
 )
 
 # Whatever its profile, a params.yaml from 0.1.0 gets these, so that it trains the model it did.
-_ADDED_SINCE_RELEASE = {"iris_train": {"deconvolution": 0}, "iris_evaluate": {"frames": 100}}
+_ADDED_SINCE_RELEASE = {
+    "iris_train": {"deconvolution": 0},
+    "iris_evaluate": {"frames": 100},
+    "face_regressor": {"clean_share": 1},
+    "face_priors": {"shots": 0},
+    "face_train": {"features": 0, "clean_share": 1},
+    "face_evaluate": {"faces": 100, "detect": False},
+}
 LINKS = [Path(package) for package in STAGE_PACKAGES]
 _GRAPH = Path("dvc.yaml")
 _STAMP = "# `biorestore init` wrote this, and replaces it after an upgrade. The original's hash: "

@@ -8,7 +8,9 @@ from torch import Tensor
 from biorestore.images.pixels import Pixels
 from models.face.mesh.coefficients import Coefficients
 from models.face.sam3d import assemble_prior
+from pipeline.core.seeds import rng_for
 from pipeline.data.shards import Shards
+from pipeline.face.cameras import Shot, training_shot
 from pipeline.training.task import Batch
 from pipeline.training.tensors import from_uint8
 
@@ -21,6 +23,17 @@ def prior_fields(scale: int, mirror: bool) -> tuple[str, str]:
     """Returns the field names of the coefficients and of the render."""
     prefix = f"x{scale}_mirrored" if mirror else f"x{scale}"
     return f"{prefix}_coefficients.npy", f"{prefix}_render.png"
+
+
+def shot_fields(scale: int, number: int) -> tuple[str, str]:
+    """Returns the same two names, for the prior that was read from one of a face's shots."""
+    return f"x{scale}_shot{number}_coefficients.npy", f"x{scale}_shot{number}_render.png"
+
+
+def stored_shot(key: str, scale: int, number: int) -> tuple[Shot, bool]:
+    """The camera of one of a face's shots, and whether it saw the mirror image."""
+    rng = rng_for("shot", key, scale, number)
+    return training_shot(scale, rng), bool(rng.random() < 0.5)
 
 
 def load_example(priors: Shards, scale: int, index: int, mirror: bool = False) -> Batch:

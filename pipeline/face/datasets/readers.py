@@ -1,16 +1,21 @@
 """Reads each file's person from CelebA's lists, LFW's folders or a marker file."""
 
+import posixpath
 import re
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from pathlib import PurePosixPath
 
 from pipeline.core.errors import UserError
+from pipeline.data.listings import FACE_COLUMNS, label_images, tables_among
 from pipeline.data.manifest import ManifestRow
 from pipeline.data.scan import Entry
 from pipeline.data.sources import SourceFile
+from pipeline.data.splits import normalize_name
 from pipeline.face.datasets.celeba import PHOTOGRAPHS, celeba_folders, read_celeba
 
 PER_FOLDER, PER_PHOTO = "PERSON_PER_FOLDER", "PERSON_PER_PHOTO"
+_UNLABELLED = "no identity: not in the CSV or, if there is none, in person/file"
 Folders = dict[PurePosixPath, list[SourceFile]]
 
 
@@ -27,6 +32,47 @@ def read_faces(images: list[SourceFile], documents: list[SourceFile]) -> list[En
             for file in folders[folder]
         ]
     return entries
+
+
+def read_labelled_faces(images: list[SourceFile], documents: list[SourceFile]) -> list[Entry]:
+    """For a trial, where every face needs a name: from a CSV, or else from its folder.
+
+    Beside a CSV, a folder's name is not taken for a person's, since it may be `images`.
+    """
+    # An earlier trial's outputs may lie among the images.
+    tables = [table for table in tables_among(documents) if table.path.name != "probes.csv"]
+    entries = label_images(
+        images, tables, FACE_COLUMNS, _unlabelled if tables else _by_folder(images)
+    )
+    if images and not any(entry.row.person for entry in entries):
+        remedy = "arrange them as person/file, or add a CSV with the columns file and person"
+        if tables:
+            remedy = f"give {tables[0].name} the columns file and person, or move it out"
+        raise UserError(f"{images[0].name} and the other faces have no identities: {remedy}.")
+    return entries
+
+
+def _unlabelled(file: SourceFile) -> Entry:
+    return Entry(ManifestRow(file.name, reason=_UNLABELLED))
+
+
+def _by_folder(images: list[SourceFile]) -> Callable[[SourceFile], Entry]:
+    """People are the folders below the one that all images share, such as a zip's top folder."""
+    shared = PurePosixPath(posixpath.commonpath([str(file.path.parent) for file in images] or [""]))
+    if (
+        shared.name
+        and shared.suffix.lower() != ".zip"
+        and any(f.path.parent == shared for f in images)
+    ):
+        shared = shared.parent  # They are all of one person.
+
+    def label(file: SourceFile) -> Entry:
+        if not (below := file.path.parent.relative_to(shared).parts):
+            return _unlabelled(file)
+        row = ManifestRow(file.name, PHOTOGRAPHS, person=normalize_name(below[0]))
+        return Entry(row, named_in=str(shared))
+
+    return label
 
 
 def _markers(documents: list[SourceFile]) -> dict[PurePosixPath, str]:

@@ -1,4 +1,4 @@
-"""Stage `face_evaluate`: compares SAM3D with bicubic upscaling, at both scales."""
+"""Stage `face_evaluate`: compares SAM3D with bicubic upscaling, on cameras' and clean faces."""
 
 from functools import partial
 
@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from biorestore.face.alignment import FACE_SIZE
+from biorestore.face.restoration import FaceRestorer
 from biorestore.images.pixels import Pixels, resize, tile, to_png
 from models.face.mesh.coefficients import Coefficients
 from models.face.mesh.morphable import MorphableModel
@@ -16,6 +17,7 @@ from pipeline.core import paths
 from pipeline.core.progress import track
 from pipeline.core.stage import Stage
 from pipeline.data.shards import Shards
+from pipeline.face.datasets.aligning import detector_file
 from pipeline.face.datasets.prior_shards import (
     load_example,
     network_inputs,
@@ -23,11 +25,16 @@ from pipeline.face.datasets.prior_shards import (
     small_field,
     translate,
 )
+from pipeline.face.evaluation import conditions_report
+from pipeline.face.evaluation.conditions import CameraResults, evaluate_conditions
+from pipeline.face.evaluation.identity import enrol
+from pipeline.face.evaluation.recognizers import open_recognizer
+from pipeline.face.evaluation.report import ScaleResult, build_report, write_plot_data
+from pipeline.face.inference import TorchFaceNetwork
 from pipeline.face.params import SCALES, FaceEvaluateParams
-from pipeline.face.report import ScaleResult, build_report, write_plot_data
 from pipeline.metrics.bootstrap import Bootstrap
 from pipeline.metrics.full_reference import FullReferenceMetrics
-from pipeline.metrics.results import write_results
+from pipeline.metrics.results import Results, write_results
 from pipeline.training.device import Device
 from pipeline.training.tensors import to_images
 from pipeline.training.weights import load_weights
@@ -41,24 +48,57 @@ def run(stage: Stage) -> None:
     faces = Shards(paths.FACE_PRIORS, params.split)
     title = f"{faces.manifest.label} · {params.split} people"
     journal = stage.begin_run(title, str(device), report=FOLDER.as_posix())
-    results = [_evaluate(faces, scale, params, device) for scale in SCALES]
-    metrics = {
+    resolvers = {
+        scale: load_weights(
+            paths.weights(f"face_train@{scale}"), FaceSuperResolver, FaceSuperResolverConfig
+        )
+        for scale in SCALES
+    }
+    detector, count = detector_file() if params.detect else None, min(params.faces, len(faces))
+    restorers = {
+        scale: FaceRestorer(TorchFaceNetwork(resolver, device), detector)
+        for scale, resolver in resolvers.items()
+    }
+    with open_recognizer(params) as recognizer:
+        identity = None
+        if recognizer:
+            training = Shards(paths.FACE_PRIORS, "train")
+            identity = recognizer, enrol(recognizer, faces, count, training)
+        cameras = evaluate_conditions(faces, count, restorers, identity, params.resamples)
+    results = [_evaluate(faces, resolver, params, device) for resolver in resolvers.values()]
+
+    metrics: Results = {
         f"x{result.scale}": {"bicubic": result.bicubic, "sam3d": result.sam3d, "gain": result.gains}
         for result in results
     }
-    journal.log(0, write_results(FOLDER, metrics))
+    journal.log(0, write_results(FOLDER, {**metrics, **_camera_metrics(cameras)}))
     for result in results:
         rows = [result.examples[row] for row in ("Bicubic", "3D face", "Enlarged", "Original")]
         journal.log_picture(f"x{result.scale}", to_png(tile(rows)))
     write_plot_data(FOLDER, results)
-    build_report(results, faces, params).write(FOLDER)
+    name, gallery = (identity[0].name, identity[1]) if identity else ("", None)
+    sections = conditions_report.sections(cameras, name, gallery, params.detect)
+    build_report(cameras, sections, results, faces, params).write(FOLDER)
 
 
-def _evaluate(faces: Shards, scale: int, params: FaceEvaluateParams, device: Device) -> ScaleResult:
-    resolver = load_weights(
-        paths.weights(f"face_train@{scale}"), FaceSuperResolver, FaceSuperResolverConfig
-    )
-    network, morphable = device.place(resolver.sam3d), resolver.prior.morphable
+def _camera_metrics(cameras: CameraResults) -> Results:
+    conditions: Results = {
+        one.condition.name: {**one.by_method, "gain": one.gain, **one.rates}
+        for one in cameras.conditions
+    }
+    skin_tones: Results = {
+        one.key: {"faces": one.faces, **one.measures} for one in cameras.skin_tones
+    }
+    sharp = {"sharp": cameras.sharp} if cameras.sharp else {}
+    return {"cameras": conditions, "skin_tone": skin_tones, **sharp}
+
+
+def _evaluate(
+    faces: Shards, resolver: FaceSuperResolver, params: FaceEvaluateParams, device: Device
+) -> ScaleResult:
+    """The paper's protocol: the network alone, on every face's clean reduction."""
+    network, scale = resolver.sam3d, resolver.config.sam3d.scale
+    morphable = resolver.prior.morphable
     bicubic = FullReferenceMetrics(params.lpips_images)
     sam3d = FullReferenceMetrics(params.lpips_images)
     super_resolve = partial(_super_resolve, network, device, faces, params.prior_shift)
@@ -104,6 +144,7 @@ def _input_images(
 ) -> dict[str, list[Pixels]]:
     coefficients, rendered = prior_fields(scale, mirror=False)
     vectors = torch.from_numpy(np.stack([faces.array(index, coefficients) for index in indices]))
+    vectors = vectors.to(next(morphable.buffers()).device)
     return {
         "Input": [faces.image(index, small_field(scale)) for index in indices],
         "3D face": to_images(render(morphable, Coefficients.from_vector(vectors), FACE_SIZE).image),

@@ -37,12 +37,10 @@ def run(stage: Stage) -> None:
         / FACE_SIZE
     )
     network.start_from(fit_pose(morphable, torch.from_numpy(landmarks)).mean(dim=0))
-    validation = Examples(
-        len(held_out), partial(load_regressor_example, held_out, params.input_size, 0)
-    )
+    validation = Examples(len(held_out), partial(load_regressor_example, held_out, params, 0))
     examples = Examples(
         len(faces),
-        partial(load_regressor_example, faces.cached(), params.input_size, params.jitter),
+        partial(load_regressor_example, faces.cached(), params, params.jitter),
     )
     task = RegressorTask(network, morphable, params, validation)
     train(stage, task, examples, params, faces.manifest.label)

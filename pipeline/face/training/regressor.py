@@ -24,6 +24,7 @@ from models.face.regressor import (
     photometric_loss,
 )
 from pipeline.data.shards import Shards
+from pipeline.face.cameras import training_shot
 from pipeline.face.datasets.landmarks import landmarks_of
 from pipeline.face.params import SCALES, FaceRegressorParams
 from pipeline.training.batches import Examples
@@ -36,7 +37,11 @@ _VALIDATION_IMAGES, _IMAGES_SHOWN = 64, 10
 
 
 def load_regressor_example(
-    faces: Shards, input_size: int, jitter: float, index: int, random: np.random.Generator
+    faces: Shards,
+    params: FaceRegressorParams,
+    jitter: float,
+    index: int,
+    random: np.random.Generator,
 ) -> Batch:
     face, landmarks = faces.image(index), landmarks_of(faces.rows[index])
     if random.random() < 0.5:
@@ -45,10 +50,14 @@ def load_regressor_example(
             mirror_landmarks(landmarks, FACE_SIZE),
         )
     face, landmarks = _jitter(face, landmarks, random.uniform(-jitter, jitter, 4))
-    small = to_tensor(resize(face, FACE_SIZE // int(random.choice(SCALES))))
+    scale, small = int(random.choice(SCALES)), face
+    if random.random() >= params.clean_share:
+        shot = training_shot(scale, random)
+        small, face = shot.capture(face, random), shot.coloured(face)
+    inputs = to_tensor(resize(small, FACE_SIZE // scale))
     return {
         # It is upscaled here, as the network would, so that both scales share a batch.
-        "small": F.interpolate(small[None], input_size, mode="bicubic")[0],
+        "small": F.interpolate(inputs[None], params.input_size, mode="bicubic")[0],
         "face": to_tensor(face),
         "landmarks": torch.from_numpy(landmarks / FACE_SIZE).float(),
     }

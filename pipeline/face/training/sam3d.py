@@ -1,21 +1,19 @@
-"""SAM3D's objective and its training examples."""
+"""SAM3D's objective."""
 
 from collections.abc import Iterator
-from functools import partial
 
-import cv2
-import numpy as np
 import torch
 
 from biorestore.face.alignment import FACE_SIZE
 from biorestore.images.pixels import resize, tile
 from models.face.baselines import BODIES
+from models.face.feature_loss import FeatureLoss
 from models.face.sam3d import Network, SAM3DConfig
 from pipeline.core.errors import UserError
-from pipeline.data.shards import Shards
-from pipeline.face.datasets.prior_shards import load_example, network_inputs, translate
+from pipeline.face.datasets.prior_shards import network_inputs
 from pipeline.face.params import FaceTrainParams
 from pipeline.metrics.psnr import mean_psnr
+from pipeline.training.backbones import FEATURE_BACKBONE, load_backbone
 from pipeline.training.batches import Examples
 from pipeline.training.device import Device
 from pipeline.training.optimizers import OPTIMIZERS, set_lr, warmup_cosine
@@ -24,6 +22,7 @@ from pipeline.training.tensors import from_uint8, to_images
 
 _HALVING_PERIODS = 5  # The authors halve the learning rate every 20 of 100 epochs.
 _VALIDATION_IMAGES, _IMAGES_SHOWN = 128, 10
+_FEATURE_LEVEL = 3  # ResNet's third stage, at a sixteenth of the face's size.
 
 
 def sam3d_config(params: FaceTrainParams, scale: int) -> SAM3DConfig:
@@ -45,14 +44,14 @@ def sam3d_config(params: FaceTrainParams, scale: int) -> SAM3DConfig:
     )
 
 
-def face_examples(priors: Shards, scale: int, shift: bool = False) -> Examples:
-    return Examples(len(priors), partial(_load_augmented, priors.cached(), scale, shift))
-
-
 class SAM3DTask(Task):
     def __init__(self, network: Network, params: FaceTrainParams, validation: Examples) -> None:
         super().__init__()
         self.network, self.params, self.validation = network, params, validation
+        self.features = None
+        if params.features:
+            options = {"features_only": True, "out_indices": [_FEATURE_LEVEL]}
+            self.features = FeatureLoss(load_backbone(FEATURE_BACKBONE, **options))
         self.optimizers = [
             OPTIMIZERS[params.optimizer](network.parameters(), params.lr, (0.9, 0.999))
         ]
@@ -73,7 +72,13 @@ class SAM3DTask(Task):
             # The gradient is that of log MSE, and so of PSNR. The logged value is still the MSE.
             logarithms = (errors + 1e-4).log()
             errors = errors.detach() + (logarithms - logarithms.detach())
-        return {"mse": errors.mean()}
+        losses = {"mse": errors.mean()}
+        if self.features:
+            # A clean image leaves little doubt of who it shows, so its PSNR need not pay.
+            degraded = ~batch["is_clean"]
+            total = self.features(output[degraded], face[degraded]).sum()
+            losses["features"] = self.params.features * total / len(face)
+        return losses
 
     def validate(self, device: Device) -> Validation:
         batch = self.validation.first(_VALIDATION_IMAGES, device.device)
@@ -87,19 +92,3 @@ class SAM3DTask(Task):
             "val/psnr_of_bicubic": mean_psnr(bicubic, faces),
         }
         return Validation(metrics, tile([row[:_IMAGES_SHOWN] for row in (bicubic, output, faces)]))
-
-
-def _load_augmented(
-    priors: Shards, scale: int, shift: bool, index: int, random: np.random.Generator
-) -> Batch:
-    example = load_example(priors, scale, index, mirror=random.random() < 0.5)
-    if not shift:
-        return example
-    # Each offset against the small image's pixel grid gives a new example of the same face.
-    right, down = random.integers(-scale // 2, scale // 2, size=2, endpoint=True)
-    face = translate(example["face"].numpy(), right, down, cv2.BORDER_REFLECT)
-    rendered = translate(
-        example["render"].numpy(), right / scale, down / scale, cv2.BORDER_REPLICATE
-    )
-    images = {"face": face, "small": resize(face, FACE_SIZE // scale), "render": rendered}
-    return example | {name: torch.from_numpy(image) for name, image in images.items()}

@@ -1,22 +1,17 @@
 """Reads each file's person and eye from CASIA's and IIT Delhi's layouts, a CSV or folders."""
 
-import posixpath
 import re
-from collections.abc import Iterator
-from dataclasses import replace
 
 from pipeline.core.errors import UserError
+from pipeline.data.listings import EYES, IRIS_COLUMNS, label_images, tables_among
 from pipeline.data.manifest import ManifestRow
-from pipeline.data.scan import NO_FILE, NOT_A_PHOTOGRAPH, UNUSED_SET, Entry
+from pipeline.data.scan import NOT_A_PHOTOGRAPH, UNUSED_SET, Entry
 from pipeline.data.sources import SourceFile
 from pipeline.data.splits import normalize_name
 from pipeline.data.text_files import read_columns
 
-COLUMNS = ("file", "person", "eye")
-TABLE_SUFFIXES = (".csv", ".tsv")
 UNLABELLED = "no identity: not in person/L|R/file, and in no CSV of file, person, eye"
 _FOLDERS = "person/eye folders"
-_EYES = {"l": "L", "left": "L", "r": "R", "right": "R"}
 _CASIA_SETS = {"1": "Interval", "2": "Lamp", "3": "Twins", "5": "Thousand"}
 _CASIA_NAME = re.compile(r"(S([1235])\d{3})([LR])\d{2}", re.IGNORECASE)
 _UNUSED_CASIA_NAME = re.compile(r"S(4\d{3}D|6\d{3}S)\d{2}", re.IGNORECASE)
@@ -26,27 +21,16 @@ _IITD_PATH = re.compile(r"(\d{3})/\d{2}_([LR])", re.IGNORECASE)
 
 
 def read_irises(images: list[SourceFile], documents: list[SourceFile]) -> list[Entry]:
-    tables = [file for file in documents if file.path.suffix.lower() in TABLE_SUFFIXES]
-    listed: dict[str, Entry] = {}
-    for location, entry in read_listings(tables, images):
-        if listed.setdefault(entry.row.source, entry).row != entry.row:
-            raise UserError(
-                f"{location}: {entry.row.source} is already listed as another eye; keep one row."
-            )
-    entries = [replace(listed.pop(file.name, _from_path(file)), file=file) for file in images]
-    if entries and not any(entry.row.person for entry in entries):
-        if listed:
-            raise UserError(
-                f"No file that the CSV lists exists, {next(iter(listed))} among them: "
-                "give each path from the CSV's own folder."
-            )
+    tables = tables_among(documents)
+    entries = label_images(images, tables, IRIS_COLUMNS, _from_path)
+    if images and not any(entry.row.person for entry in entries):
         if all(entry.row.reason == UNUSED_SET for entry in entries):
             raise UserError(f"All the images are {UNUSED_SET}: bring another of CASIA's sets.")
         remedy = "arrange them as person/L|R/file, or add a CSV with the columns file, person, eye"
-        if unusable := [table for table in tables if read_columns(table, COLUMNS) is None]:
+        if unusable := [table for table in tables if read_columns(table, IRIS_COLUMNS) is None]:
             remedy = f"give {unusable[0].name} a header with the columns file, person, eye"
         raise UserError(f"{images[0].name} and the other irises have no identities: {remedy}.")
-    return entries + [Entry(entry.row.rejected(NO_FILE)) for entry in listed.values()]
+    return entries
 
 
 def row_from_path(file: SourceFile) -> ManifestRow:
@@ -62,11 +46,11 @@ def row_from_path(file: SourceFile) -> ManifestRow:
         return ManifestRow(file.name, f"CASIA-Iris-{_CASIA_SETS[subset]}", person=person, eye=eye)
     if name := _IITD_PATH.fullmatch(f"{folder}/{path.stem}"):
         return ManifestRow(file.name, "IIT Delhi", person=f"IITD{name[1]}", eye=name[2].upper())
-    if folder.lower() in _EYES:
+    if folder.lower() in EYES:
         owner = path.parent.parent
         person = owner.stem if owner.suffix.lower() == ".zip" else owner.name
         return ManifestRow(
-            file.name, _FOLDERS, person=normalize_name(person), eye=_EYES[folder.lower()]
+            file.name, _FOLDERS, person=normalize_name(person), eye=EYES[folder.lower()]
         )
     unused = _UNUSED_CASIA_NAME.fullmatch(path.stem)
     return ManifestRow(file.name, reason=UNUSED_SET if unused else UNLABELLED)
@@ -76,30 +60,6 @@ def owner_of_normalized_iris(file: SourceFile) -> str:
     """The person in one of IIT Delhi's normalized irises, or an empty string for any other file."""
     name = _IITD_STRIP.fullmatch(f"{file.full_path.parent.name}/{file.path.stem}")
     return f"IITD{name[1]}" if name else ""
-
-
-def read_listings(
-    tables: list[SourceFile], images: list[SourceFile]
-) -> Iterator[tuple[str, Entry]]:
-    """Yields each CSV row's file and line, for messages, and its entry.
-
-    A table without the columns, such as Kaggle's index, is skipped.
-    """
-    names = {file.name for file in images}
-    # A list made on Windows may spell a name in another case.
-    folded = {normalize_name(name).casefold(): name for name in sorted(names)}
-    for table in tables:
-        for line in read_columns(table, COLUMNS) or []:
-            location = f"{table.name}, line {line.number}"
-            file, person, eye = (line.cells[column] for column in COLUMNS)
-            if not (file and person):
-                raise UserError(f"{location}: the file or the person is empty; fill in both.")
-            if eye.lower() not in _EYES:
-                raise UserError(f"{location}: the eye is {eye!r}; write L or R.")
-            name = posixpath.normpath(str(table.path.parent / file.replace("\\", "/")))
-            name = name if name in names else folded.get(normalize_name(name).casefold(), name)
-            row = ManifestRow(name, "CSV", person=normalize_name(person), eye=_EYES[eye.lower()])
-            yield location, Entry(row, named_in=table.name)
 
 
 def _from_path(file: SourceFile) -> Entry:

@@ -14,10 +14,11 @@ from biorestore.images.decoding import IMAGE_SUFFIXES
 from pipeline.core.errors import UserError
 from pipeline.core.folders import is_system_file
 from pipeline.core.progress import log, track
+from pipeline.data.listings import TABLE_SUFFIXES, read_listings
 from pipeline.data.size_limits import check_file_size
 from pipeline.data.sources import SourceFile
 from pipeline.data.zips import Members, is_zip, list_members, read_member
-from pipeline.iris.datasets.readers import TABLE_SUFFIXES, read_listings, row_from_path
+from pipeline.iris.datasets.readers import row_from_path
 from pipeline.site.ledger import Label, Upload
 from pipeline.workspace.storage import AccessDeniedError, Store, StoredObject
 

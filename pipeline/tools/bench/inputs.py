@@ -35,17 +35,17 @@ def untrained_gformer(params: Params) -> Network:
 
 def write_inputs(params: Params) -> None:
     """Writes frames, crops and priors. The frames are JPEGs of 640x480, as CASIA's are."""
-    crop_params, crops, faces = IrisCropParams.parse(params), [], []
+    crop_params, crops, faces = IrisCropParams.parse(params), [], {}
     for number, file in enumerate(FRAMES):
         rng = rng_for("bench", number)
         frame, iris = capture(Eye.draw(rng), rng)
         Image.fromarray(frame).save(file, quality=95)
         crop = crop_iris(frame, iris, crop_params.window_radii, crop_params.size)[0]
         crops.append({"png": to_png(crop), **frame_fields(frame, iris)})
-        faces.append(CELEBA_WINDOW.crop(draw_portrait(0, number, 0).image, FACE_SIZE))
+        faces[str(number)] = CELEBA_WINDOW.crop(draw_portrait(0, number, 0).image, FACE_SIZE)
     renderer = PriorRenderer(Regressor(RegressorConfig(SMALL, 64)), built_in_head(), 64).eval()
     _write(paths.IRIS_CROPS, crops)
-    _write(paths.FACE_PRIORS, prior_samples(faces, PriorEstimator(renderer)))
+    _write(paths.FACE_PRIORS, prior_samples(faces, PriorEstimator(renderer), shots=0))
 
 
 def _write(folder: Path, samples: list[Fields]) -> None:

@@ -17,7 +17,8 @@ from models.reference import as_reference
 from pipeline.core import paths
 from pipeline.data.shards import Shards
 from pipeline.face.params import FaceTrainParams
-from pipeline.face.training.sam3d import SAM3DTask, face_examples, sam3d_config
+from pipeline.face.training.examples import face_examples
+from pipeline.face.training.sam3d import SAM3DTask, sam3d_config
 from pipeline.iris.inference import CropRestorer
 from pipeline.iris.params import IrisCropParams, IrisPriorParams, IrisTrainParams
 from pipeline.iris.training import gformer, stylegan2
@@ -82,8 +83,8 @@ def stylegan2_step(params: Params, baseline: bool) -> Figures:
 
 
 def sam3d_step(params: Params, baseline: bool) -> Figures:
-    settings = FaceTrainParams.parse(params)
-    faces = face_examples(_shards(paths.FACE_PRIORS), 4, settings.shift)
+    settings = FaceTrainParams.parse(params).model_copy(update={"features": 0})
+    faces = face_examples(_shards(paths.FACE_PRIORS), 4, settings, shots=0)
     task = SAM3DTask(build_network(sam3d_config(settings, 4)), settings, faces)
     return _measure_steps(task, faces, _batch_size(settings.batch_size, _FACES_ON_CPU), baseline)
 

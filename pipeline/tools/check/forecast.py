@@ -133,7 +133,7 @@ class Forecaster:
         capped = {
             key: math.ceil(min(cap, count) / factor)
             for key, cap in self.params[name].items()
-            if key in ("lpips_images", "frames")
+            if key in ("lpips_images", "frames", "faces")
         }
         stage = self._stage(name, name, **capped)
         estimate = _scaled(dry_run(stage, self.folder), factor, 1)

@@ -157,6 +157,7 @@ def _row(item: Input, result: Result, digest: str, model: ModelFile) -> dict[str
         "reason": result.reason,
         "output": path_as_text(item.output.as_posix()) if result.image else "",
         **{name: f"{round(value, 3):g}" for name, value in result.details.items()},
+        **({"face_boxes": json.dumps(result.face_boxes)} if result.face_boxes else {}),
         "input_sha256": digest,
         "model": model.name if model.name.startswith("models:/") else path_as_text(model.name),
         "warning": model.warning,

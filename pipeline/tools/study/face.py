@@ -138,6 +138,8 @@ def _differences_from_paper(params: Params) -> list[str]:
     ]
     if params["face_train"]["upsampler"] == "shuffle":
         notes.append("Like this recipe's SAM3D, the others work at the small image's size.")
+    if params["face_priors"]["shots"] and params["face_train"]["clean_share"] < 1:
+        notes.append("The networks also train on simulated cameras, which the paper's didn't.")
     return notes
 
 

@@ -98,7 +98,7 @@ class ErrorRates:
     def verdict(self) -> str:
         if not self.false_rejects:
             return (
-                "No probe has another image of its eye in the gallery, so this trial can't say "
+                "No probe has a genuine comparison in the gallery, so this trial can't say "
                 "whether restoring helps: check that both folders use the same names."
             )
         rejected = self.false_rejects[BEFORE].errors
@@ -116,7 +116,7 @@ class ErrorRates:
         else:
             start = "Restoring makes no clear difference"
         if not self.false_accepts:
-            return f"{start}: {effect}, but with one eye, false accepts can't be measured."
+            return f"{start}: {effect}, but with no impostor, false accepts can't be measured."
         before, after = (f"{self.false_accepts[name].value:.3%}" for name in (BEFORE, AFTER))
         change = "with no clear change in false accepts"
         if accepts:

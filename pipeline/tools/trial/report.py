@@ -3,6 +3,7 @@
 import csv
 import io
 import os
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -23,24 +24,23 @@ from pipeline.metrics.tables import Table
 from pipeline.metrics.verification import far_support
 from pipeline.tools.restore.folder import path_as_text
 from pipeline.tools.trial import rates
-from pipeline.tools.trial.matchers import count_eyes
+from pipeline.tools.trial.matchers import count_subjects
 from pipeline.tools.trial.rates import Rate
 from pipeline.tools.trial.run import Trial
 from pipeline.tools.trial.templates import Probe
 from pipeline.training.model_file import ModelFile
 
 PAGE, PROBES = "index.html", "probes.csv"
-_TITLE = "Iris trial"
 # With a column named `file`, the readers would take this table for labels.
 _COLUMNS = (
     *("probe", "person", "eye", "outcome", "status", "reason"),
     *("score_before", "score_after", "false_accepts_before", "false_accepts_after"),
 )
-# Text near the start of each output, by which an earlier trial's file is told from any other.
+# A pattern near the start of each output, by which an earlier trial's file is told from any other.
 _SIGNATURES = {
-    PAGE: f"<title>{_TITLE} · biorestore</title>",
+    PAGE: "<title>(Iris|Face) trial · biorestore</title>",
     PROBES: ",".join(_COLUMNS),
-    "summary.txt": f"{_TITLE}: ",
+    "summary.txt": "^(Iris|Face) trial: ",
 }
 _CONDITIONS = {
     rates.BEFORE: "Before",
@@ -73,15 +73,16 @@ def check_destination(folder: Path, *inputs: Path) -> None:
 def write_report(trial: Trial, model: ModelFile, folder: Path) -> None:
     rows = list(_probe_rows(trial))
     results: list[Block] = [_rate_table(trial), *_findings(trial)]
+    subject = trial.modality.subject
     results.append(
-        "A probe is accepted when at least half of its comparisons with its own eye's gallery "
-        "images match, and a refusal is a rejection. False accepts are counted over comparisons "
-        "with every other eye. Brackets hold 95% intervals."
+        f"A probe is accepted when at least half of its comparisons with its own {subject}'s "
+        "gallery images match, and a refusal is a rejection. False accepts are counted over "
+        f"comparisons with every other {subject}. Brackets hold 95% intervals."
     )
     sections = [ReportSection("Results", results), *_pictures(trial, rows), _data(trial)]
     subtitle = f"{model.name}, judged by {trial.matcher}. {model.warning}".strip()
-    verdict = trial.rates.verdict
-    report = Report(_TITLE, subtitle, verdict, _rate_table(trial), sections, trial.sample_data)
+    title, verdict = f"{trial.modality.name.title()} trial", trial.rates.verdict
+    report = Report(title, subtitle, verdict, _rate_table(trial), sections, trial.sample_data)
     try:
         atomic.write(folder / PROBES, _as_csv(rows, trial.probes_left_out))
         report.write(folder)
@@ -123,7 +124,7 @@ def as_dict(trial: Trial, model: ModelFile, folder: Path) -> dict[str, Any]:
         "matcher": trial.matcher,
         "model": model.name,
         "gallery_images": len(trial.protocol.gallery),
-        "gallery_eyes": count_eyes(trial.protocol.gallery),
+        f"gallery_{trial.modality.subjects}": count_subjects(trial.protocol.gallery),
         "probes": len(trial.probes),
         "impostor_only": trial.rates.outcomes.count(rates.IMPOSTOR_ONLY),
         "statuses": _statuses(trial),
@@ -138,7 +139,7 @@ def as_dict(trial: Trial, model: ModelFile, folder: Path) -> dict[str, Any]:
 
 def _begins_with(path: Path, signature: str) -> bool:
     with suppress(OSError), open_file(path) as file:
-        return signature.encode() in file.read(300)
+        return bool(re.search(signature.encode(), file.read(300)))
     return False
 
 
@@ -169,15 +170,16 @@ def _findings(trial: Trial) -> list[str]:
 
 def _notes(trial: Trial) -> Iterator[str]:
     """What limits the figures."""
-    eyes = min(count_eyes(trial.protocol.probes), count_eyes(trial.protocol.gallery))
-    if eyes > 1:
-        yield far_support(eyes, TARGET_FAR)
+    subject, subjects = trial.modality.subject, trial.modality.subjects
+    fewest = min(count_subjects(trial.protocol.probes), count_subjects(trial.protocol.gallery))
+    if fewest > 1:
+        yield far_support(fewest, TARGET_FAR, subjects)
     else:
-        yield "The probes or the gallery show one eye, which says little about any other."
+        yield f"The probes or the gallery show one {subject}, which says little about any other."
     if count := trial.rates.outcomes.count(rates.IMPOSTOR_ONLY):
         yield (
-            f"False rejects leave out {count_of(count, 'probe')} whose eye has no other image in "
-            "the gallery."
+            f"False rejects leave out {count_of(count, 'probe')} whose {subject} has no other "
+            "image in the gallery."
         )
     if trial.aliases:
         first, second = trial.aliases[0]
@@ -193,11 +195,13 @@ def _statuses(trial: Trial) -> dict[str, int]:
 
 
 def _counts(trial: Trial) -> str:
-    gallery = trial.protocol.gallery
+    gallery, modality = trial.protocol.gallery, trial.modality
+    count = count_subjects(gallery)
     statuses = ", ".join(f"{count} {status}" for status, count in _statuses(trial).items())
     return (
         f"{count_of(len(trial.probes), 'probe')} ({statuses}) against "
-        f"{count_of(len(gallery), 'gallery image')} of {count_of(count_eyes(gallery), 'eye')}."
+        f"{count_of(len(gallery), 'gallery image')} of "
+        f"{count:,} {modality.subject if count == 1 else modality.subjects}."
     )
 
 

@@ -11,7 +11,6 @@ from typing import Self
 import numpy as np
 from joblib import parallel_config
 
-from biorestore.iris.segmentation import NO_IRIS
 from biorestore.result import Status
 from pipeline.core.errors import UserError
 from pipeline.core.params import PreparationParams
@@ -19,13 +18,13 @@ from pipeline.data.manifest import ManifestRow, sample_per_eye
 from pipeline.data.scan import CONFLICT, NOT_AN_IMAGE, DatasetScan, Entry, scan_dataset
 from pipeline.data.splits import KnownPeople
 from pipeline.iris.calibration.threshold import IMAGES_PER_EYE, MAX_EYES
-from pipeline.iris.datasets.readers import read_irises
-from pipeline.iris.evaluation.external_matcher import Scores
+from pipeline.metrics.matcher_command import Scores
 from pipeline.metrics.verification import VerificationProtocol
-from pipeline.tools.restore.folder import Restorer
 from pipeline.tools.trial.matchers import GalleryPairs, Matcher, Threshold
+from pipeline.tools.trial.modalities import Modality
 from pipeline.tools.trial.rates import ErrorRates
-from pipeline.tools.trial.templates import Extractor, GalleryImage, Probe
+from pipeline.tools.trial.templates import Extractor, GalleryImage, ModelRestorer, Probe
+from pipeline.training.model_file import ModelFile
 
 MAX_COMPARISONS = 25_000_000
 _NO_SPLITS = PreparationParams(
@@ -37,6 +36,7 @@ _NO_SPLITS = PreparationParams(
 class Trial:
     """`before` and `after` are the scores, as (probes, gallery), with NaN for a failure."""
 
+    modality: Modality
     matcher: str
     threshold: Threshold
     probes: Sequence[Probe]
@@ -52,17 +52,18 @@ class Trial:
 
 @dataclass(frozen=True)
 class TrialJob:
+    modality: Modality
     gallery: list[Entry]
     probes: list[Entry]
     matcher: Matcher
     sample_data: bool
 
     @classmethod
-    def checked(cls, gallery: Path, probes: Path, matcher: Matcher) -> Self:
+    def checked(cls, modality: Modality, gallery: Path, probes: Path, matcher: Matcher) -> Self:
         for inner, outer in ((gallery, probes), (probes, gallery)):
             if outer.resolve() in inner.resolve().parents:
                 raise UserError(f"{inner} is inside {outer}, which would read it too: move it out.")
-        scans = _scan(gallery), _scan(probes)
+        scans = _scan(gallery, modality), _scan(probes, modality)
         sizes = [len(scan.manifest.kept()) for scan in scans]
         if sizes[0] * sizes[1] > MAX_COMPARISONS:
             raise UserError(
@@ -78,11 +79,14 @@ class TrialJob:
             ]
             for scan in scans
         )
-        return cls(gallery_entries, probe_entries, matcher, all(s.is_sample for s in scans))
+        return cls(
+            modality, gallery_entries, probe_entries, matcher, all(s.is_sample for s in scans)
+        )
 
     @contextmanager
-    def run(self, restore: Restorer) -> Iterator[Trial]:
+    def run(self, model: ModelFile) -> Iterator[Trial]:
         """The probes' thumbnails, and the files for an external matcher, are deleted on exit."""
+        restore = ModelRestorer.checked(model, self.modality)
         with TemporaryDirectory(prefix="biorestore-trial-") as folder:
             extractor = Extractor(restore, Path(folder).resolve(), self.matcher.reads_files)
             # Probes come first: joblib restarts a worker that grows much after its first task.
@@ -109,18 +113,22 @@ class TrialJob:
         enrolled = np.isfinite(scores[: len(sample) + len(probes)]).sum(axis=0) > 0
         if not enrolled.any():
             raise UserError(
-                f"The matcher ({self.matcher.name}) can read no iris in the gallery: give "
-                "near-infrared images of open eyes."
+                f"The matcher ({self.matcher.name}) can read no {self.modality.name} in the "
+                f"gallery: give {self.modality.wanted}."
             )
         clean, sample = clean[enrolled[sample]], sample[enrolled[sample]]
         pairs = GalleryPairs.of(
-            [rows[i] for i in sample], [templates[i] for i in sample], clean[:, sample]
+            [rows[i] for i in sample],
+            [templates[i] for i in sample],
+            clean[:, sample],
+            self.modality,
         )
         threshold = self.matcher.threshold(pairs)
 
         protocol = VerificationProtocol([p.row for p in probes], list(compress(rows, enrolled)))
         before, after = before[:, enrolled], after[:, enrolled]
         return Trial(
+            self.modality,
             self.matcher.name,
             threshold,
             probes,
@@ -128,17 +136,18 @@ class TrialJob:
             before,
             after,
             ErrorRates.measure(protocol, threshold.accepts(before), threshold.accepts(after)),
-            _left_out(self.gallery) + [row.rejected(NO_IRIS) for row in compress(rows, ~enrolled)],
+            _left_out(self.gallery)
+            + [row.rejected(self.modality.unreadable) for row in compress(rows, ~enrolled)],
             _left_out(self.probes) + conflicts,
             pairs.aliases,
             self.sample_data,
         )
 
 
-def _scan(root: Path) -> DatasetScan:
+def _scan(root: Path, modality: Modality) -> DatasetScan:
     try:
         with parallel_config("threading"):  # The worker processes must start with the network.
-            scan = scan_dataset(root, read_irises, _NO_SPLITS)
+            scan = scan_dataset(root, modality.reader, _NO_SPLITS)
     except UserError as error:  # Most of the readers' messages name a file below the root.
         named = str(error).startswith(f"{root} ")
         raise error if named else UserError(f"In {root}: {error}") from None
@@ -152,7 +161,7 @@ def _scan(root: Path) -> DatasetScan:
 def _without_conflicts(
     probes: list[Probe], gallery: list[GalleryImage]
 ) -> tuple[list[Probe], list[ManifestRow]]:
-    """Leaves out each probe that is enrolled as another eye, since it would meet itself."""
+    """Leaves out each probe that is enrolled under another label, since it would meet itself."""
     eyes: dict[str, set[tuple[str, str]]] = {}
     for image in gallery:
         eyes.setdefault(image.row.key, set()).add((image.row.person, image.row.eye))

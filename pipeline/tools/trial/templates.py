@@ -3,7 +3,6 @@
 import hashlib
 import io
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
@@ -17,31 +16,19 @@ from PIL import Image, ImageOps
 from biorestore.errors import UnusableImageError
 from biorestore.images.decoding import read_image
 from biorestore.images.pixels import Box, ImageData, Pixels, to_png
-from biorestore.iris.matchers.iris_code import IrisCode, encode, encode_frame
-from biorestore.iris.normalization import normalize
-from biorestore.iris.segmentation import segment
 from biorestore.result import Result, Status
 from pipeline.core.errors import UserError
 from pipeline.core.progress import track
 from pipeline.data.manifest import ManifestRow
 from pipeline.data.scan import Entry
-from pipeline.iris.inference import load_iris_restorer
 from pipeline.tools.restore.folder import Restorer
+from pipeline.tools.trial.modalities import Modality, Template
 from pipeline.training.model_file import ModelFile
 
 T = TypeVar("T")
 THUMBNAIL_SIZE = 224
-_THUMBNAIL_RADII = 1.25  # From the iris's centre to the thumbnail's edge.
 # Each worker imports PyTorch and holds the network, which costs seconds and memory.
 _MAX_WORKERS, _MAX_SERIAL_IMAGES = 4, 64
-
-
-@dataclass(frozen=True)
-class Template:
-    """What the matchers read: the iris code, or a PNG of the whole frame. None never matches."""
-
-    code: IrisCode | None = None
-    file: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -71,10 +58,11 @@ class ModelRestorer:
 
     file: Path
     sha256: str
+    modality: Modality
 
     @classmethod
-    def checked(cls, model: ModelFile) -> Self:
-        restorer = cls(model.file.resolve(), model.sha256)
+    def checked(cls, model: ModelFile, modality: Modality) -> Self:
+        restorer = cls(model.file.resolve(), model.sha256, modality)
         _load(restorer)
         return restorer
 
@@ -84,14 +72,14 @@ class ModelRestorer:
 
 @lru_cache(maxsize=1)
 def _load(model: ModelRestorer) -> Restorer:
-    return load_iris_restorer(ModelFile(model.file, model.file.name))
+    return model.modality.load_restorer(ModelFile(model.file, model.file.name))
 
 
 @dataclass(frozen=True)
 class Extractor:
     """Keeps its files in `folder`. With `as_files`, templates are for an external matcher."""
 
-    restore: Restorer
+    restore: ModelRestorer
     folder: Path
     as_files: bool
 
@@ -102,28 +90,33 @@ class Extractor:
         return _in_parallel(self._probe, entries, "Restoring and encoding")
 
     def _enrol(self, entry: Entry) -> GalleryImage:
-        row, image = _read(entry)
-        frame, code = image.as_mode("L"), None
-        with suppress(UnusableImageError):  # Unlike a probe, it must pass validation.
-            code = encode(normalize(frame, segment(frame)))
-        return GalleryImage(row, Template(code, self._write(frame) if self.as_files else None))
+        (row, image), modality = _read(entry), self.restore.modality
+        pixels = modality.pixels(image)
+        file = self._write(pixels) if self.as_files else None
+        return GalleryImage(row, replace(modality.enrol(pixels, self.as_files), file=file))
 
     def _probe(self, entry: Entry) -> Probe:
-        row, image = _read(entry)
+        (row, image), modality = _read(entry), self.restore.modality
         try:
             result = self.restore(image)
         except Exception as error:  # As in `restore`, one image never stops the rest.
             result = Result(Status.ERROR, f"{type(error).__name__}: {error}")
-        before = image.as_mode("L")
-        after = result.image.as_mode("L") if result.image else np.full_like(before, 235)
-        thumbnails = self.folder / f"{uuid4().hex}.npy"
-        np.save(thumbnails, [_thumbnail(f, result, len(f) / len(before)) for f in (before, after)])
-        restored = self._template(after) if result.status is Status.RESTORED else None
-        original = self._template(before)
-        return Probe(row, result.status, result.reason, original, restored, thumbnails)
-
-    def _template(self, frame: Pixels) -> Template:
-        return Template(file=self._write(frame)) if self.as_files else Template(encode_frame(frame))
+        before = modality.pixels(image, result.image)
+        after = modality.pixels(result.image) if result.image else np.full_like(before, 235)
+        thumbnails, region = self.folder / f"{uuid4().hex}.npy", modality.region(result)
+        np.save(
+            thumbnails, [_thumbnail(f, region, len(f) / len(image.pixels)) for f in (before, after)]
+        )
+        if len(result.face_boxes) > 1 and not result.reason:
+            result = replace(result, reason="several faces: crop it, or another may be matched")
+        copies = [before, after] if result.status is Status.RESTORED else [before]
+        if self.as_files:
+            original, *restored = (Template(file=self._write(copy)) for copy in copies)
+        else:
+            original, *restored = modality.templates(copies, modality.pixels(image))
+        return Probe(
+            row, result.status, result.reason, original, next(iter(restored), None), thumbnails
+        )
 
     def _write(self, frame: Pixels) -> Path:
         (file := self.folder / f"{uuid4().hex}.png").write_bytes(to_png(frame))
@@ -139,16 +132,12 @@ def _read(entry: Entry) -> tuple[ManifestRow, ImageData]:
     return replace(entry.row, key=hashlib.sha256(image.as_mode("L").tobytes()).hexdigest()), image
 
 
-def _thumbnail(frame: Pixels, result: Result, scale: float) -> Pixels:
-    """The square around the iris or, if the restorer found none, the whole frame."""
-    side = 4 * min(frame.shape)  # A longer strip would shrink to nothing.
-    box = Box(0, 0, side, side)
-    if "iris_radius" in result.details:
-        x, y, radius = (scale * result.details[f"iris_{name}"] for name in ("x", "y", "radius"))
-        reach = round(_THUMBNAIL_RADII * radius)
-        box = Box(round(x) - reach, round(y) - reach, 2 * reach, 2 * reach)
+def _thumbnail(frame: Pixels, region: Box | None, scale: float) -> Pixels:
+    """The region, which is in pixels of the input, or else the whole frame."""
+    side = 4 * min(frame.shape[:2])  # A longer strip would shrink to nothing.
+    box = Box(*(round(scale * length) for length in region)) if region else Box(0, 0, side, side)
     image = Image.fromarray(frame[box.clipped_to(frame).slices])
-    return np.array(ImageOps.pad(image, (THUMBNAIL_SIZE, THUMBNAIL_SIZE), color=255))
+    return np.array(ImageOps.pad(image, (THUMBNAIL_SIZE, THUMBNAIL_SIZE), color="white"))
 
 
 def _in_parallel(function: Callable[[Entry], T], entries: Sequence[Entry], label: str) -> list[T]:

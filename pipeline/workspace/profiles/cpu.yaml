@@ -77,20 +77,24 @@ face_regressor:
   render_size: 64
   rendered_share: 0.25
   jitter: 0.05
+  clean_share: 0.3
   photometric: 1.92
   landmarks: 0.01
   coefficients: 0.001
 
 face_priors:
   render_size: 64
+  shots: 6
 
 face_train:
-  steps: 8000
+  steps: 15000
   batch_size: 8
   lr: 0.002
   optimizer: muon
   schedule: cosine
   loss: log_mse
+  features: 0.4
+  clean_share: 0.5
   shift: true
   network: sam3d
   with_prior: true
@@ -103,5 +107,7 @@ face_train:
   mirror_average: true
 
 face_evaluate:
+  faces: 300
+  detect: true
   lpips_images: 300
   resamples: 1000

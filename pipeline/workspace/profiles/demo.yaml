@@ -77,12 +77,14 @@ face_regressor:
   render_size: 64
   rendered_share: 0.25
   jitter: 0.05
+  clean_share: 0.3
   photometric: 1.92
   landmarks: 0.01
   coefficients: 0.0003
 
 face_priors:
   render_size: 64
+  shots: 2
 
 face_train:
   steps: 600
@@ -91,6 +93,8 @@ face_train:
   optimizer: muon
   schedule: cosine
   loss: log_mse
+  features: 0.4
+  clean_share: 0.5
   shift: true
   network: sam3d
   with_prior: true
@@ -103,5 +107,7 @@ face_train:
   mirror_average: false
 
 face_evaluate:
+  faces: 40
+  detect: false
   lpips_images: 32
   resamples: 1000

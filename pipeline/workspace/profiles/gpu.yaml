@@ -78,12 +78,14 @@ face_regressor:
   render_size: 128
   rendered_share: 1
   jitter: 0.05
+  clean_share: 0.3
   photometric: 1.92
   landmarks: 0.01
   coefficients: 0.001
 
 face_priors:
   render_size: 128
+  shots: 2
 
 face_train:
   steps: 254328
@@ -92,6 +94,8 @@ face_train:
   optimizer: muon
   schedule: cosine
   loss: log_mse
+  features: 0.4
+  clean_share: 0.5
   shift: true
   network: sam3d
   with_prior: true
@@ -104,5 +108,7 @@ face_train:
   mirror_average: true
 
 face_evaluate:
+  faces: 1000
+  detect: true
   lpips_images: 20000
   resamples: 1000

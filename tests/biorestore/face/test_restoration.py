@@ -85,3 +85,17 @@ def test_the_colour_under_transparent_pixels_changes_nothing(restored):
         for hidden in ((0, 255, 0), 0)
     )
     assert np.array_equal(on_green.image.pixels, on_black.image.pixels)
+
+
+def test_a_large_face_is_left_alone_in_a_low_picture(restored):
+    strip = resize(PORTRAIT.image, 356, 436)[200:327]
+    assert restored(strip, 2 * PORTRAIT.landmarks - (0, 200)).status == "unchanged"
+
+
+def test_a_sideways_face_is_restored_upright_and_put_back(restored):
+    upright = restored(SMALL, LANDMARKS)
+    turned = np.column_stack([LANDMARKS[:, 1], SMALL.shape[1] - LANDMARKS[:, 0]])
+    sideways = restored(np.ascontiguousarray(np.rot90(SMALL)), turned)
+    assert abs_difference(np.rot90(sideways.image.pixels, -1), upright.image.pixels).mean() < 0.3
+    ((left, top, width, height),) = upright.face_boxes
+    assert sideways.face_boxes == [(top, SMALL.shape[1] - left - width, height, width)]

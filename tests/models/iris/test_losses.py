@@ -3,7 +3,8 @@ import timm
 import torch
 from torch import nn
 
-from models.iris.losses import PathLengthPenalty, PerceptualLoss, imagenet_normalize, r1_penalty
+from models.imagenet import imagenet_normalize
+from models.iris.losses import PathLengthPenalty, PerceptualLoss, r1_penalty
 
 
 @pytest.fixture(autouse=True)

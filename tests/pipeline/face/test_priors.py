@@ -8,10 +8,11 @@ import pytest
 import torch
 
 from biorestore.face.alignment import CELEBA_WINDOW
-from biorestore.images.pixels import resize
+from biorestore.images.pixels import from_png, resize
 from models.face.mesh.coefficients import Coefficients
 from pipeline.face import priors
-from pipeline.face.datasets.prior_shards import prior_fields
+from pipeline.face.cameras import Shot
+from pipeline.face.datasets.prior_shards import prior_fields, shot_fields, stored_shot
 from pipeline.face.datasets.synthetic import draw_portrait
 from pipeline.face.params import FacePriorsParams
 from pipeline.face.stages import align, morphable, regressor, sample
@@ -29,7 +30,9 @@ def estimator(tmp_path_factory):
     with chdir(tmp_path_factory.mktemp("faces")):
         for name, module in (stages | {"face_regressor": regressor}).items():
             module.run(tiny_stage(name, **TRAINING))
-        return priors.PriorEstimator(priors.load_prior_renderer(FacePriorsParams(render_size=64)))
+        return priors.PriorEstimator(
+            priors.load_prior_renderer(FacePriorsParams(render_size=64, shots=0))
+        )
 
 
 @pytest.fixture(scope="module")
@@ -43,7 +46,7 @@ def unseen_faces():
 @pytest.mark.parametrize("size", [32, 16])
 def test_the_regressor_recovers_pose_and_shape(estimator, unseen_faces, size):
     faces, truth = unseen_faces
-    estimate = Coefficients.from_vector(estimator([resize(face, size) for face in faces])[0])
+    estimate = Coefficients.from_vector(estimator([resize(face, size) for face in faces], size)[0])
     _, yaw, roll = (estimate.pose - truth.pose)[:, :3].abs().mean(dim=0).rad2deg()
     assert yaw < 2.5  # Guessing the mean pose would miss by 9 degrees, and the roll by 2.4.
     assert roll < 1
@@ -68,14 +71,24 @@ def test_priors_cannot_depend_on_the_full_size_image(estimator, unseen_faces):
             other = changed
     assert (other != face).sum() > 300
     (fields,), (other_fields,) = (
-        priors.prior_samples([image], estimator) for image in (face, other)
+        priors.prior_samples({"key": image}, estimator, 0) for image in (face, other)
     )
     assert {name for name in fields if fields[name] != other_fields[name]} == {"png"}
 
 
+def test_a_shots_prior_is_read_from_what_its_camera_recorded(estimator, unseen_faces, monkeypatch):
+    monkeypatch.setattr(Shot, "capture", lambda shot, *_: resize(unseen_faces[0][2], shot.side))
+    (fields,), (other_fields,) = (
+        priors.prior_samples({"key": face}, estimator, 1) for face in unseen_faces[0][:2]
+    )
+    same = {name for name in fields if fields[name] == other_fields[name]}
+    assert same == {*shot_fields(4, 0), *shot_fields(8, 0)}
+    assert len(from_png(fields[shot_fields(4, 0)[1]])) == stored_shot("key", 4, 0)[0].side
+
+
 def test_a_mirrored_face_has_coefficients_of_its_own(estimator, unseen_faces):
     faces, truth = unseen_faces
-    (fields,) = priors.prior_samples([faces[truth.pose[:, 1].argmax()]], estimator)
+    (fields,) = priors.prior_samples({"key": faces[truth.pose[:, 1].argmax()]}, estimator, 0)
     plain, mirrored = (np.load(io.BytesIO(fields[prior_fields(4, m)[0]])) for m in (False, True))
     yaw = -5
     assert mirrored[yaw] < -0.2 < 0.2 < plain[yaw]

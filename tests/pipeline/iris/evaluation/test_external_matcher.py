@@ -37,8 +37,10 @@ def test_only_the_order_of_the_scores_matters(transform):
     random = np.random.default_rng(0)
     impostor, genuine = random.normal(0, 2, 5000), random.normal(14, 4, 500)
     plain, transformed = (
-        _RankScale.fit(impostor, genuine),
-        _RankScale.fit(transform(impostor), transform(genuine)),
+        _RankScale.fit(-1, impostor, genuine),
+        _RankScale.fit(
+            np.sign(transform(0) - transform(1)), transform(impostor), transform(genuine)
+        ),
     )
     for scores in (impostor, genuine):
         assert transformed(transform(scores)) == pytest.approx(plain(scores), abs=1e-3)

@@ -120,6 +120,8 @@ def test_data_in_which_no_iris_can_be_found_is_refused():
         ({"face_morphable": {"model": "basel"}}, "BFM_model_front"),
         ({"face_morphable": {"model": "ict"}}, "ICT-FaceKit"),
         ({"face_align": {"source": "photographs"}}, "yunet"),
+        ({"face_evaluate": {"detect": True}}, "yunet"),
+        ({"face_train": {"features": 1}}, "resnet18"),
     ],
 )
 def test_each_download_is_requested(changes, missing, monkeypatch, dead_address):

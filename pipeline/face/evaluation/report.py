@@ -6,7 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from biorestore.images.pixels import Pixels
+from pipeline.core.progress import count_of
 from pipeline.data.shards import Shards
+from pipeline.face.evaluation.conditions import CameraResults
+from pipeline.face.evaluation.conditions_report import summary_table, verdict
 from pipeline.face.params import FaceEvaluateParams
 from pipeline.metrics.bootstrap import Estimate, Values
 from pipeline.metrics.report import (
@@ -41,7 +44,13 @@ class ScaleResult:
         return {name: self.sam3d[name] - self.bicubic[name] for name in self.sam3d}
 
 
-def build_report(results: list[ScaleResult], faces: Shards, params: FaceEvaluateParams) -> Report:
+def build_report(
+    cameras: CameraResults,
+    camera_sections: list[ReportSection],
+    results: list[ScaleResult],
+    faces: Shards,
+    params: FaceEvaluateParams,
+) -> Report:
     verdicts = [
         f"At {result.scale}x, {result.network} is {verdict_on(gain)} bicubic in PSNR: "
         f"{gain.text('+.2f', unit=' dB')}."
@@ -57,9 +66,11 @@ def build_report(results: list[ScaleResult], faces: Shards, params: FaceEvaluate
     method += lpips_note(min(params.lpips_images, len(faces)))
     if any(result.mirror_average for result in results):
         method += " Unlike in the paper, the network averages over a face and its mirror image."
+    if params.prior_shift:
+        method += f" In this section alone, the prior is shifted by {params.prior_shift} px."
     galleries = [
         ReportSection(
-            f"Before and after, {result.scale}x",
+            f"The 3D prior, {result.scale}x",
             [
                 "These are the first faces of the split, not a selection. The 3D face is estimated "
                 "from the input alone, and the prior is that face rendered at the input's size.",
@@ -70,16 +81,17 @@ def build_report(results: list[ScaleResult], faces: Shards, params: FaceEvaluate
     ]
     return Report(
         title="Face super-resolution",
-        subtitle=f"{faces.manifest.label}, {len(faces)} {params.split} face{'s' * (len(faces) > 1)}"
-        + (f", with the prior shifted by {params.prior_shift} px" if params.prior_shift else ""),
-        verdict=" ".join(verdicts),
-        summary=_table(results, ["psnr", "ssim"]),
+        subtitle=f"{faces.manifest.label}, {count_of(len(faces), f'{params.split} face')}",
+        verdict=verdict(cameras),
+        summary=summary_table(cameras),
         sections=[
+            *camera_sections,
             ReportSection(
-                "Image quality", [_table(results, ["psnr", "psnr_y", "ssim", "lpips"]), method]
+                "The paper's protocol: clean reductions",
+                [" ".join(verdicts), _table(results, ["psnr", "psnr_y", "ssim", "lpips"]), method],
             ),
             *galleries,
-            ReportSection("Gain for each face", [_gains_chart(results)]),
+            ReportSection("Gain for each clean face", [_gains_chart(results)]),
             data_section(faces.manifest),
         ],
         sample_data=faces.manifest.is_sample,

@@ -1,0 +1,1 @@
+"""The face evaluation: camera conditions, identity, skin tone and the report."""
