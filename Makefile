@@ -15,7 +15,7 @@ repro: install
 
 # Two files at a time, on a thread each.
 test: install
-	OMP_NUM_THREADS=1 "$(BIN)/pytest" --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 "$(BIN)/pytest" --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 # A site's nights against real servers on loopback. Programs that aren't on PATH come from conda-forge.
 test-services: install

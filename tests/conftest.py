@@ -12,6 +12,11 @@ for name in ("MLFLOW_TRACKING_URI", "DVC_ROOT", "DVC_EXP_NAME"):
     os.environ.pop(name, None)
 
 
+def pytest_collection_modifyitems(items):
+    """The tests of the whole product take longest, so they start first."""
+    items.sort(key=lambda item: item.path.parent.name != "tests")
+
+
 @pytest.fixture(autouse=True)
 def _own_folders(tmp_path, monkeypatch):
     """Each test works in an empty folder, with an empty download cache."""
