@@ -1,4 +1,12 @@
-"""The errors that reject a single image."""
+"""A user's mistake, and the errors that reject a single image."""
+
+from pathlib import Path
+
+
+class UserError(Exception):
+    """Something the user can put right. The message names the file or key, and the way out."""
+
+    prefix = "Error: "
 
 
 class UnusableImageError(Exception):
@@ -7,3 +15,8 @@ class UnusableImageError(Exception):
 
 class TooLargeError(UnusableImageError):
     """The image or file is over a size limit."""
+
+
+def check_format_version(path: Path, version: int, supported: int) -> None:
+    if version > supported:
+        raise UserError(f"{path} was written by a later biorestore: upgrade to read it.")

@@ -1,10 +1,19 @@
 """The result of restoring one image."""
 
+import io
 from dataclasses import dataclass, field
 from enum import StrEnum
+from os import PathLike
+from pathlib import Path
 from typing import Self
 
-from biorestore.images.pixels import Box, ImageData
+import numpy as np
+
+from biorestore import atomic
+from biorestore.errors import UserError
+from biorestore.images.pixels import Box, ImageData, Pixels
+from biorestore.images.record import Record, write_png
+from biorestore.iris.geometry import Iris
 
 
 class Status(StrEnum):
@@ -16,18 +25,42 @@ class Status(StrEnum):
 
 @dataclass(frozen=True)
 class Result:
-    """What a restorer returns. It has an `image` unless it is a refusal or an error.
+    """What restoring gave. It has an `image` unless it is a refusal or an error.
 
     `reason` explains every status but `restored`. `details` are the restorer's measurements, under
-    the names in its module's `COLUMNS`.
+    the names in its module's `COLUMNS`. `iris` and `face_boxes` are in pixels of the upright input.
     """
 
     status: Status
     reason: str = ""
-    image: ImageData | None = None
+    output: ImageData | None = field(default=None, repr=False)  # `image`, with its colour profile.
     details: dict[str, float] = field(default_factory=dict)
-    face_boxes: list[Box] = field(default_factory=list)  # Of every face found, in the input.
+    iris: Iris | None = None
+    face_boxes: list[Box] = field(default_factory=list)  # Of every face that was found.
+    record: Record | None = None
 
     @classmethod
     def refusal(cls, reason: str, **details: float) -> Self:
         return cls(Status.REFUSED, reason, details=details)
+
+    @property
+    def image(self) -> Pixels | None:
+        """The output as uint8: grey or RGB as the input was, and with its alpha channel last."""
+        if self.output is None or self.output.alpha is None:
+            return self.output.pixels if self.output else None
+        return np.dstack([self.output.pixels, self.output.alpha])
+
+    def to_png(self) -> bytes:
+        """The file that `biorestore restore` writes, with the record that marks it as restored."""
+        if self.output is None or self.record is None:
+            raise UserError(f"There is no image, since the status is {self.status}: {self.reason}")
+        write_png(file := io.BytesIO(), self.output, self.record)
+        return file.getvalue()
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Writes `to_png` to a file."""
+        if Path(path).suffix.lower() != ".png":
+            raise UserError(f"Only a PNG holds the record of restoring: end {path} in .png.")
+        png = self.to_png()
+        with atomic.writing(Path(path), fsync=False) as file:
+            file.write(png)

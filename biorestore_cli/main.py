@@ -1,6 +1,8 @@
 """The `biorestore` command. Each subcommand imports its code when it runs, so help is instant."""
 
 import sys
+from importlib.metadata import version
+from typing import Annotated
 
 import typer
 
@@ -15,6 +17,21 @@ app = typer.Typer(
 )
 for commands in (workspace, measure, site, trial, restore):
     app.add_typer(commands.app)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"biorestore {version('biorestore')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

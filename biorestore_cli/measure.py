@@ -57,6 +57,10 @@ class Work(StrEnum):
     sam3d_step = "sam3d_step"
     render_priors = "render_priors"
     locate_irises = "locate_irises"
+    python_first_result = "python_first_result"
+    restore_folder = "restore_folder"
+    serve_http = "serve_http"
+    serve_memory = "serve_memory"
 
 
 @app.command(rich_help_panel=PANEL)
@@ -64,17 +68,24 @@ def bench(
     works: Annotated[
         list[Work] | None,
         typer.Argument(
-            help=f"What to measure: {', '.join(Work)}.", show_default="all", show_choices=False
+            help=f"What to measure: {', '.join(Work)}.",
+            show_default="all but the last",
+            show_choices=False,
         ),
     ] = None,
     profile: Annotated[
-        Profile, typer.Option(help="The profile whose networks are measured.")
-    ] = Profile.paper,
+        Profile | None,
+        typer.Option(
+            help="The profile whose networks are measured.",
+            show_default="paper, but cpu for the last four",
+        ),
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Measure this machine's speed, against the networks run as their authors run them."""
     from pipeline.tools.bench import run
     from pipeline.workspace.initialization import shipped_recipe
 
-    results = run.bench(shipped_recipe(profile), works or ())
+    params, served = (shipped_recipe(profile or usual) for usual in (Profile.paper, Profile.cpu))
+    results = run.bench(params, served, works or ())
     print(json.dumps(results, indent=2) if as_json else "\n".join(run.as_table(results)))

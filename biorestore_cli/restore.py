@@ -1,20 +1,18 @@
-"""An engineer's commands: `restore`, `match` and `export`."""
+"""An engineer's commands: `restore`, `match`, `export` and `serve`."""
 
 import json
 from dataclasses import asdict
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from biorestore_cli.workspace import Branch, BranchArgument
 from pipeline.core.errors import UserError
 
-if TYPE_CHECKING:
-    from pipeline.tools.restore.folder import RestoreJob, RestoreSummary
-
 PANEL = "For the engineer: use a model on your own images"
+_MODEL_HELP = "A weights file, an ONNX file, or a version such as models:/gformer@champion."
 app = typer.Typer()
 restore = typer.Typer(help="Restore the irises or faces in your own images.", no_args_is_help=True)
 app.add_typer(restore, name="restore", rich_help_panel=PANEL)
@@ -31,10 +29,7 @@ Destination = Annotated[
 ]
 ModelOption = Annotated[
     str | None,
-    typer.Option(
-        help="A weights file, or a registered version such as models:/gformer@champion.",
-        show_default="the champion, else the workspace's own",
-    ),
+    typer.Option(help=_MODEL_HELP, show_default="the champion, else the workspace's own"),
 ]
 ScaleOption = Annotated[
     Scale | None,
@@ -45,6 +40,9 @@ ScaleOption = Annotated[
 AlignedOption = Annotated[
     bool,
     typer.Option("--aligned", help="Take each image as one upright face, and skip detection."),
+]
+PageOption = Annotated[
+    bool, typer.Option("--page", help="Also write a page that shows the images before and after.")
 ]
 
 
@@ -59,21 +57,12 @@ def iris(
     keep_size: Annotated[
         bool, typer.Option("--keep-size", help="Don't enlarge a frame whose iris is small.")
     ] = False,
+    page: PageOption = False,
 ) -> None:
     """Find the iris in each near-infrared frame, restore it, and blend it back in."""
     if crops and keep_size:
         raise UserError("--crops and --keep-size ask for different outputs: give one.")
-    from biorestore.iris.restoration import COLUMNS
-    from pipeline.iris.inference import load_iris_restorer
-    from pipeline.tools.model_resolution import resolve_model
-    from pipeline.tools.restore.folder import RestoreJob
-
-    job = RestoreJob.checked(source, destination)
-    with resolve_model("iris", model) as model_file:
-        restorer = load_iris_restorer(
-            model_file, "crop" if crops else "same size" if keep_size else "frame"
-        )
-        _print_summary(job, job.run(restorer, model_file, COLUMNS))
+    _restore("iris", source, destination, model, None, page, crop=crops, keep_size=keep_size)
 
 
 @restore.command()
@@ -83,18 +72,10 @@ def face(
     model: ModelOption = None,
     scale: ScaleOption = None,
     aligned: AlignedOption = False,
+    page: PageOption = False,
 ) -> None:
     """Enlarge each face crop or photograph, and restore the small faces in it."""
-    from biorestore.face.restoration import COLUMNS
-    from pipeline.face.datasets.aligning import detector_file
-    from pipeline.face.inference import load_face_restorer
-    from pipeline.tools.model_resolution import resolve_model
-    from pipeline.tools.restore.folder import RestoreJob
-
-    job = RestoreJob.checked(source, destination)
-    with resolve_model("face", model, int(scale) if scale else None) as model_file:
-        restorer = load_face_restorer(model_file, None if aligned else detector_file())
-        _print_summary(job, job.run(restorer, model_file, COLUMNS))
+    _restore("face", source, destination, model, scale, page, aligned=aligned)
 
 
 @app.command(rich_help_panel=PANEL)
@@ -130,41 +111,89 @@ def match(
 def export(
     branch: BranchArgument,
     file: Annotated[Path, typer.Argument(metavar="OUT.onnx", help="The file to write.")],
-    model: ModelOption = None,
+    model: Annotated[
+        str | None,
+        typer.Option(
+            help="A weights file, or a version such as models:/gformer@champion.",
+            show_default="the champion, else the workspace's own",
+        ),
+    ] = None,
     scale: ScaleOption = None,
 ) -> None:
-    """Export a model as ONNX, for use in other runtimes.
-
-    The exported model takes crops, and refuses no image.
-    """
+    """Export a model as ONNX, for `biorestore.load` in Python and for other runtimes."""
     if file.suffix.lower() != ".onnx":
         raise UserError(f"{file} is where the model would be written: give a name ending in .onnx.")
     if scale and branch == Branch.iris:
         raise UserError("--scale chooses between the face models: leave it out.")
+    import onnx
+
+    from biorestore import atomic
     from pipeline.tools.model_resolution import resolve_model
-    from pipeline.tracking import onnx_export
+    from pipeline.tracking.export_cache import crop_shapes, exported
 
     with resolve_model(branch, model, int(scale) if scale else None) as model_file:
-        exported = onnx_export.export_onnx(model_file)
-    exported.save(file)
-    input_shape, output_shape = (
-        ", ".join(map(str, ("batch", *shape)))
-        for shape in (exported.input_shape, exported.output_shape)
-    )
-    print(
-        f"Wrote {file}: `{onnx_export.INPUT}` ({input_shape}) to "
-        f"`{onnx_export.OUTPUT}` ({output_shape}), both uint8."
-    )
-    print(onnx_export.NOTICE)
+        data = exported(model_file)
+    try:
+        atomic.write(file, data)
+    except OSError as error:
+        raise UserError(f"Can't write {file} ({error.strerror}): name another.") from None
+    shapes = crop_shapes(onnx.load_model_from_string(data))
+    ends = (f"`{name}` (batch, {', '.join(map(str, shape))})" for name, shape in shapes.items())
+    print(f"Wrote {file}: {' to '.join(ends)}, both uint8.")
+    print(f"In Python, biorestore.load({str(file)!r}).restore(image) takes whole images.")
+    print("Other runtimes take crops and refuse nothing. Never enrol a restored image.")
 
 
-def _print_summary(job: "RestoreJob", summary: "RestoreSummary") -> None:
+@app.command(rich_help_panel=PANEL)
+def serve(
+    models: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--model",
+            help=f"{_MODEL_HELP} Repeat it to serve both irises and faces.",
+            show_default="the champions, else the workspace's own",
+        ),
+    ] = None,
+    port: Annotated[int, typer.Option(min=1, max=65535, help="The port to serve on.")] = 8000,
+    host: Annotated[
+        str, typer.Option(help="The address to listen on. Beyond loopback, set BIORESTORE_TOKEN.")
+    ] = "127.0.0.1",
+) -> None:
+    """Restore images over HTTP, and switch to each new champion without a restart."""
+    from pipeline.tools.serve import run
+
+    run.serve(models or [], host, port)
+
+
+def _restore(
+    branch: str,
+    source: Path,
+    destination: Path,
+    model: str | None,
+    scale: Scale | None,
+    page: bool,
+    **options: bool,
+) -> None:
     from biorestore.result import Status
+    from pipeline.core.signals import exiting_on_signals
+    from pipeline.tools.model_source import open_model
+    from pipeline.tools.restore.folder import RestoreJob
+    from pipeline.tools.restore.page import check_page, write_page
 
-    if summary.last and not job.source.is_dir():
-        print(f"Status: {summary.last.status}")
-        if summary.last.reason:
-            print(f"Reason: {summary.last.reason}")
+    job = RestoreJob.checked(source, destination)
+    if page:
+        check_page(destination)
+    with exiting_on_signals(), open_model(branch, model, int(scale) if scale else None) as opened:
+        summary = job.run(opened, **options)
+    if not source.is_dir():
+        (row,) = summary.first_rows
+        print(f"Status: {row['status']}" + (f"\nReason: {row['reason']}" if row["reason"] else ""))
+    if summary.skipped:
+        print(f"Skipped {summary.skipped} that an earlier run had finished. They are counted too.")
+    if page:
+        cropped = options.get("crop", False)
+        file = write_page(source, destination, summary.first_rows, job.images, cropped)
+        print(f"Before and after: {file}")
     counts = ", ".join(f"{summary.counts[status]} {status}" for status in Status)
     print(f"{counts}. {job.results} has each image's status and reason.")
     if summary.counts[Status.ERROR]:

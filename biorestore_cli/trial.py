@@ -91,7 +91,7 @@ def face(
 
     Give either --recognizer or --matcher.
     """
-    from pipeline.face.datasets.aligning import detector_file
+    from biorestore.face.detection import detector_file
     from pipeline.tools.trial.matchers import choose_face_matcher
     from pipeline.tools.trial.modalities import Faces
     from pipeline.tools.trial.report import check_destination
@@ -106,15 +106,15 @@ def face(
 def _run(
     job: "TrialJob", destination: Path, model: str | None, scale: int | None, as_json: bool
 ) -> None:
-    from pipeline.tools.model_resolution import resolve_model
+    from pipeline.tools.model_source import open_model
     from pipeline.tools.trial.report import as_dict, as_text, write_report
 
     with (
-        resolve_model(job.modality.name, model, scale) as model_file,
-        job.run(model_file) as result,
+        open_model(job.modality.name, model, scale) as opened,
+        job.run(opened) as result,
     ):
-        write_report(result, model_file, destination)
+        write_report(result, opened.info, destination)
         if as_json:
-            print(json.dumps(as_dict(result, model_file, destination), indent=2))
+            print(json.dumps(as_dict(result, opened.info, destination), indent=2))
         else:
             print(as_text(result, destination))

@@ -17,6 +17,20 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: item.path.parent.name != "tests")
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _shared_exports(tmp_path_factory, worker_id):
+    """An export takes seconds, so each stand-in model is exported once for all the tests."""
+    from pipeline.tracking import export_cache
+
+    folder = tmp_path_factory.getbasetemp()
+    folder = (folder if worker_id == "master" else folder.parent) / "cache"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("BIORESTORE_CACHE", str(folder))
+        patch.setattr(export_cache, "cache_folder", lambda: folder)
+        patch.setattr(export_cache, "_KEPT", 99)
+        yield
+
+
 @pytest.fixture(autouse=True)
 def _own_folders(tmp_path, monkeypatch):
     """Each test works in an empty folder, with an empty download cache."""

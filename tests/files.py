@@ -52,6 +52,6 @@ def zipped(members, method=zipfile.ZIP_DEFLATED, **lies):
 def write_restored(path, pixels=None, synthesised=True):
     """As `biorestore restore` writes it."""
     pixels = np.eye(12, dtype=np.uint8) if pixels is None else pixels
-    record.write_restored(
-        Path(path), ImageData(pixels), record.Record("model", "", "", synthesised, "")
-    )
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    with Path(path).open("wb") as file:
+        record.write_png(file, ImageData(pixels), record.Record("model", "", "", synthesised, ""))

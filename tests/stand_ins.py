@@ -20,6 +20,7 @@ from pipeline.core.seeds import rng_for
 from pipeline.iris.datasets.synthetic import Eye, capture
 from pipeline.iris.evaluation.audit import AuditCheck
 from pipeline.metrics.bootstrap import Estimate
+from pipeline.tracking.export_cache import exported
 from pipeline.training.model_file import ModelFile
 from pipeline.training.weights import save_weights
 
@@ -56,6 +57,11 @@ def face_model(path="face.safetensors", scale=4):
     enlarger = FaceSuperResolver.from_parts(PriorRenderer(regressor, built_in_head(), 64), sam3d)
     save_weights(Path(path), enlarger, sample_data=False)
     return ModelFile(Path(path), Path(path).name)
+
+
+def exported_file(model, path):
+    Path(path).write_bytes(exported(model))
+    return Path(path)
 
 
 def audit_check(name, **rates):

@@ -39,6 +39,7 @@ def test_deps_are_what_the_stage_imports(declared, stage):
 def test_no_package_hides_code_from_deps():
     """`deps` leave out `__init__.py`, so these may hold nothing that a result depends on."""
     files = {file for name in STAGE_PACKAGES for file in ROOT.glob(f"{name}/**/__init__.py")}
-    for file in files - {ROOT / "pipeline/__init__.py"}:  # That one only turns telemetry off.
+    # The first only turns telemetry off, and the second only names the library's API.
+    for file in files - {ROOT / "pipeline/__init__.py", ROOT / "biorestore/__init__.py"}:
         (only,) = ast.parse(file.read_text()).body
         assert isinstance(only, ast.Expr), f"{file} holds more than a docstring"

@@ -1,7 +1,9 @@
 """pyproject.toml's ranges. docs/development.md says how to try their floors."""
 
+import sys
 import tomllib
 
+import grimp
 import pytest
 from packaging.requirements import Requirement
 
@@ -29,3 +31,14 @@ def test_a_release_that_is_known_to_fail_cant_be_installed(name, version, fault)
 def test_all_that_users_install_has_a_floor():
     for line in PROJECT["dependencies"] + PROJECT["optional-dependencies"]["servers"]:
         assert ">=" in {bound.operator for bound in Requirement(line).specifier}, line
+
+
+def test_the_runtime_requires_what_the_library_imports_at_the_same_floors():
+    runtime = tomllib.loads((ROOT / "runtime/pyproject.toml").read_text())["project"]
+    assert set(runtime["dependencies"]) <= set(PROJECT["dependencies"])
+    graph = grimp.build_graph("biorestore", include_external_packages=True, cache_dir=None)
+    imported = {name.split(".")[0] for name in graph.modules} - sys.stdlib_module_names
+    packages = {"cv2": "opencv-python-headless", "PIL": "pillow"}
+    assert {packages.get(name, name) for name in imported - {"biorestore"}} == {
+        Requirement(line).name for line in runtime["dependencies"]
+    }

@@ -206,7 +206,7 @@ def test_the_face_metrics_are_what_pillow_and_the_restorer_give(workspace, metri
     weights = workspace.folder / f"weights/face_train_x{scale}.safetensors"
     restore = load_face_restorer(ModelFile(weights, ""), None)
     bicubic = mean_psnr([image.resize((128, 128), Image.BICUBIC) for image in small], faces)
-    sam3d = mean_psnr([restore(ImageData(np.array(image))).image.pixels for image in small], faces)
+    sam3d = mean_psnr([restore(ImageData(np.array(image))).output.pixels for image in small], faces)
     assert abs(sam3d - bicubic) > 2e-3, "or the two methods could be mixed up unseen"
     reported = {name: values["psnr"] for name, values in metrics["face"][f"x{scale}"].items()}
     expected = {"bicubic": bicubic, "sam3d": sam3d, "gain": sam3d - bicubic}
@@ -279,7 +279,7 @@ def test_a_registered_version_serves_where_biorestore_is_not_installed(workspace
     with served(python, version("sam3d-x4", 1).source) as address:
         reply = requests.post(f"{address}/invocations", json={"inputs": {"crops": crops.tolist()}})
     weights = workspace.folder / "weights/face_train_x4.safetensors"
-    expected = load_face_restorer(ModelFile(weights, ""), None)(ImageData(crops[0])).image.pixels
+    expected = load_face_restorer(ModelFile(weights, ""), None)(ImageData(crops[0])).output.pixels
     assert abs_difference(reply.json()["predictions"]["restored"][0], expected).max() <= 1
 
     script = "import mlflow, numpy, sys; model = mlflow.pyfunc.load_model(sys.argv[1]); "

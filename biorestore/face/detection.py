@@ -1,7 +1,7 @@
 """Face detection with YuNet (Shiqi Yu and others, MIT), which gives five landmarks a face."""
 
+import threading
 from collections.abc import Iterator
-from functools import cache
 from itertools import product
 from pathlib import Path
 
@@ -9,10 +9,14 @@ import cv2
 import numpy as np
 from PIL import Image, ImageOps
 
+from biorestore.downloads import download
 from biorestore.errors import UnusableImageError
 from biorestore.face.alignment import Points, mirror_landmarks
 from biorestore.images.pixels import Pixels
 
+_DETECTOR_FILE = "face_detection_yunet_2023mar.onnx"
+_DETECTOR_URL = f"https://huggingface.co/opencv/face_detection_yunet/resolve/main/{_DETECTOR_FILE}"
+_DETECTOR_SHA256 = "8f2383e4dd3cfbb4553ea8718107fc0423210dc964f9f4280604804ed2552fa4"
 # YuNet knows faces of about 10 to 300 px: a portrait is found at the first size, and a small face
 # in a large photograph at a later one.
 _SEARCH_SIDES = (256, 640, 1280)
@@ -24,6 +28,11 @@ _PADDING = 64  # A face that fills the image gets poor landmarks without padding
 _CONFIDENCE, _STRICT_CONFIDENCE, _THUMBNAIL_CONFIDENCE = 0.7, 0.8, 0.55
 _THUMBNAIL_SIDE = 48
 _NIGHT_SIGMA = 0.9  # In pixels.
+_this_thread = threading.local()
+
+
+def detector_file() -> Path:
+    return download(_DETECTOR_URL, _DETECTOR_SHA256, _DETECTOR_FILE)
 
 
 def detect_largest_face(photograph: Pixels, detector: Path) -> Points:
@@ -157,8 +166,11 @@ def _detect(image: cv2.typing.MatLike, detector: Path, confidence: float) -> lis
     return [row[4:14].reshape(5, 2) for row in sorted(rows, key=lambda row: -row[2] * row[3])]
 
 
-@cache
 def _load_detector(detector: Path) -> cv2.FaceDetectorYN:
-    # OpenCV 5 warns, at every load, of an option that this call sets by itself.
-    cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_ERROR)
-    return cv2.FaceDetectorYN.create(str(detector), "", (320, 320), _CONFIDENCE)
+    """Each thread has its own, since a detector keeps its input's size between calls."""
+    if getattr(_this_thread, "file", None) != detector:
+        # OpenCV 5 warns, at every load, of an option that this call sets by itself.
+        cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_ERROR)
+        _this_thread.network = cv2.FaceDetectorYN.create(str(detector), "", (320, 320), _CONFIDENCE)
+        _this_thread.file = detector
+    return _this_thread.network

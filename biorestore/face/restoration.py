@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from biorestore.face.alignment import FACE_SIZE, MIN_SIDE, Window, head_side, window_for
+from biorestore.errors import UserError
+from biorestore.face.alignment import FACE_SIZE, MIN_SIDE, Points, Window, head_side, window_for
 from biorestore.face.detection import detect_faces
 from biorestore.images.pixels import Box, ImageData, Pixels, is_grey, resize
 from biorestore.images.upscaling import fill_transparent, limit_scale, upscale
@@ -50,10 +51,11 @@ class FaceRestorer:
     def __init__(self, network: FaceNetwork, detector: Path | None) -> None:
         self.network, self.detector = network, detector
 
-    def __call__(self, image: ImageData) -> Result:
+    def __call__(self, image: ImageData, landmarks: ArrayLike | None = None) -> Result:
+        """If `landmarks` are given, (5, 2) for each face, no other face is looked for."""
         visible = fill_transparent(image)
         photograph = visible.as_mode("RGB")
-        faces = self._find_faces(photograph)
+        faces = self._find_faces(photograph, landmarks)
         boxes = [window.bounds(margin=0).clipped_to(photograph) for window, _ in faces]
         return replace(self._restore(image, visible, photograph, faces), face_boxes=boxes)
 
@@ -63,7 +65,9 @@ class FaceRestorer:
         small_faces = [w for w, side in faces if w.side >= MIN_SIDE and side < FACE_SIZE]
         factor = limit_scale(image, self.network.scale)
         if not faces:
-            reason = "no face found: if the image is one tightly cropped face, add --aligned"
+            reason = (
+                "no face found: if the image is one tightly cropped face, use the option `aligned`"
+            )
             return Result.refusal(reason, faces=0)
         if not small_faces and max(face.side for face in faces) >= FACE_SIZE:
             reason = f"head already {FACE_SIZE} px or more across, which is what the model makes"
@@ -85,12 +89,15 @@ class FaceRestorer:
         details = {"enlarged": factor, "faces": len(faces), "faces_restored": len(small_faces)}
         return Result(Status.RESTORED, "", output, details)
 
-    def _find_faces(self, photograph: Pixels) -> list[_Face]:
+    def _find_faces(self, photograph: Pixels, landmarks: ArrayLike | None) -> list[_Face]:
         height, width = photograph.shape[:2]
-        if self.detector is None:
+        if landmarks is not None:
+            faces = _checked_landmarks(landmarks, height, width)
+        elif self.detector:
+            faces = detect_faces(photograph, self.detector)
+        else:
             side = min(height, width)
             return [_Face(Window(width / 2, height / 2, side), side)]
-        faces = detect_faces(photograph, self.detector)
         return [_Face(window_for(face, height, width), head_side(face)) for face in faces]
 
     def _super_resolve(self, photograph: Pixels, window: Window, box: Box) -> Pixels:
@@ -101,6 +108,25 @@ class FaceRestorer:
             np.rot90(x, turns) for x in (photograph[box.slices], window.put_back(render, box))
         )
         return np.rot90(self.network.super_resolve(image, coefficients, render), -turns)
+
+
+def _checked_landmarks(landmarks: ArrayLike, height: int, width: int) -> list[Points]:
+    points = np.asarray(landmarks, np.float64)
+    if points.size and (points.shape[-2:] != (5, 2) or points.ndim > 3):
+        raise UserError(f"Landmarks of shape {points.shape} won't do: give (5, 2) for each face.")
+    faces = points.reshape(-1, 5, 2)
+    middles = faces.mean(axis=1)
+    if not ((middles >= 0) & (middles <= (width, height))).all() or (faces <= 1).all((1, 2)).any():
+        raise UserError(
+            f"The landmarks aren't in this {width}x{height} image: give x and y in pixels."
+        )
+    for left_eye, right_eye, _, *mouth in faces:
+        (across_x, across_y), (down_x, down_y) = right_eye - left_eye, np.mean(mouth, 0) - left_eye
+        if across_x * down_y < across_y * down_x:
+            raise UserError(
+                "The landmarks' eyes are swapped: give the one on the picture's left first."
+            )
+    return list(faces)
 
 
 def _paste(output: Pixels, restored: Pixels, box: Box, fade: float, grey: bool) -> None:

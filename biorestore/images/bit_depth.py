@@ -49,15 +49,23 @@ def to_eight_bits(image: Image.Image, file: BinaryIO, max_sample: int) -> Image.
         return image
     if (key := image.info.get("transparency")) is not None:
         alpha = (colour != key).any(axis=2) * np.uint16(65535)
+    white_is_zero = _tiff_tag(image, ExifTags.Base.PhotometricInterpretation) == (0,)
+    result = from_sixteen_bits(colour, alpha, white_is_zero)
+    result.info = {name: value for name, value in image.info.items() if name != "transparency"}
+    return result
+
+
+def from_sixteen_bits(
+    colour: Samples, alpha: Samples | None, white_is_zero: bool = False
+) -> Image.Image:
+    """Keeps the top 8 of the bits in use. `colour` is (height, width, channels)."""
     bits = _bits_in_use(colour, alpha)
     planes = [_top_eight_bits(plane, bits) for plane in np.moveaxis(colour, 2, 0)]
-    if _tiff_tag(image, ExifTags.Base.PhotometricInterpretation) == (0,):  # White is zero.
+    if white_is_zero:
         planes = [255 - plane for plane in planes]
     if alpha is not None:
         planes.append(_top_eight_bits(alpha, 16 if int(alpha.max()) >> bits else bits))
-    result = Image.fromarray(np.dstack(planes) if len(planes) > 1 else planes[0])
-    result.info = {name: value for name, value in image.info.items() if name != "transparency"}
-    return result
+    return Image.fromarray(np.dstack(planes) if len(planes) > 1 else planes[0])
 
 
 def _decode_16_bit(

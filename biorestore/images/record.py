@@ -5,13 +5,11 @@ import json
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass
-from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
-from biorestore import atomic
 from biorestore.images.pixels import ImageData
 
 FORMAT_VERSION = 1
@@ -37,7 +35,7 @@ class Record:
     format: int = FORMAT_VERSION
 
 
-def write_restored(path: Path, image: ImageData, record: Record) -> None:
+def write_png(file: BinaryIO, image: ImageData, record: Record) -> None:
     text_entries = PngInfo()
     text_entries.add_text(RECORD_KEY, json.dumps(asdict(record)))
     # Image viewers show the description.
@@ -48,10 +46,7 @@ def write_restored(path: Path, image: ImageData, record: Record) -> None:
     png = Image.fromarray(image.pixels)
     if image.alpha is not None:
         png.putalpha(Image.fromarray(image.alpha))
-    with atomic.writing(path, fsync=False) as file:
-        png.save(
-            file, "PNG", compress_level=3, pnginfo=text_entries, icc_profile=image.colour_profile
-        )
+    png.save(file, "PNG", compress_level=3, pnginfo=text_entries, icc_profile=image.colour_profile)
 
 
 def is_synthesised(text_entries: Mapping[Any, Any]) -> bool:

@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import astuple, replace
+from dataclasses import astuple, dataclass, replace
 from typing import Literal
 
 import cv2
 import numpy as np
 from PIL import Image
 
-from biorestore.errors import UnusableImageError
+from biorestore.errors import UnusableImageError, UserError
 from biorestore.images.pixels import Box, ImageData, Pixels
 from biorestore.images.upscaling import limit_scale, upscale
 from biorestore.iris.equalization import equalize_texture
@@ -34,9 +34,11 @@ _TO_LINEAR_LIGHT = (255 * np.linspace(0, 1, 256) ** 2.2).round().astype(np.uint8
 _MAX_LIMBUS_ERROR = 0.35  # In iris radii.
 _MAX_PADDING_RANGE = 2  # Of the grey levels in a row or column, allowing for compression.
 _TURNED = "the eye looked aside, so the frame was stretched to make the iris round"
+_TOO_SMALL = f"iris too small, with a radius under {MIN_RADIUS} px: move closer or zoom in"
 _NO_IRIS = "no iris found: it needs a near-infrared image of an open eye that faces the camera"
 
 
+@dataclass(frozen=True)
 class IrisRestorer:
     """Restores the iris in a frame if that should help, and otherwise leaves the frame unchanged.
 
@@ -45,19 +47,20 @@ class IrisRestorer:
     marks the part of a crop that lies past the frame's edges.
     """
 
-    def __init__(
-        self,
-        network: CropNetwork,
-        crop_size: int,
-        limits: QualityLimits,
-        form: OutputForm = "frame",
-        black_outside: bool = False,
-    ) -> None:
-        self.network, self.crop_size, self.limits = network, crop_size, limits
-        self.form, self.black_outside = form, black_outside
+    network: CropNetwork
+    crop_size: int
+    limits: QualityLimits
+    form: OutputForm = "frame"
+    black_outside: bool = False
 
-    def __call__(self, image: ImageData) -> Result:
+    def __call__(self, image: ImageData, iris: Iris | None = None) -> Result:
+        """If the `iris` is given, the frame is neither searched nor stretched."""
         frame = image.as_mode("L")
+        if iris:
+            _check_circles(iris, frame)
+            if iris.limbus.radius < MIN_RADIUS * _RADIUS_TOLERANCE:
+                return Result(Status.REFUSED, _TOO_SMALL, iris=iris)
+            return self._restore(image, frame, iris, measure_pupil_edge(frame, iris))
         try:
             iris = self.segment(frame)
         except UnusableImageError as error:
@@ -95,14 +98,14 @@ class IrisRestorer:
         except UnusableImageError:
             return None
         result = self._restore(image, frame, iris, measure_pupil_edge(frame, iris))
-        return replace(result, status=Status.RESTORED, reason=_TURNED) if result.image else None
+        return replace(result, status=Status.RESTORED, reason=_TURNED) if result.output else None
 
     def _restore(self, image: ImageData, frame: Pixels, iris: Iris, edge: PupilEdge) -> Result:
         quality = measure_quality(frame, iris)
         details = {"iris_x": iris.limbus.x, "iris_y": iris.limbus.y, "iris_radius": quality.radius}
         details |= {"visible": quality.visible, "texture": quality.texture, "focus": quality.focus}
         if reason := _refusal_reason(quality):
-            return Result.refusal(reason, **details)
+            return Result(Status.REFUSED, reason, None, details, iris)
 
         crop, box = self._crop(frame, iris), crop_box(iris, self.limits.window_radii)
         restored = crop
@@ -115,14 +118,14 @@ class IrisRestorer:
             was_grey = image.pixels.ndim == 2  # An RGB profile doesn't fit a grey crop.
             profile = image.colour_profile if was_grey else None
             cropped = replace(image, pixels=restored, alpha=alpha, colour_profile=profile)
-            return Result(status, reason, cropped, details)
+            return Result(status, reason, cropped, details, iris)
         if reason:
-            return Result(status, reason, image, details | {"enlarged": 1})
+            return Result(status, reason, image, details | {"enlarged": 1}, iris)
         scale = math.ceil(MIN_MATCHING_RADIUS / quality.radius) if self.form == "frame" else 1
         details["enlarged"] = factor = limit_scale(image, scale)
         output, change = upscale(image, factor), restored.astype(np.float32) - crop
         _blend(output.pixels, change * self._blend_weights(len(crop)), box.scaled(factor))
-        return Result(status, reason, output, details)
+        return Result(status, reason, output, details, iris)
 
     def _reason_to_leave(self, quality: Quality, edge: PupilEdge) -> str:
         """Why restoring wouldn't help, as far as the input shows."""
@@ -172,9 +175,20 @@ class IrisRestorer:
         return np.asarray((to_edge / _FADE_WIDTH).clip(0, 1), np.float32)
 
 
+def _check_circles(iris: Iris, frame: Pixels) -> None:
+    pupil, limbus, (height, width) = iris.pupil, iris.limbus, frame.shape
+    offset = math.hypot(pupil.x - limbus.x, pupil.y - limbus.y)
+    if not 0 < 0.1 * limbus.radius <= pupil.radius < limbus.radius - offset:
+        raise UserError(
+            f"{iris} is no iris: give the pupil inside the limbus, and at least a tenth as wide."
+        )
+    if not (0 <= pupil.x < width and 0 <= pupil.y < height and limbus.radius <= max(height, width)):
+        raise UserError(f"{iris} isn't in this {width}x{height} frame: give the circles in pixels.")
+
+
 def _refusal_reason(quality: Quality) -> str:
     if quality.radius < MIN_RADIUS * _RADIUS_TOLERANCE:
-        return f"iris too small, with a radius under {MIN_RADIUS} px: move closer or zoom in"
+        return _TOO_SMALL
     if quality.visible < _MIN_VISIBLE_TO_MATCH:
         return "iris mostly hidden: capture it again with the eye wide open and in the frame"
     return ""

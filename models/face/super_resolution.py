@@ -1,9 +1,9 @@
 """Face super-resolution from end to end: the regressor, the renderer and SAM3D."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Self, cast
 
-import torch.nn.functional as F
+import torch
 from torch import Tensor, nn
 
 from models.face.baselines import BODIES, Baseline
@@ -31,8 +31,22 @@ class PriorRenderer(nn.Module):
 
     def draw(self, face: Coefficients, size: int) -> Tensor:
         """Renders at `render_size` or more, and averages down to `size` to antialias."""
-        rendered = render(self.morphable, face, max(self.render_size, size)).image.clamp(-1, 1)
-        return F.adaptive_avg_pool2d(rendered, size)
+        side = cast(int, torch.sym_max(self.render_size, size))  # An export keeps both cases.
+        rendered = render(self.morphable, face, side).image.clamp(-1, 1)
+        return _average_down(rendered, size)
+
+
+def _average_down(images: Tensor, size: int) -> Tensor:
+    """Adaptive average pooling as two matrix products, which export to ONNX for any size."""
+    side = images.shape[-1]
+    cell, pixel = (
+        torch.arange(size, device=images.device)[:, None],
+        torch.arange(side, device=images.device),
+    )
+    overlaps = ((pixel + 1) * size > cell * side) & (pixel * size < (cell + 1) * side)
+    with torch.autocast(images.device.type, enabled=False):
+        weights = overlaps.float() / overlaps.sum(dim=1, keepdim=True)
+        return weights @ images @ weights.T
 
 
 @dataclass(frozen=True)

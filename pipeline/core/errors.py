@@ -4,24 +4,15 @@ import errno
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
-
-class UserError(Exception):
-    """Something the user can put right. The message names the file or key, and the way out."""
-
-    prefix = "Error: "
+from biorestore.errors import UserError as UserError
+from biorestore.errors import check_format_version as check_format_version
 
 
 class TransientError(UserError):
     """An outage or a collision, which may be over at the next try."""
 
     prefix = "Error (may be temporary): "
-
-
-def check_format_version(path: Path, version: int, supported: int) -> None:
-    if version > supported:
-        raise UserError(f"{path} was written by a later biorestore: upgrade to read it.")
 
 
 def parse_error(line: str) -> UserError | None:

@@ -9,7 +9,6 @@ from biorestore.images.pixels import Pixels
 from biorestore.iris.quality import QualityLimits
 from biorestore.iris.restoration import IrisRestorer, OutputForm
 from models.iris.gformer import Gformer
-from pipeline.core.errors import UserError
 from pipeline.iris.networks import Network, load_network
 from pipeline.training.device import Device
 from pipeline.training.model_file import ModelFile
@@ -18,11 +17,7 @@ from pipeline.training.tensors import grey_to_tensor, to_images
 
 def load_iris_restorer(model: ModelFile, form: OutputForm = "frame") -> IrisRestorer:
     network = load_network(model.file)
-    if not model.metadata.limits:
-        raise UserError(
-            f"{model.name} has no quality limits: give iris_adapt.safetensors, "
-            "which `dvc repro iris_adapt` makes from it."
-        )
+    model.require_limits()
     limits = QualityLimits(**model.metadata.limits)
     return CropRestorer(network, Device.deterministic()).for_frames(limits, form)
 

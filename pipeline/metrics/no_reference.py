@@ -13,8 +13,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from PIL import Image
 from scipy.special import gamma
 
+from biorestore.downloads import download
 from biorestore.images.pixels import Pixels
-from pipeline.core.downloads import download
 from pipeline.metrics.bootstrap import Values
 from pipeline.metrics.psnr import luma
 

@@ -21,13 +21,20 @@ from pipeline.data.sources import (
 )
 from pipeline.site.tombstones import require_not_forgotten
 from pipeline.workspace.graph import open_repository
+from pipeline.workspace.initialization import shipped_recipe
 from pipeline.workspace.params_file import ParamChange, read_params, update_params
 from pipeline.workspace.stages import DATASET_READERS
 
 
 def inspect(branch: str, path: Path) -> dict[str, Any]:
+    """Outside a workspace, the splits are those that a new one would have."""
+    params = (
+        read_params()
+        if paths.PARAMS.exists() and Path("dvc.yaml").exists()
+        else shipped_recipe("demo")
+    )
     section, reader = DATASET_READERS[branch]
-    scan = scan_dataset(path, reader, section.parse(read_params()))
+    scan = scan_dataset(path, reader, section.parse(params))
     if not scan.entries:
         raise UserError(f"{path} holds no images: name a folder or a zip that does.")
     return scan.summary()

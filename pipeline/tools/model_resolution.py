@@ -11,73 +11,100 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from biorestore.model_info import ModelInfo
 from pipeline.core import paths
 from pipeline.core.errors import UserError
 from pipeline.core.progress import log
 from pipeline.tracking.model_status import FORGOTTEN, ModelStatus, reason_against, recorded_statuses
 from pipeline.training.model_file import ModelFile
 
-_REGISTRY = "models:/"
+REGISTRY = "models:/"
+_FINISHED_NETWORKS = "Gformer", "Baseline", "Enlarger"
 
 
 @dataclass(frozen=True)
 class ModelKind:
-    """What a branch's finished model is called in the registry, in dvc.yaml and in its file."""
+    """What a branch's finished model is called in the registry and in dvc.yaml."""
 
     registered: str
     stage: str
-    networks: tuple[str, ...]
+
+    @property
+    def champion(self) -> str:
+        return f"{REGISTRY}{self.registered}@champion"
 
 
-def kind_of(branch: str, scale: int) -> ModelKind:
-    if branch == "iris":
-        return ModelKind("gformer", "iris_adapt", ("Gformer", "Baseline"))
-    return ModelKind(f"sam3d-x{scale}", f"face_train@{scale}", ("Enlarger",))
+def kind_of(branch: str | None, scale: int | None = None) -> ModelKind:
+    if branch == "face":
+        return ModelKind(f"sam3d-x{scale or 4}", f"face_train@{scale or 4}")
+    return ModelKind("gformer", "iris_adapt")
 
 
 @contextmanager
-def resolve_model(branch: str, named: str | None, scale: int | None = None) -> Iterator[ModelFile]:
-    """Yields the model and logs its origin. A downloaded file lasts as long as the context."""
-    kind = kind_of(branch, scale or 4)
+def resolve_model(
+    branch: str | None, named: str | None, scale: int | None = None
+) -> Iterator[ModelFile]:
+    """Yields the model and logs its origin. A downloaded file lasts as long as the context.
+
+    With no `branch`, the `named` model may be of either.
+    """
+    kind = kind_of(branch, scale)
     with TemporaryDirectory() as folder:
         model, origin = _find(kind, named, Path(folder))
-        if model.metadata.network not in kind.networks:
-            raise UserError(
-                f"{named} holds no finished {branch} model: "
-                f"give one like {paths.weights(kind.stage)} or {_REGISTRY}{kind.registered}/1."
-            )
-        if scale and scale != (model_scale := model.metadata.config["sam3d"]["scale"]):
-            raise UserError(
-                f"{model.name} enlarges {model_scale}x: leave --scale out, or name another."
-            )
-        if branch == "face":
-            kind = kind_of(branch, model.metadata.config["sam3d"]["scale"])
-        is_fallback = named is None and not model.name.startswith(_REGISTRY)
-        gated_elsewhere = is_fallback and _sync_with_site(branch)
-        statuses = _statuses(kind, named)
+        if model.metadata.network not in _FINISHED_NETWORKS:
+            raise _wrong_model(named, branch, scale)
+        check_fits(info := model.info, branch, scale)
+        is_fallback = named is None and not model.name.startswith(REGISTRY)
+        gated_elsewhere = is_fallback and _sync_with_site(info.branch)
+        statuses = _statuses(kind_of(info.branch, info.scale), named)
         reason = FORGOTTEN if _is_in_a_tombstone(model) else reason_against(model.sha256, statuses)
         if is_fallback:
             _require_usable_as_default(
                 model, reason, gated_elsewhere or any(s.gate for s in statuses)
             )
-        log(f"Model: {origin}")
-        if reason:
-            log(f"Warning about {model.name}: {reason}.")
-        if model.warning:
-            log(f"Warning: {model.warning}")
+        _report(origin, info, reason)
         yield model
 
 
-def _has_registry() -> bool:
+def check_fits(info: ModelInfo, branch: str | None, scale: int | None) -> None:
+    if branch and info.branch != branch:
+        raise _wrong_model(info.name, branch, scale)
+    if scale and scale != info.scale:
+        raise UserError(f"{info.name} enlarges {info.scale}x: leave --scale out, or name another.")
+
+
+def report_on_export(named: str, info: ModelInfo) -> None:
+    """An exported file is as fit for use as the weights that it was made from."""
+    statuses = _statuses(kind_of(info.branch, info.scale), named)
+    _report(named, info, reason_against(info.sha256, statuses))
+
+
+def has_registry() -> bool:
     return bool(os.environ.get("MLFLOW_TRACKING_URI")) or paths.MLFLOW_STORE.exists()
+
+
+def _wrong_model(named: str | None, branch: str | None, scale: int | None) -> UserError:
+    kind = kind_of(branch, scale)
+    return UserError(
+        f"{named} holds no finished {branch or 'iris or face'} model: "
+        f"give one like {paths.weights(kind.stage)} or {REGISTRY}{kind.registered}/1."
+    )
+
+
+def _report(origin: str, info: ModelInfo, reason_against: str) -> None:
+    log(f"Model: {origin}")
+    if reason_against:
+        log(f"Warning about {info.name}: {reason_against}.")
+    if info.warning:
+        log(f"Warning: {info.warning}")
 
 
 def _statuses(kind: ModelKind, named: str | None) -> list[ModelStatus]:
     statuses = [status for status in recorded_statuses() if status.model == kind.registered]
-    is_file = named is not None and not named.startswith(_REGISTRY)
+    is_file = named is not None and not named.startswith(REGISTRY)
     # The workspace's own MLflow store has no statuses unless `retrain` or `forget` ran here.
     has_no_statuses = not (os.environ.get("MLFLOW_TRACKING_URI") or paths.HAD_LEDGER.exists())
-    if not _has_registry() or (is_file and has_no_statuses):
+    if not has_registry() or (is_file and has_no_statuses):
         return statuses
     from pipeline.tracking.registry import read_statuses
 
@@ -136,18 +163,20 @@ def _require_usable_as_default(model: ModelFile, reason: str, has_gate: bool) ->
 
 
 def _find(kind: ModelKind, named: str | None, folder: Path) -> tuple[ModelFile, str]:
-    if named is not None and not named.startswith(_REGISTRY):
+    if named is not None and not named.startswith(REGISTRY):
+        if not Path(named).exists():
+            raise UserError(f"There is no {named}: name a model's file, or {kind.champion}.")
         if not Path(named).is_file() or named.endswith(".onnx"):
             raise UserError(
                 f"{named!r} isn't a weights file: give a .safetensors, or a version such as "
-                f"{_REGISTRY}{kind.registered}@champion."
+                f"{kind.champion}."
             )
         return ModelFile(Path(named), Path(named).name), named
-    if _has_registry():
+    if has_registry():
         from pipeline.tracking.registry import fetch_model  # MLflow takes seconds to import.
 
-        reference = named or f"{_REGISTRY}{kind.registered}@champion"
-        if model := fetch_model(reference.removeprefix(_REGISTRY), folder):
+        reference = named or kind.champion
+        if model := fetch_model(reference.removeprefix(REGISTRY), folder):
             return model, model.name if model.name == named else f"{model.name}, as {reference}"
     if named:
         raise UserError(

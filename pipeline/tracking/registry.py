@@ -4,14 +4,16 @@ import json
 import re
 import shutil
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import mlflow.onnx
 import numpy as np
+import onnx
 from mlflow import MlflowClient
 from mlflow.entities import Run as MlflowRun
 from mlflow.entities.model_registry import ModelVersion
@@ -20,8 +22,9 @@ from mlflow.models import Model as MlflowModel
 from mlflow.models import ModelSignature
 from mlflow.types import Schema, TensorSpec
 
-from pipeline.core.errors import UserError
+from pipeline.core.errors import TransientError, UserError
 from pipeline.core.journal import Run
+from pipeline.tracking.export_cache import crop_shapes, exported
 from pipeline.tracking.model_status import ModelStatus
 from pipeline.tracking.store import artifacts_of, open_client, tracking_uri
 from pipeline.training.model_file import ModelFile
@@ -59,37 +62,41 @@ def register(
     client.create_model_version(run.model, source, run_id, tags, description=f"{title}\n\n{notice}")
 
 
-def fetch_model(reference: str, folder: Path) -> ModelFile | None:
-    """Fetches `gformer@champion`, `gformer/3` or `gformer/latest`, or returns None if absent."""
+def find_version(reference: str) -> ModelVersion | None:
+    """Looks up `gformer@champion`, `gformer/3` or `gformer/latest`, or returns None if absent."""
     if not (parts := _REFERENCE.fullmatch(reference)):
         raise UserError(
             f"models:/{reference} doesn't name a version: write models:/NAME@ALIAS or "
             "models:/NAME/NUMBER."
         )
-    try:
-        client = _existing_registry()
-        if not (model_version := _find_version(client, **parts.groupdict())):
-            return None
-        name = f"models:/{model_version.name}/{model_version.version}"
-        if not model_version.run_id:
-            raise UserError(f"{name} wasn't registered by biorestore: name another version.")
-        return ModelFile(_download(client, model_version.run_id, _WEIGHTS, folder), name)
-    except MlflowException as error:
-        # No other model may be used in its place, because there may be a champion that differs.
-        raise _registry_error(f"models:/{reference}", error) from error
+    # No other model may be used in its place, because there may be a champion that differs.
+    with _registry(f"models:/{reference}") as client:
+        return _find_version(client, **parts.groupdict())
+
+
+def fetch_model(reference: str, folder: Path) -> ModelFile | None:
+    """Downloads the version that `find_version` finds."""
+    if not (model_version := find_version(reference)):
+        return None
+    name = f"models:/{model_version.name}/{model_version.version}"
+    if not (run_id := model_version.run_id):
+        raise UserError(f"{name} wasn't registered by biorestore: name another version.")
+
+    def fetch(file: str) -> Path:
+        with _registry(name) as client:
+            return _download(client, run_id, file, folder)
+
+    return ModelFile(fetch(_WEIGHTS), name, partial(fetch, "model.onnx"))
 
 
 def read_statuses(name: str) -> list[ModelStatus]:
     """Returns the statuses of the versions that the gate has judged or `forget` has marked."""
-    try:
-        client = _existing_registry()
+    with _registry(f"the versions of {name}") as client:
         return [
             status_of(client, model_version)
             for model_version in versions_of(client, name)
             if model_version.tags.keys() & {"gate", "forgotten"}
         ]
-    except MlflowException as error:
-        raise _registry_error(f"the versions of {name}", error) from error
 
 
 def status_of(client: MlflowClient, model_version: ModelVersion) -> ModelStatus:
@@ -115,24 +122,22 @@ def versions_of(client: MlflowClient, name: str) -> Iterator[ModelVersion]:
 
 def _save_flavour(model: ModelFile, folder: Path) -> str:
     """Saves the model in MLflow's ONNX flavour, and returns the notice for its users."""
-    # It imports PyTorch, which nothing else here needs.
-    from pipeline.tracking.onnx_export import INPUT, OUTPUT, export_onnx, onnx_metadata
-
-    exported = export_onnx(model)
+    graph = onnx.load_model_from_string(exported(model))
     inputs, outputs = (
         Schema([TensorSpec(np.dtype(np.uint8), (-1, *shape), name)])
-        for name, shape in ((INPUT, exported.input_shape), (OUTPUT, exported.output_shape))
+        for name, shape in crop_shapes(graph).items()
     )
+    metadata = {entry.key: entry.value for entry in graph.metadata_props}
     mlflow.onnx.save_model(
-        exported.graph,
+        graph,
         str(folder),
         signature=ModelSignature(inputs, outputs),
         pip_requirements=[f"{name}=={version(name)}" for name in _SERVING_PACKAGES],
         onnx_execution_providers=["CPUExecutionProvider"],
-        metadata=onnx_metadata(model) | {"notice": exported.graph.doc_string},
+        metadata=metadata | {"notice": graph.doc_string},
         save_as_external_data=False,
     )
-    return str(exported.graph.doc_string)
+    return str(graph.doc_string)
 
 
 def _recorded_sha256(client: MlflowClient, model_version: ModelVersion) -> str:
@@ -151,10 +156,17 @@ def _recorded_sha256(client: MlflowClient, model_version: ModelVersion) -> str:
     return digest
 
 
-def _existing_registry() -> MlflowClient:
+@contextmanager
+def _registry(wanted: str) -> Iterator[MlflowClient]:
     if (database := tracking_uri().partition("sqlite:///")[2]) and not Path(database).exists():
         raise UserError(f"There is no {database}: correct MLFLOW_TRACKING_URI, or unset it.")
-    return open_client(tracking_uri())
+    try:
+        yield open_client(tracking_uri())
+    except MlflowException as error:
+        raise TransientError(
+            f"Couldn't get {wanted} from MLflow ({error.error_code}): check the server in "
+            "MLFLOW_TRACKING_URI, or give --model a file."
+        ) from error
 
 
 def _download(client: MlflowClient, run_id: str, name: str, folder: Path) -> Path:
@@ -162,13 +174,6 @@ def _download(client: MlflowClient, run_id: str, name: str, folder: Path) -> Pat
         return file
     folder.mkdir(exist_ok=True)
     return Path(client.download_artifacts(run_id, f"{_FOLDER}/{name}", str(folder)))
-
-
-def _registry_error(what: str, error: MlflowException) -> UserError:
-    return UserError(
-        f"Couldn't get {what} from MLflow ({error.error_code}): check the server in "
-        "MLFLOW_TRACKING_URI, or give --model a weights file."
-    )
 
 
 def _find_version(

@@ -8,7 +8,7 @@ from huggingface_hub import hf_hub_download
 from safetensors import SafetensorError
 from torch import nn
 
-from pipeline.core.downloads import cache_folder
+from biorestore.downloads import cache_folder
 from pipeline.core.errors import UserError
 
 KID_BACKBONE = FEATURE_BACKBONE = "resnet18.a1_in1k"

@@ -1,10 +1,13 @@
 """A weights file in use, with the name, hash and warning that outputs record."""
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from biorestore.model_info import ModelInfo
+from pipeline.core.errors import UserError
 from pipeline.training.weights import WeightsMetadata, read_metadata
 
 SAMPLE_WARNING = (
@@ -28,6 +31,7 @@ class ModelFile:
 
     file: Path
     name: str
+    fetch_export: Callable[[], Path] | None = None  # A registered version's ONNX file.
 
     @cached_property
     def metadata(self) -> WeightsMetadata:
@@ -37,6 +41,21 @@ class ModelFile:
     def sha256(self) -> str:
         with self.file.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
+
+    @property
+    def info(self) -> ModelInfo:
+        if sam3d := self.metadata.config.get("sam3d"):
+            return ModelInfo("face", self.name, self.sha256, self.warning, sam3d["scale"])
+        threshold = self.metadata.calibration.threshold if self.metadata.calibration else None
+        return ModelInfo("iris", self.name, self.sha256, self.warning, threshold=threshold)
+
+    def require_limits(self) -> None:
+        """An iris model can restore frames only if it has quality limits."""
+        if self.info.branch == "iris" and not self.metadata.limits:
+            raise UserError(
+                f"{self.name} has no quality limits: give iris_adapt.safetensors, "
+                "which `dvc repro iris_adapt` makes from it."
+            )
 
     @property
     def warning(self) -> str:

@@ -23,9 +23,13 @@ def from_uint8(batch: Tensor) -> Tensor:
     return batch.permute(0, 3, 1, 2).float().div_(127.5).sub_(1)
 
 
+def to_uint8(batch: Tensor) -> Tensor:
+    """The inverse of `from_uint8`."""
+    return ((batch.float() + 1) * 127.5).round().clamp(0, 255).byte().permute(0, 2, 3, 1)
+
+
 def to_images(batch: Tensor) -> list[Pixels]:
-    levels = ((batch.detach().float() + 1) * 127.5).round().clamp(0, 255).byte()
-    return list(levels.permute(0, 2, 3, 1).squeeze(3).contiguous().cpu().numpy())
+    return list(to_uint8(batch.detach()).squeeze(3).contiguous().cpu().numpy())
 
 
 def grey_to_tensor(crop: Pixels, channels: int) -> Tensor:

@@ -3,6 +3,7 @@ import re
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -22,6 +23,7 @@ def _workspace():
     ("modules", "unused"),
     [
         ("biorestore_cli.main", "torch dvc mlflow numpy"),
+        ("pipeline.tools.serve.run, pipeline.tools.restore.folder", "torch dvc mlflow"),
         (
             "pipeline.tools.runner, pipeline.iris.stages.crop, pipeline.face.stages.align",
             "torch mlflow prefect",
@@ -43,6 +45,11 @@ def test_help_puts_every_command_under_one_of_three_readers(biorestore):
     assert "Commands" not in text  # Typer's heading for those that have no panel.
 
 
+def test_the_version_is_the_projects(biorestore):
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert biorestore("--version") == f"biorestore {version}\n"
+
+
 def test_use_prints_changes_and_keeps_comments_and_data(biorestore):
     params = Path("params.yaml")
     params.write_text(
@@ -57,6 +64,7 @@ def test_use_prints_changes_and_keeps_comments_and_data(biorestore):
 
 
 def test_inspect_counts_and_names_what_is_left_out(biorestore):
+    Path("params.yaml").unlink()  # It needs no workspace.
     write_images("set", "ann/L/1.png", "ann/R/1.png", "bo/L/1.png")
     Path("set/bo/L/2.png").write_text("not an image")
     summary = json.loads(biorestore("inspect", "iris", "set", "--json"))

@@ -1,13 +1,16 @@
 import json
+import shutil
 from pathlib import Path
 
 import cv2
+import numpy as np
 import pytest
 from PIL import Image
 
+from biorestore import load
 from models.iris.gformer import Gformer, GformerConfig
 from pipeline.training.weights import load_weights, save_weights
-from tests.stand_ins import eye_frame, face_model, iris_model, results
+from tests.stand_ins import exported_file, eye_frame, face_model, iris_model, results
 
 WORKSPACE_MODEL = "weights/iris_adapt.safetensors"
 
@@ -44,6 +47,26 @@ def test_each_frame_gets_a_status_and_only_an_error_fails_the_run(biorestore):
     assert Image.open("out/blurred.png").size == (256, 256)
 
 
+def test_every_core_and_every_form_of_the_model_give_the_librarys_pixels(biorestore, monkeypatch):
+    monkeypatch.setattr("pipeline.tools.model_source.cpu_count", lambda: 2)
+    for number in range(14):
+        shutil.copy("in/blurred.jpg", f"in/{number:02}.jpg")
+    model = load(exported_file(iris_model(), "iris.onnx"))
+    biorestore("restore", "iris", "in", "out", "--model", "iris.onnx")
+    assert list(results()) == sorted(path.name for path in Path("in").iterdir())
+    expected = model.restore("in/blurred.jpg")
+    assert Path("out/13.png").read_bytes() == expected.to_png()
+    printed = biorestore("restore", "iris", "in", "out", "--model", "iris.onnx", "--page")
+    assert "Skipped 17" in printed and "15 restored" in printed
+    assert Path("out/before-and-after.html").read_text().count("<img") == 33
+
+    biorestore("restore", "iris", "in/blurred.jpg", "one", "--model", "iris.safetensors")
+    assert np.array_equal(Image.open("one/blurred.png"), expected.image)
+    monkeypatch.setattr("pipeline.tools.model_source.has_gpu", lambda: True)  # So PyTorch runs it.
+    biorestore("restore", "iris", "in/blurred.jpg", "two", "--model", "iris.safetensors")
+    assert np.abs(np.array(Image.open("two/blurred.png"), int) - expected.image).max() <= 2
+
+
 def test_a_single_files_status_and_reason_are_printed(biorestore):
     iris_model(WORKSPACE_MODEL)
     printed = biorestore("restore", "iris", "in/grey.bmp", "out")
@@ -72,7 +95,7 @@ def test_match_tells_eyes_apart_and_names_a_restored_image(biorestore):
     ("command", "message"),
     [
         ("restore iris in out", "biorestore init"),
-        ("restore iris in out --model nothing", "'nothing' isn't a weights file"),
+        ("restore iris in out --model nothing", "There is no nothing"),
         ("restore iris in out --model in/sharp.png", "no biorestore weights"),
         ("restore iris in out --model face.safetensors", "no finished iris model"),
         ("restore iris in out --model bare.safetensors", "iris_adapt"),

@@ -11,10 +11,10 @@ import pytest
 from PIL import Image
 
 from biorestore.images.pixels import ImageData
-from biorestore.images.record import Record, write_restored
 from biorestore.iris.matchers.iris_code import DEFAULT_THRESHOLD, encode_frame, hamming_distances
 from biorestore.result import Result, Status
 from pipeline.tools.trial import templates
+from tests.files import write_restored
 from tests.stand_ins import eye_frame, iris_model, resized
 
 TRIAL = ("trial", "iris", "gallery", "probes", "out", "--model", "iris.safetensors")
@@ -64,15 +64,13 @@ def trial(biorestore):
 
 @pytest.fixture
 def restorer(monkeypatch):
-    return lambda restore: monkeypatch.setattr(templates, "_load", lambda model: restore)
+    return lambda restore: monkeypatch.setattr("biorestore.model.Model.restorer", lambda _: restore)
 
 
 def test_each_kind_of_file_is_counted_or_left_out_with_its_reason(trial):
     save({f"gallery/{name}/L/0.png": eye(name) for name in ("ann", "bo")})
     save({"gallery/cy/L/blank.png": flat(128), "probes/cy/L/1.png": eye("cy")})
-    write_restored(
-        Path("gallery/bo/L/restored.png"), ImageData(eye("bo", 2)), Record("", "", "", True, "")
-    )
+    write_restored("gallery/bo/L/restored.png", eye("bo", 2))
     save({"probes/Ann/L/1.png": eye("ann", 1), "probes/Ann/L/copy.bmp": eye("ann")})
     save({"probes/bo/L/blank.png": flat(100), "probes/bo/R/misfiled.bmp": eye("bo")})
     Path("probes/bo/L/cut.png").write_text("half a file")
@@ -134,7 +132,7 @@ def test_an_external_matcher_needs_only_one_gallery_image_of_each_eye(
     trial, restorer, score, kind, threshold, strict
 ):
     results = {
-        160: Result(Status.RESTORED, image=ImageData(flat(51))),
+        160: Result(Status.RESTORED, output=ImageData(flat(51))),
         99: Result.refusal("no iris"),
         100: Result(Status.UNCHANGED, "sharp", ImageData(flat(255))),
     }

@@ -11,7 +11,6 @@ from biorestore.face.alignment import CELEBA_WINDOW
 from biorestore.images.pixels import ImageData, resize
 from biorestore.result import Result, Status
 from pipeline.face.datasets.synthetic import draw_portrait
-from pipeline.tools.trial import templates
 from tests.stand_ins import face_model, face_recognizer
 
 TRIAL = ("trial", "face", "gallery", "probes", "out", "--model", "face.safetensors", "--aligned")
@@ -39,8 +38,8 @@ def _files():
 
 
 def test_a_restorer_that_gives_everyone_one_face_loses_the_others(biorestore, monkeypatch):
-    result = Result(Status.RESTORED, image=ImageData(FACES["a"]))
-    monkeypatch.setattr(templates, "_load", lambda model: lambda image: result)
+    result = Result(Status.RESTORED, output=ImageData(FACES["a"]))
+    monkeypatch.setattr("biorestore.model.Model.restorer", lambda *_, **__: lambda image: result)
     options = "--recognizer", "recognizer.onnx", "--threshold", "0.01", "--json"
     trial = json.loads(biorestore(*TRIAL, *options))
     assert (trial["rescued"], trial["lost"], trial["gallery_people"]) == (0, 2, 3)

@@ -1,7 +1,7 @@
 """A z-buffer in plain PyTorch. Gradients flow through the interpolation, not through visibility.
 
 Screen coordinates run from 0 to `size`, right and down, with pixel centres at the halves. It
-must export to ONNX, so it avoids signed shifts, `repeat_interleave` and `len`.
+must export to ONNX, so it avoids signed shifts, `repeat_interleave`, `len` and `% size`.
 """
 
 from dataclasses import dataclass
@@ -37,8 +37,10 @@ def rasterise(points: Tensor, depth: Tensor, triangles: Tensor, size: int) -> Fr
     nearest = _nearest_triangles(points.detach(), depth.detach(), triangles, size)
     pixels = (nearest != _EMPTY).nonzero().squeeze(1)
     corners = _select(triangles, _select(nearest, pixels) % _MAX_TRIANGLES)
-    corners = corners + (pixels // size**2 * depth.shape[1])[:, None]
-    centres = torch.stack([pixels % size, pixels // size % size], dim=1) + 0.5
+    row = pixels // size
+    image = row // size
+    corners = corners + (image * depth.shape[1])[:, None]
+    centres = torch.stack([pixels - row * size, row - image * size], dim=1) + 0.5
     areas = _areas(_at_corners(points, corners), centres)
     return Fragments(depth.shape[0], size, pixels, corners, areas / areas.sum(1, keepdim=True))
 

@@ -8,16 +8,11 @@ from biorestore.face.alignment import CELEBA_WINDOW, window_for
 from biorestore.face.detection import detect_largest_face
 from biorestore.images.decoding import decode_original
 from biorestore.images.pixels import to_png
-from pipeline.core.downloads import download
 from pipeline.data.manifest import ManifestRow
 from pipeline.data.scan import Entry
 from pipeline.face.datasets import celeba
 from pipeline.face.datasets.landmarks import LANDMARK_COLUMNS, landmarks_of
 from pipeline.face.params import FaceAlignParams
-
-_DETECTOR_FILE = "face_detection_yunet_2023mar.onnx"
-_DETECTOR_URL = f"https://huggingface.co/opencv/face_detection_yunet/resolve/main/{_DETECTOR_FILE}"
-_DETECTOR_SHA256 = "8f2383e4dd3cfbb4553ea8718107fc0423210dc964f9f4280604804ed2552fa4"
 
 
 def align_entry(
@@ -47,7 +42,3 @@ def align_entry(
     )
     geometry |= {f"window_{name}": value for name, value in asdict(window).items()}
     return replace(row, geometry=geometry), {"png": to_png(window.crop(image))}
-
-
-def detector_file() -> Path:
-    return download(_DETECTOR_URL, _DETECTOR_SHA256, _DETECTOR_FILE)

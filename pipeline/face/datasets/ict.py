@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from biorestore.downloads import download
 from models.face.mesh.coefficients import IDENTITY
 from models.face.mesh.morphable import FIVE_OF_68, MorphableModel
-from pipeline.core.downloads import download
 from pipeline.core.errors import UserError
 from pipeline.core.progress import track
 

@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 
 from biorestore.errors import UnusableImageError
 from biorestore.face.alignment import Window, window_for
-from biorestore.face.detection import detect_faces
+from biorestore.face.detection import detect_faces, detector_file
 from biorestore.images.decoding import decode_original
 from biorestore.images.pixels import Box, Pixels
 from pipeline.core.errors import UserError
@@ -16,7 +16,6 @@ from pipeline.core.progress import log
 from pipeline.core.seeds import seed_for
 from pipeline.data.sources import SourceFile, find_files, images_and_documents
 from pipeline.data.text_files import read_lines
-from pipeline.face.datasets.aligning import detector_file
 
 SIDES = range(24, 49)  # About the 32 px that the networks train on. At 4x, NIQE needs 24.
 _MAX_FACES, _MIN_PHOTOGRAPHS = 500, 2

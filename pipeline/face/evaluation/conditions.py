@@ -126,8 +126,8 @@ def _restore_all(
         small, sharp = condition.capture(faces.image(index), row.key)
         result = restore(ImageData(small))
         images = dict.fromkeys(METHODS, resize(small, FACE_SIZE))
-        if result.image and result.status is Status.RESTORED:
-            images[SAM3D] = resize(result.image.pixels, FACE_SIZE)
+        if result.output and result.status is Status.RESTORED:
+            images[SAM3D] = resize(result.output.pixels, FACE_SIZE)
         outcomes.refused.append(result.status is Status.REFUSED)
         for method, image in images.items():
             outcomes.psnr[method].append(psnr(image, sharp))

@@ -2,11 +2,12 @@
 
 from functools import partial
 
+from biorestore.face.detection import detector_file
 from pipeline.core import paths
 from pipeline.core.stage import Stage
 from pipeline.data.preparation import scan_source, write_prepared
 from pipeline.data.scan import DatasetScan
-from pipeline.face.datasets.aligning import align_entry, detector_file
+from pipeline.face.datasets.aligning import align_entry
 from pipeline.face.datasets.celeba import PHOTOGRAPHS
 from pipeline.face.datasets.readers import read_faces
 from pipeline.face.params import FaceAlignParams

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from biorestore.face.alignment import FACE_SIZE
+from biorestore.face.detection import detector_file
 from biorestore.face.restoration import FaceRestorer
 from biorestore.images.pixels import Pixels, resize, tile, to_png
 from models.face.mesh.coefficients import Coefficients
@@ -17,7 +18,6 @@ from pipeline.core import paths
 from pipeline.core.progress import track
 from pipeline.core.stage import Stage
 from pipeline.data.shards import Shards
-from pipeline.face.datasets.aligning import detector_file
 from pipeline.face.datasets.prior_shards import (
     load_example,
     network_inputs,

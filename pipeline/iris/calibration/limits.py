@@ -63,7 +63,7 @@ def calibrate_limits(
         """How much restoring raises the share of its eye's images that each probe matches."""
         results = (restore(ImageData(probe.frame)) for probe in probes)
         after = [
-            encode_frame(result.image.pixels) if result.image else None
+            encode_frame(result.output.pixels) if result.output else None
             for result in track(results, "Setting limits", len(probes))
         ]
         before = [encode_frame(probe.frame) for probe in probes]

@@ -75,7 +75,7 @@ def evaluate_frames(
         inputs = [capture(*frame, row.key) for frame, row in zip(frames, rows, strict=True)]
         outputs = [restore(ImageData(frame)) for frame in inputs]
         before = matchers.extract_templates(inputs)
-        after = _templates(matchers, [one.image.pixels if one.image else None for one in outputs])
+        after = _templates(matchers, [one.output.pixels if one.output else None for one in outputs])
         by_matcher = {
             matcher: _rates(
                 matchers.distances(matcher, before, gallery),
@@ -86,7 +86,7 @@ def evaluate_frames(
             )
             for matcher in matchers.names
         }
-        shown = outputs[0].image.pixels if outputs[0].image else np.zeros_like(inputs[0])
+        shown = outputs[0].output.pixels if outputs[0].output else np.zeros_like(inputs[0])
         statuses = Counter(output.status for output in outputs)
         example = inputs[0], shown, frames[0][0]
         results.append(ConditionResults(name, title, by_matcher, statuses, example))

@@ -131,7 +131,7 @@ def _restored_templates(
 ) -> Iterator[Template]:
     restore = load_iris_restorer(model)
     for probe in track(probes, f"Restoring probes with {model.name}", len(probes)):
-        restored = restore(ImageData(probe.frame)).image
+        restored = restore(ImageData(probe.frame)).output
         yield matchers.extract_templates([restored.pixels])[0] if restored else Template()
 
 

@@ -12,7 +12,7 @@ import torch
 from joblib import cpu_count
 
 from pipeline.core.progress import log
-from pipeline.tools.bench import kernels, networks
+from pipeline.tools.bench import interfaces, kernels, networks
 from pipeline.tools.bench.inputs import Params, write_inputs
 from pipeline.tools.bench.timing import Figures
 from pipeline.tools.check.machine import usable_device
@@ -28,7 +28,21 @@ WITH_BASELINE = {
     )
 }
 WITHOUT_BASELINE = {work.__name__: work for work in (kernels.render_priors, kernels.locate_irises)}
+INTERFACES = {
+    work.__name__: work
+    for work in (
+        interfaces.python_first_result,
+        interfaces.restore_folder,
+        interfaces.serve_http,
+        interfaces.serve_memory,
+    )
+}
+_WORKS = (*WITH_BASELINE, *WITHOUT_BASELINE, *INTERFACES)
+_ONLY_BY_NAME = {"serve_memory"}  # It takes five minutes.
 _NOTES = {
+    "seconds": "{:.2f} s from the start",
+    "megabytes": "{:.0f} MB",
+    "megabytes_grown": "{:+.0f} MB since the first tenth",
     "share_of_ceiling": "{:.0%} of the ceiling",
     "images_per_second_in_batches": "{:.2f} in batches",
     "batch_size": "batch of {}",
@@ -37,7 +51,8 @@ _NOTES = {
 }
 
 
-def bench(params: Params, only: Collection[str] = ()) -> dict[str, Any]:
+def bench(params: Params, served: Params, only: Collection[str] = ()) -> dict[str, Any]:
+    """The networks are those of `params`, and the model behind the interfaces that of `served`."""
     hardware = {
         "device": str(usable_device()),
         "processor": _processor(),
@@ -47,15 +62,15 @@ def bench(params: Params, only: Collection[str] = ()) -> dict[str, Any]:
     with TemporaryDirectory() as folder, chdir(folder):
         write_inputs(params)
         results: dict[str, Any] = {"hardware": hardware, "ceiling": kernels.ceiling(params)}
-        for name in (
-            name for name in (*WITH_BASELINE, *WITHOUT_BASELINE) if name in only or not only
-        ):
+        wanted = only or set(_WORKS) - _ONLY_BY_NAME
+        for name in (name for name in _WORKS if name in wanted):
             log(f"Measuring {name}")
-            results[name] = (
-                _in_subprocess(WITHOUT_BASELINE[name], params)
-                if name in WITHOUT_BASELINE
-                else _compare_with_baseline(name, params)
-            )
+            if name in WITH_BASELINE:
+                results[name] = _compare_with_baseline(name, params)
+            elif name in INTERFACES:
+                results[name] = INTERFACES[name](served)
+            else:
+                results[name] = _in_subprocess(WITHOUT_BASELINE[name], params)
     if inference := results.get("gformer_inference"):
         inference["gflops"] = inference["baseline"].pop("gflop") * inference["images_per_second"]
         inference["share_of_ceiling"] = inference["gflops"] / results["ceiling"]["gflops"]
@@ -73,14 +88,14 @@ def as_table(results: dict[str, Any]) -> Iterator[str]:
     yield "{device}; {processor}, {cores} cores; PyTorch {torch}".format(**results["hardware"])
     yield f"Ceiling: {results['ceiling']['gflops']:.0f} GFLOP/s, in one large convolution"
     yield "Baseline: the same networks, run as their authors' code runs them"
-    yield f"{'Images a second':18}{'Ours':>9}{'Baseline':>10}{'Speed-up':>10}"
-    for name in (name for name in (*WITH_BASELINE, *WITHOUT_BASELINE) if name in results):
+    yield f"{'Images a second':20}{'Ours':>9}{'Baseline':>10}{'Speed-up':>10}"
+    for name in (name for name in _WORKS if name in results):
         figures = results[name]
-        line = f"{name:18}{figures['images_per_second']:9.2f}"
+        line = f"{name:20}{figures['images_per_second']:9.2f}"
         if name in WITH_BASELINE:
             line += f"{figures['baseline']['images_per_second']:10.2f}{figures['speedup']:9.1f}x"
         notes = (text.format(figures[key]) for key, text in _NOTES.items() if key in figures)
-        yield f"{line:49}{'; '.join(notes)}".rstrip()
+        yield f"{line:51}{'; '.join(notes)}".rstrip()
 
 
 def _compare_with_baseline(name: str, params: Params) -> dict[str, float | Figures]:

@@ -4,11 +4,11 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
+from biorestore.face.detection import detector_file
 from models.face.regressor import SMALL
 from pipeline.core import paths
 from pipeline.data.sources import find_files, images_and_documents
 from pipeline.face import params as face
-from pipeline.face.datasets.aligning import detector_file
 from pipeline.face.datasets.basel import load_basel
 from pipeline.face.datasets.celeba import PHOTOGRAPHS
 from pipeline.face.datasets.ict import fetch_ict

@@ -1,15 +1,13 @@
 """Checks that PyTorch can use this machine's GPUs."""
 
-import os
 import warnings
-from pathlib import Path
 
 import torch
 
 from pipeline.core.errors import UserError
+from pipeline.core.hardware import has_gpu
 from pipeline.training.device import Device
 
-NVIDIA_DEVICES = Path("/dev")
 _WAY_OUT = (
     "install a build of PyTorch for this GPU and driver (pytorch.org lists them), or set "
     "CUDA_VISIBLE_DEVICES= to train on the CPU"
@@ -19,8 +17,7 @@ _WAY_OUT = (
 def usable_device() -> Device:
     """Refuses a GPU that PyTorch can't use. An old driver would else mean weeks on the CPU."""
     with warnings.catch_warnings(action="ignore"):
-        hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1", "NoDevFiles")
-        if any(NVIDIA_DEVICES.glob("nvidia[0-9]*")) and not (hidden or torch.cuda.is_available()):
+        if has_gpu() and not torch.cuda.is_available():
             raise UserError(
                 f"PyTorch {torch.__version__} can't see this machine's GPU: {_WAY_OUT}."
             )

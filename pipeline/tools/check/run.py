@@ -10,8 +10,8 @@ from typing import Any
 import psutil
 from filelock import FileLock
 
+from biorestore.downloads import cache_folder
 from pipeline.core import paths
-from pipeline.core.downloads import cache_folder
 from pipeline.core.errors import UserError
 from pipeline.data.splits import SPLITS
 from pipeline.tools.check.downloads import fetch_downloads

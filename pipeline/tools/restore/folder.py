@@ -1,41 +1,46 @@
-"""Restores a file or a folder, one image at a time, and writes results.csv as it goes."""
+"""Restores a file or a folder on every core, and writes results.csv as it goes."""
 
 import codecs
 import csv
-import hashlib
-import json
-from collections import Counter
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from collections import Counter, deque
+from collections.abc import Generator, Iterable, Mapping
+from concurrent.futures import Future
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import closing, suppress
+from dataclasses import asdict, dataclass, field
+from itertools import starmap
 from pathlib import Path
 from typing import Self
 
 from filelock import FileLock, Timeout
-from PIL import Image
 
-from biorestore.errors import TooLargeError, UnusableImageError
-from biorestore.images.decoding import IMAGE_SUFFIXES, read_image
-from biorestore.images.pixels import ImageData
-from biorestore.images.record import RECORD_KEY, Record, is_synthesised, write_restored
-from biorestore.result import Result, Status
+from biorestore.face import restoration as face
+from biorestore.images.decoding import IMAGE_SUFFIXES
+from biorestore.iris import restoration as iris
+from pipeline.core.code_hash import code_hash
 from pipeline.core.errors import UserError
 from pipeline.core.folders import open_file
 from pipeline.core.progress import track
-from pipeline.data.size_limits import check_file_size
+from pipeline.core.workers import start_workers
+from pipeline.tools.model_source import ModelSource
+from pipeline.tools.restore.finished import FinishedImage, FinishedLog, finished_log
 from pipeline.tools.restore.inputs import Input, find_inputs
-from pipeline.training.model_file import ModelFile
+from pipeline.tools.restore.outputs import FileRestorer
+from pipeline.tools.restore.page import MAX_IMAGES
 
 RESULTS = "results.csv"
 _FIRST_COLUMNS = ("input", "status", "reason", "output")
 _LAST_COLUMNS = ("input_sha256", "model", "warning")
-Restorer = Callable[[ImageData], Result]
+_IMAGES_PER_PROCESS = 8  # Fewer don't repay its start.
+_QUEUED_PER_PROCESS = 16  # Results come in order, so the others work ahead of a slow image.
+Work = Iterable[tuple[Input, FinishedImage | None]]
 
 
-@dataclass(frozen=True)
+@dataclass
 class RestoreSummary:
-    counts: Counter[Status]
-    last: Result | None  # The last image's result, which is a single file's only one.
+    counts: Counter[str] = field(default_factory=Counter)
+    skipped: int = 0  # Of those counted, the images that an earlier run had finished.
+    first_rows: list[Mapping[str, str]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -73,74 +78,68 @@ class RestoreJob:
     def results(self) -> Path:
         return self.destination / RESULTS
 
-    def run(self, restore: Restorer, model: ModelFile, details: Sequence[str]) -> RestoreSummary:
-        """`details` are the restorer's own columns."""
-        counts: Counter[Status] = Counter()
-        result = None
+    def run(self, model: ModelSource, **options: bool) -> RestoreSummary:
+        """`options` are those of `Model.restore`."""
+        restore = FileRestorer(self.source, self.destination, model, options)
+        settings = {"model": asdict(model.info), **options, "code": code_hash("biorestore")}
+        details = iris.COLUMNS if model.info.branch == "iris" else face.COLUMNS
         try:
             self.destination.mkdir(parents=True, exist_ok=True)
             # Without the byte-order mark, Excel garbles every name that isn't ASCII.
             with (
                 FileLock(self.destination / ".biorestore.lock", timeout=0),
+                finished_log(self.destination, settings) as log,
                 self.results.open("w", 1, "utf-8-sig", "backslashreplace", newline="") as file,
             ):
                 table = csv.DictWriter(file, [*_FIRST_COLUMNS, *details, *_LAST_COLUMNS])
                 table.writeheader()
-                inputs = find_inputs(self.source, self.destination.resolve())
-                for item in track(inputs, "Restoring", self.images):
-                    result, digest = self._restore_file(item, restore, model)
-                    table.writerow(_row(item, result, digest, model))
-                    counts[result.status] += 1
+                return self._restore_all(restore, log, table)
         except Timeout:
             raise UserError(f"Another restore is writing to {self.destination}: wait.") from None
         except OSError as error:
             raise UserError(f"Can't write {self.results} ({error.strerror}): fix that.") from None
-        return RestoreSummary(counts, result)
 
-    def _restore_file(self, item: Input, restore: Restorer, model: ModelFile) -> tuple[Result, str]:
-        """Returns the result and the input's SHA-256."""
-        digest, target = "", self.destination / item.output
-        try:
-            if item.error:
-                raise item.error
-            with open_file(item.file) as file:
-                check_file_size(item.file.name, item.file.stat().st_size)
-                digest = hashlib.file_digest(file, "sha256").hexdigest()
-                self._remove_earlier_output(target, item, digest)
-                image = read_image(file)
-            if is_synthesised(image.text_entries):
-                return Result.refusal("already restored: give the original capture"), digest
-            result = restore(image)
-            if result.image:
-                synthesised = result.status is Status.RESTORED
-                record = Record(model.name, model.sha256, digest, synthesised, model.warning)
-                write_restored(target, result.image, record)
-        except TooLargeError as error:
-            result = Result.refusal(f"{error}: crop it")
-        except UnusableImageError as error:
-            result = Result(Status.ERROR, f"{error}: copy it again, or convert it to PNG")
-        except FileExistsError as error:
-            result = Result(Status.ERROR, f"{error}: name another folder")
-        except OSError as error:
-            result = Result(Status.ERROR, f"can't be read or written: {error.strerror}")
-        except Exception as error:  # One bad file never stops the rest.
-            result = Result(Status.ERROR, f"{type(error).__name__}: {error}")
-        return result, digest
+    def _restore_all(
+        self, restore: FileRestorer, log: FinishedLog, table: "csv.DictWriter[str]"
+    ) -> RestoreSummary:
+        inputs = find_inputs(self.source, self.destination.resolve())
+        work = ((item, log.earlier.pop(str(item.name), None)) for item in inputs)
+        processes = min(restore.model.max_processes, self.images // _IMAGES_PER_PROCESS)
+        summary = RestoreSummary()
+        with closing(_outcomes(restore, work, processes)) as outcomes:
+            for image in track(outcomes, "Restoring", self.images):
+                if image.is_skipped:
+                    summary.skipped += 1
+                else:
+                    log.add(image)
+                table.writerow(image.row)
+                summary.counts[image.row["status"]] += 1
+                if len(summary.first_rows) < MAX_IMAGES:
+                    summary.first_rows.append(image.row)
+        return summary
 
-    def _remove_earlier_output(self, target: Path, item: Input, digest: str) -> None:
-        """An earlier output must not outlive a refusal. Any other file in its place is an error."""
-        resolved, source = target.resolve(), self.source.resolve()
-        destination = self.destination.resolve()
-        in_output_folder = destination.is_relative_to(source) and resolved.is_relative_to(
-            destination
-        )
-        if resolved == item.file.resolve() or (
-            resolved.is_relative_to(source) and not in_output_folder
-        ):
-            raise FileExistsError("its output would land on the inputs")
-        if target.exists() and _input_hash_of(target) != digest:
-            raise FileExistsError("another image has its output's name")
-        target.unlink(missing_ok=True)
+
+def _outcomes(
+    restore: FileRestorer, work: Work, processes: int
+) -> Generator[FinishedImage, None, None]:
+    """Yields each image's outcome, in the order of the work."""
+    if processes < 2:
+        yield from starmap(restore, work)
+        return
+    pool, queued = start_workers(processes), deque[Future[FinishedImage]]()
+    try:
+        for item, earlier in work:
+            queued.append(pool.submit(restore, item, earlier))
+            if len(queued) > _QUEUED_PER_PROCESS * processes:
+                yield queued.popleft().result()
+        yield from (future.result() for future in queued)
+    except BrokenProcessPool:
+        raise UserError(
+            "A restoring process was killed, perhaps for want of memory: run this again, and it "
+            "goes on from there."
+        ) from None
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def _is_results_file(path: Path) -> bool:
@@ -148,31 +147,3 @@ def _is_results_file(path: Path) -> bool:
     with suppress(OSError), open_file(path) as file:
         return start.startswith(file.read(len(start)))
     return False
-
-
-def _row(item: Input, result: Result, digest: str, model: ModelFile) -> dict[str, str]:
-    return {
-        "input": path_as_text(item.name.as_posix()),
-        "status": result.status,
-        "reason": result.reason,
-        "output": path_as_text(item.output.as_posix()) if result.image else "",
-        **{name: f"{round(value, 3):g}" for name, value in result.details.items()},
-        **({"face_boxes": json.dumps(result.face_boxes)} if result.face_boxes else {}),
-        "input_sha256": digest,
-        "model": model.name if model.name.startswith("models:/") else path_as_text(model.name),
-        "warning": model.warning,
-    }
-
-
-def path_as_text(name: str) -> str:
-    """`./` keeps a spreadsheet from taking a name for a formula, and leaves it a valid path."""
-    return name if name[0].isalnum() and "." in name else f"./{name}"
-
-
-def _input_hash_of(path: Path) -> str | None:
-    """Returns the hash of the input that biorestore made this file from, if it made the file."""
-    try:
-        with open_file(path) as file, Image.open(file, formats=["PNG"]) as image:
-            return str(json.loads(image.info[RECORD_KEY])["input_sha256"])
-    except (OSError, ValueError, KeyError, Image.DecompressionBombError):
-        return None

@@ -14,13 +14,10 @@ from biorestore.images.upscaling import fill_transparent
 from biorestore.iris.matchers.iris_code import IrisCode, encode, encode_frame
 from biorestore.iris.normalization import normalize
 from biorestore.iris.segmentation import NO_IRIS, segment
+from biorestore.model import Model, Restorer
 from biorestore.result import Result
 from pipeline.face.datasets.readers import read_labelled_faces
-from pipeline.face.inference import load_face_restorer
 from pipeline.iris.datasets.readers import read_irises
-from pipeline.iris.inference import load_iris_restorer
-from pipeline.tools.restore.folder import Restorer
-from pipeline.training.model_file import ModelFile
 
 _THUMBNAIL_RADII = 1.25  # From the iris's centre to the thumbnail's edge.
 
@@ -40,8 +37,8 @@ class Irises:
     unreadable, wanted = NO_IRIS, "near-infrared images of open eyes"
     reader = staticmethod(read_irises)
 
-    def load_restorer(self, model: ModelFile) -> Restorer:
-        return load_iris_restorer(model)
+    def restorer(self, model: Model) -> Restorer:
+        return model.restorer()
 
     def pixels(self, image: ImageData, restored: ImageData | None = None) -> Pixels:
         return image.as_mode("L")
@@ -73,8 +70,8 @@ class Faces:
     unreadable, wanted = "no face found", "sharp photographs that each show one face"
     reader = staticmethod(read_labelled_faces)
 
-    def load_restorer(self, model: ModelFile) -> Restorer:
-        return load_face_restorer(model, self.detector)
+    def restorer(self, model: Model) -> Restorer:
+        return model.restorer(aligned=self.detector is None)
 
     def pixels(self, image: ImageData, restored: ImageData | None = None) -> Pixels:
         """At the size of its `restored` copy, so that the model gets no credit for mere size."""

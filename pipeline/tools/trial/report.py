@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from biorestore import atomic
+from biorestore.model_info import ModelInfo
 from biorestore.result import Status
 from pipeline.core.errors import UserError
 from pipeline.core.folders import open_file
@@ -22,13 +23,12 @@ from pipeline.iris.calibration.threshold import TARGET_FAR
 from pipeline.metrics.report import EXAMPLES_PER_REASON, Block, ImageGrid, Report, ReportSection
 from pipeline.metrics.tables import Table
 from pipeline.metrics.verification import far_support
-from pipeline.tools.restore.folder import path_as_text
+from pipeline.tools.restore.outputs import path_as_text
 from pipeline.tools.trial import rates
 from pipeline.tools.trial.matchers import count_subjects
 from pipeline.tools.trial.rates import Rate
 from pipeline.tools.trial.run import Trial
 from pipeline.tools.trial.templates import Probe
-from pipeline.training.model_file import ModelFile
 
 PAGE, PROBES = "index.html", "probes.csv"
 # With a column named `file`, the readers would take this table for labels.
@@ -70,7 +70,7 @@ def check_destination(folder: Path, *inputs: Path) -> None:
             raise UserError(f"{folder / name} wasn't written by a trial: name another folder.")
 
 
-def write_report(trial: Trial, model: ModelFile, folder: Path) -> None:
+def write_report(trial: Trial, model: ModelInfo, folder: Path) -> None:
     rows = list(_probe_rows(trial))
     results: list[Block] = [_rate_table(trial), *_findings(trial)]
     subject = trial.modality.subject
@@ -100,7 +100,7 @@ def as_text(trial: Trial, folder: Path) -> str:
     return "\n".join([*lines, "", trial.rates.verdict, f"Report: {folder / PAGE}"])
 
 
-def as_dict(trial: Trial, model: ModelFile, folder: Path) -> dict[str, Any]:
+def as_dict(trial: Trial, model: ModelInfo, folder: Path) -> dict[str, Any]:
     def by_condition(measured: Mapping[str, Rate]) -> dict[str, Any] | None:
         return {
             name: {

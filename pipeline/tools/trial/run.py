@@ -20,11 +20,11 @@ from pipeline.data.splits import KnownPeople
 from pipeline.iris.calibration.threshold import IMAGES_PER_EYE, MAX_EYES
 from pipeline.metrics.matcher_command import Scores
 from pipeline.metrics.verification import VerificationProtocol
+from pipeline.tools.model_source import ModelSource
 from pipeline.tools.trial.matchers import GalleryPairs, Matcher, Threshold
 from pipeline.tools.trial.modalities import Modality
 from pipeline.tools.trial.rates import ErrorRates
-from pipeline.tools.trial.templates import Extractor, GalleryImage, ModelRestorer, Probe
-from pipeline.training.model_file import ModelFile
+from pipeline.tools.trial.templates import Extractor, GalleryImage, Probe
 
 MAX_COMPARISONS = 25_000_000
 _NO_SPLITS = PreparationParams(
@@ -84,11 +84,12 @@ class TrialJob:
         )
 
     @contextmanager
-    def run(self, model: ModelFile) -> Iterator[Trial]:
+    def run(self, model: ModelSource) -> Iterator[Trial]:
         """The probes' thumbnails, and the files for an external matcher, are deleted on exit."""
-        restore = ModelRestorer.checked(model, self.modality)
         with TemporaryDirectory(prefix="biorestore-trial-") as folder:
-            extractor = Extractor(restore, Path(folder).resolve(), self.matcher.reads_files)
+            extractor = Extractor(
+                model, self.modality, Path(folder).resolve(), self.matcher.reads_files
+            )
             # Probes come first: joblib restarts a worker that grows much after its first task.
             probes = extractor.probes([entry for entry in self.probes if not entry.row.reason])
             gallery = extractor.gallery([entry for entry in self.gallery if not entry.row.reason])

@@ -4,13 +4,12 @@ import hashlib
 import io
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import TypeVar
 from uuid import uuid4
 
 import numpy as np
-from joblib import Parallel, cpu_count, delayed
+from joblib import Parallel, delayed
 from PIL import Image, ImageOps
 
 from biorestore.errors import UnusableImageError
@@ -21,14 +20,12 @@ from pipeline.core.errors import UserError
 from pipeline.core.progress import track
 from pipeline.data.manifest import ManifestRow
 from pipeline.data.scan import Entry
-from pipeline.tools.restore.folder import Restorer
+from pipeline.tools.model_source import ModelSource
 from pipeline.tools.trial.modalities import Modality, Template
-from pipeline.training.model_file import ModelFile
 
 T = TypeVar("T")
 THUMBNAIL_SIZE = 224
-# Each worker imports PyTorch and holds the network, which costs seconds and memory.
-_MAX_WORKERS, _MAX_SERIAL_IMAGES = 4, 64
+_MAX_SERIAL_IMAGES = 64
 
 
 @dataclass(frozen=True)
@@ -53,56 +50,35 @@ class Probe:
 
 
 @dataclass(frozen=True)
-class ModelRestorer:
-    """The restorer of `restore`, which each process loads for itself."""
-
-    file: Path
-    sha256: str
-    modality: Modality
-
-    @classmethod
-    def checked(cls, model: ModelFile, modality: Modality) -> Self:
-        restorer = cls(model.file.resolve(), model.sha256, modality)
-        _load(restorer)
-        return restorer
-
-    def __call__(self, image: ImageData) -> Result:
-        return _load(self)(image)
-
-
-@lru_cache(maxsize=1)
-def _load(model: ModelRestorer) -> Restorer:
-    return model.modality.load_restorer(ModelFile(model.file, model.file.name))
-
-
-@dataclass(frozen=True)
 class Extractor:
     """Keeps its files in `folder`. With `as_files`, templates are for an external matcher."""
 
-    restore: ModelRestorer
+    model: ModelSource
+    modality: Modality
     folder: Path
     as_files: bool
 
     def gallery(self, entries: Sequence[Entry]) -> list[GalleryImage]:
-        return _in_parallel(self._enrol, entries, "Enrolling")
+        return self._in_parallel(self._enrol, entries, "Enrolling")
 
     def probes(self, entries: Sequence[Entry]) -> list[Probe]:
-        return _in_parallel(self._probe, entries, "Restoring and encoding")
+        return self._in_parallel(self._probe, entries, "Restoring and encoding")
 
     def _enrol(self, entry: Entry) -> GalleryImage:
-        (row, image), modality = _read(entry), self.restore.modality
+        (row, image), modality = _read(entry), self.modality
         pixels = modality.pixels(image)
         file = self._write(pixels) if self.as_files else None
         return GalleryImage(row, replace(modality.enrol(pixels, self.as_files), file=file))
 
     def _probe(self, entry: Entry) -> Probe:
-        (row, image), modality = _read(entry), self.restore.modality
+        (row, image), modality = _read(entry), self.modality
+        restore = modality.restorer(self.model.load())
         try:
-            result = self.restore(image)
+            result = restore(image)
         except Exception as error:  # As in `restore`, one image never stops the rest.
             result = Result(Status.ERROR, f"{type(error).__name__}: {error}")
-        before = modality.pixels(image, result.image)
-        after = modality.pixels(result.image) if result.image else np.full_like(before, 235)
+        before = modality.pixels(image, result.output)
+        after = modality.pixels(result.output) if result.output else np.full_like(before, 235)
         thumbnails, region = self.folder / f"{uuid4().hex}.npy", modality.region(result)
         np.save(
             thumbnails, [_thumbnail(f, region, len(f) / len(image.pixels)) for f in (before, after)]
@@ -117,6 +93,13 @@ class Extractor:
         return Probe(
             row, result.status, result.reason, original, next(iter(restored), None), thumbnails
         )
+
+    def _in_parallel(
+        self, work: Callable[[Entry], T], entries: Sequence[Entry], label: str
+    ) -> list[T]:
+        workers = self.model.max_processes if len(entries) > _MAX_SERIAL_IMAGES else 1
+        results = Parallel(workers, return_as="generator")(map(delayed(work), entries))
+        return list(track(results, label, len(entries)))
 
     def _write(self, frame: Pixels) -> Path:
         (file := self.folder / f"{uuid4().hex}.png").write_bytes(to_png(frame))
@@ -138,9 +121,3 @@ def _thumbnail(frame: Pixels, region: Box | None, scale: float) -> Pixels:
     box = Box(*(round(scale * length) for length in region)) if region else Box(0, 0, side, side)
     image = Image.fromarray(frame[box.clipped_to(frame).slices])
     return np.array(ImageOps.pad(image, (THUMBNAIL_SIZE, THUMBNAIL_SIZE), color="white"))
-
-
-def _in_parallel(function: Callable[[Entry], T], entries: Sequence[Entry], label: str) -> list[T]:
-    workers = min(cpu_count(), _MAX_WORKERS) if len(entries) > _MAX_SERIAL_IMAGES else 1
-    results = Parallel(workers, return_as="generator")(map(delayed(function), entries))
-    return list(track(results, label, len(entries)))

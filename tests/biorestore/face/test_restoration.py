@@ -36,7 +36,7 @@ def test_an_aligned_crop_gets_what_the_network_gives(scale):
     with torch.no_grad():
         (expected,) = to_images(restorer.network.module(to_batch([small])))
     assert abs_difference(expected, resize(small, 128)).mean() > 2
-    assert abs_difference(restorer(ImageData(small)).image.pixels, expected).max() <= 1
+    assert abs_difference(restorer(ImageData(small)).output.pixels, expected).max() <= 1
 
 
 class Brightener:
@@ -56,7 +56,7 @@ def test_each_face_is_pasted_back_with_no_seam(monkeypatch):
     faces = np.add(LANDMARKS, (30, 30)), np.add(LANDMARKS, (118, 30))
     monkeypatch.setattr(restoration, "detect_faces", lambda *_: faces)
     result = FaceRestorer(Brightener(), Path("detector"))(ImageData(photograph))
-    change = abs_difference(result.image.pixels, resize(photograph, 768, 456))[..., 0]
+    change = abs_difference(result.output.pixels, resize(photograph, 768, 456))[..., 0]
     assert all(change[y, x] == 30 for x, y in (4 * np.vstack(faces)).astype(int))
     assert not change[:, 384].any() and not change[0].any()
     assert max(np.abs(np.diff(change, axis=axis)).max() for axis in (0, 1)) == 1
@@ -64,16 +64,16 @@ def test_each_face_is_pasted_back_with_no_seam(monkeypatch):
 
 def test_grey_stays_grey_and_alpha_is_kept(restored):
     grey = SMALL[..., 1]
-    result = restored(grey, LANDMARKS, alpha=255 - grey).image
+    result = restored(grey, LANDMARKS, alpha=255 - grey).output
     assert abs_difference(result.pixels, resize(grey, 176, 216)).mean() > 1
     assert np.array_equal(result.alpha, resize(255 - grey, 176, 216))
-    in_three = restored(np.dstack([grey] * 3), LANDMARKS).image.pixels
+    in_three = restored(np.dstack([grey] * 3), LANDMARKS).output.pixels
     assert np.array_equal(in_three, np.dstack([result.pixels] * 3))
 
 
 def test_a_large_face_is_left_alone_and_a_speck_is_refused(restored):
     large = restored(resize(PORTRAIT.image, 356, 436), 2 * PORTRAIT.landmarks)
-    assert (large.status, large.image.pixels.shape) == ("unchanged", (436, 356, 3))
+    assert (large.status, large.output.pixels.shape) == ("unchanged", (436, 356, 3))
     assert "under 12 px" in restored(SMALL, LANDMARKS / 4).reason
     assert "no face" in restored(SMALL).reason
 
@@ -84,7 +84,7 @@ def test_the_colour_under_transparent_pixels_changes_nothing(restored):
         restored(np.where(alpha[..., None], SMALL, np.uint8(hidden)), LANDMARKS, alpha=alpha)
         for hidden in ((0, 255, 0), 0)
     )
-    assert np.array_equal(on_green.image.pixels, on_black.image.pixels)
+    assert np.array_equal(on_green.output.pixels, on_black.output.pixels)
 
 
 def test_a_large_face_is_left_alone_in_a_low_picture(restored):
@@ -96,6 +96,6 @@ def test_a_sideways_face_is_restored_upright_and_put_back(restored):
     upright = restored(SMALL, LANDMARKS)
     turned = np.column_stack([LANDMARKS[:, 1], SMALL.shape[1] - LANDMARKS[:, 0]])
     sideways = restored(np.ascontiguousarray(np.rot90(SMALL)), turned)
-    assert abs_difference(np.rot90(sideways.image.pixels, -1), upright.image.pixels).mean() < 0.3
+    assert abs_difference(np.rot90(sideways.output.pixels, -1), upright.output.pixels).mean() < 0.3
     ((left, top, width, height),) = upright.face_boxes
     assert sideways.face_boxes == [(top, SMALL.shape[1] - left - width, height, width)]

@@ -52,7 +52,7 @@ def lettering():
 
 def test_a_crop_is_shown_as_its_frame_is():
     frame = ImageData(BLURRED, colour_profile=b"grey", colour_chunks={b"gAMA": b"\0\1\x86\xa0"})
-    result = IrisRestorer(darken, 256, LIMITS, "crop")(frame).image
+    result = IrisRestorer(darken, 256, LIMITS, "crop")(frame).output
     assert (result.colour_profile, result.colour_chunks) == (b"grey", frame.colour_chunks)
 
 
@@ -60,7 +60,7 @@ def test_a_crop_is_shown_as_its_frame_is():
 def test_a_perfect_restorer_puts_the_clean_iris_back_where_it_was(left):
     clean, blurred = CLEAN[:, left:], BLURRED[:, left:]
     sharp = crop_iris(clean, segment(blurred), 2.3, 256)[0]
-    result = restored(blurred, network=lambda _: [sharp]).image.pixels
+    result = restored(blurred, network=lambda _: [sharp]).output.pixels
     iris = within(0.95)[:, left:]
     assert (
         abs_difference(result, clean)[iris].mean()
@@ -71,7 +71,7 @@ def test_a_perfect_restorer_puts_the_clean_iris_back_where_it_was(left):
 
 def test_the_change_fades_out_with_no_seam(monkeypatch):
     monkeypatch.setattr(restoration, "equalize_texture", lambda crop, _: crop)
-    change = abs_difference(restored(BLURRED.clip(8)).image.pixels, BLURRED.clip(8))
+    change = abs_difference(restored(BLURRED.clip(8)).output.pixels, BLURRED.clip(8))
     assert (change[within(0.95)] == 8).all()
     assert max(np.abs(np.diff(change, axis=axis)).max() for axis in (0, 1)) == 1
 
@@ -79,7 +79,7 @@ def test_the_change_fades_out_with_no_seam(monkeypatch):
 def test_a_sharp_frame_is_left_alone():
     result = restored(CLEAN)
     assert result.status == "unchanged"
-    assert np.array_equal(result.image.pixels, CLEAN)
+    assert np.array_equal(result.output.pixels, CLEAN)
 
 
 def test_a_shaken_frame_isnt_taken_for_a_sharp_one():
@@ -97,7 +97,7 @@ def test_an_eye_that_looks_aside_is_stretched_until_it_matches(degrees):
     turned = cv2.warpAffine(CLEAN, matrix, CLEAN.shape[::-1], borderMode=cv2.BORDER_REPLICATE)
     result = restored(turned, network=list)
     assert (result.status, "looked aside" in result.reason) == ("restored", True)
-    codes = [encode_frame(frame) for frame in (turned, result.image.pixels)]
+    codes = [encode_frame(frame) for frame in (turned, result.output.pixels)]
     before, after = hamming_distances(codes, [encode_frame(CLEAN)])[:, 0]
     assert after < 0.2 < before
 
@@ -109,7 +109,7 @@ def test_bars_around_a_picture_are_shown_to_the_network_as_black(grey):
     restore = IrisRestorer(
         lambda crops: seen.extend(crops) or darken(crops), 256, LIMITS, "frame", True
     )
-    assert (restore(ImageData(padded)).image.pixels[-57:] == grey).all()
+    assert (restore(ImageData(padded)).output.pixels[-57:] == grey).all()
     assert (~seen[0].any(axis=1)).sum() == pytest.approx(256 * 0.15 / 2.3, abs=4)
 
 
@@ -117,14 +117,14 @@ def test_a_small_iris_is_upscaled_with_its_frame_and_alpha():
     scale = 25 / TRUTH.limbus.radius
     small = resized(CLEAN, scale)
     height, width = small.shape
-    result = restored(small, alpha=255 - small).image
+    result = restored(small, alpha=255 - small).output
     assert segment(result.pixels).limbus.radius == pytest.approx(100, rel=0.06)
     assert np.array_equal(result.alpha, resize(255 - small, 4 * width, 4 * height))
     changed = result.pixels != resize(small, 4 * width, 4 * height)
     assert changed[within(1, 4 * scale, changed.shape)].mean() > 0.5
     assert not changed[~within(1.5, 4 * scale, changed.shape)].any()
-    assert restored(small, "same size").image.pixels.shape == small.shape
-    centred = segment(restored(small, "crop").image.pixels).limbus
+    assert restored(small, "same size").output.pixels.shape == small.shape
+    centred = segment(restored(small, "crop").output.pixels).limbus
     assert (centred.x, centred.y, centred.radius) == pytest.approx((128, 128, 111), abs=7)
 
 
@@ -142,8 +142,8 @@ def test_a_washed_out_frame_is_restored():
 
 
 def test_grey_in_three_channels_gets_the_same_grey():
-    result = restored(np.dstack([BLURRED] * 3)).image.pixels
-    assert np.array_equal(result, np.dstack([restored(BLURRED).image.pixels] * 3))
+    result = restored(np.dstack([BLURRED] * 3)).output.pixels
+    assert np.array_equal(result, np.dstack([restored(BLURRED).output.pixels] * 3))
 
 
 @pytest.mark.parametrize(
@@ -159,7 +159,7 @@ def test_grey_in_three_channels_gets_the_same_grey():
 )
 def test_what_holds_no_iris_to_match_is_refused(frame, reason):
     result = restored(frame)
-    assert (result.status, result.image) == ("refused", None)
+    assert (result.status, result.output) == ("refused", None)
     assert any(part in result.reason for part in reason.split("|"))
 
 
@@ -177,7 +177,7 @@ def test_an_iris_with_no_texture_comes_back_as_it_was(frame):
     result = restored(frame)
     assert result.status == "unchanged"
     assert "too little texture" in result.reason
-    assert np.array_equal(result.image.pixels, frame)
+    assert np.array_equal(result.output.pixels, frame)
 
 
 @pytest.mark.parametrize(
@@ -187,7 +187,7 @@ def test_an_output_that_loses_or_moves_the_iris_is_dropped(damage):
     result = restored(BLURRED, network=lambda crops: list(map(damage, crops)))
     assert result.status == "unchanged"
     assert "no clear iris" in result.reason
-    assert np.array_equal(result.image.pixels, BLURRED)
+    assert np.array_equal(result.output.pixels, BLURRED)
 
 
 def test_an_iris_that_only_restoring_reveals_is_found(monkeypatch):
@@ -213,7 +213,7 @@ def test_a_network_is_shown_black_past_the_frames_edge_and_the_output_isnt():
         return crops
 
     marked, plain = (
-        IrisRestorer(remember, 256, LIMITS, "crop", black_outside)(ImageData(frame)).image.pixels
+        IrisRestorer(remember, 256, LIMITS, "crop", black_outside)(ImageData(frame)).output.pixels
         for black_outside in (True, False)
     )
     # The crop reaches 1.15 radii from the centre, so 0.15 of its 2.3 radii lie past the edge.

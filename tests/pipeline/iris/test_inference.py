@@ -21,10 +21,10 @@ def test_a_loaded_model_restores_the_iris_by_its_own_size_and_limits():
     assert (restorer.crop_size, restorer.limits) == (256, LIMITS)
     result = restorer(ImageData(BLURRED))
     assert result.status == "restored"
-    change = abs_difference(result.image.pixels, BLURRED)
+    change = abs_difference(result.output.pixels, BLURRED)
     assert (change[crop_box(TRUTH, 1.4).slices] > 0).mean() > 0.5
     assert not change[0].any()
-    crop = load_iris_restorer(iris_model(), "crop")(ImageData(BLURRED)).image
+    crop = load_iris_restorer(iris_model(), "crop")(ImageData(BLURRED)).output
     assert crop.pixels.shape == (256, 256)
 
 

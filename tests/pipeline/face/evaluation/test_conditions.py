@@ -57,7 +57,7 @@ def test_refusals_and_harm_are_counted_by_skin_tone_and_named_in_the_verdict(fac
         if image.pixels.mean() < 100:
             return Result.refusal("no face found")
         turned = Image.fromarray(image.pixels).rotate(180)
-        return Result(Status.RESTORED, image=ImageData(resize(np.array(turned), 128)))
+        return Result(Status.RESTORED, output=ImageData(resize(np.array(turned), 128)))
 
     recognizer = EmbeddingRecognizer("stand-in", load_embedder(face_recognizer()))
     identity = recognizer, enrol(recognizer, faces, 15, faces)

@@ -103,7 +103,7 @@ def test_the_gate_probes_real_base_data_and_poor_captures_and_counts_refusals(
     )
     capture_crop.run(tiny_stage("capture_crop"))
     restorers = {
-        CHALLENGER: lambda image: Result(Status.UNCHANGED, image=image),
+        CHALLENGER: lambda image: Result(Status.UNCHANGED, output=image),
         "refusing": lambda _: Result.refusal("no"),
     }
     restorers[CHALLENGER].network, restorers[CHALLENGER].limits = list, LIMITS

@@ -3,15 +3,18 @@
 import json
 from contextlib import contextmanager
 
+import onnx
 import pytest
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from models.reference import as_reference
-from pipeline.tools.bench import networks, run, timing
+from pipeline.tools.bench import interfaces, networks, run, timing
 from pipeline.tools.bench.inputs import untrained_gformer, write_inputs
+from pipeline.tracking.export_cache import exported
 from pipeline.training.device import Device
 from tests.recipes import TINY, recipe
+from tests.stand_ins import iris_model, results
 
 
 def test_the_time_is_a_median_without_the_warm_up(clock):
@@ -60,7 +63,9 @@ def test_every_work_is_measured_against_its_baseline_and_the_ceiling(monkeypatch
     monkeypatch.setattr(networks, "as_reference", slow_reference)
     monkeypatch.setattr(run.kernels.cv2, "setNumThreads", lambda _: None)
     params = recipe(TINY, {"iris_train": {"adversarial": 1}})
-    results = json.loads(json.dumps(run.bench(params)))
+    results = json.loads(
+        json.dumps(run.bench(params, params, {*run.WITH_BASELINE, *run.WITHOUT_BASELINE}))
+    )
 
     with torch.device("meta"), FlopCounterMode(display=False) as convolution:
         torch.nn.Conv2d(256, 256, 3, padding=1)(torch.empty(8, 256, 64, 64))
@@ -76,3 +81,13 @@ def test_every_work_is_measured_against_its_baseline_and_the_ceiling(monkeypatch
     assert rows["gformer_inference"][:3] == ["0.25", "0.08", "3.0x"]
     assert [rows[f"{name}_step"][2] for name in ("gformer", "stylegan2", "sam3d")] == ["3.0x"] * 3
     assert rows["locate_irises"] == ["4.00"]  # There are 16 frames.
+
+
+def test_the_interfaces_are_measured_through_the_real_commands(monkeypatch, clock):
+    for name, count in {"EYES": 2, "FOLDER_FRAMES": 3, "REQUESTS": 5, "_STARTS": 1}.items():
+        monkeypatch.setattr(interfaces, name, count)
+    monkeypatch.setattr(interfaces, "export_onnx", lambda _: onnx.load_from_string(model))
+    model, clock.tick = exported(iris_model()), 2
+    works = interfaces.python_first_result, interfaces.restore_folder, interfaces.serve_http
+    assert [work(recipe(TINY))["images_per_second"] for work in works] == [0.5, 1.5, 2.5]
+    assert [row["status"] for row in results("restored").values()] == ["restored"] * 3

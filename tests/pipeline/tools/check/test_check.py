@@ -127,7 +127,7 @@ def test_data_in_which_no_iris_can_be_found_is_refused():
 def test_each_download_is_requested(changes, missing, monkeypatch, dead_address):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(paths.STATE))
     monkeypatch.setattr("pipeline.face.datasets.ict.URL", dead_address)
-    monkeypatch.setattr("pipeline.face.datasets.aligning._DETECTOR_URL", dead_address)
+    monkeypatch.setattr("biorestore.face.detection._DETECTOR_URL", dead_address)
     write_images("photographs", "one.png")
     assert list(check([], downloads_only=True))[-1].startswith("Downloads")
     update_params(changes)
@@ -137,7 +137,7 @@ def test_each_download_is_requested(changes, missing, monkeypatch, dead_address)
 
 def test_a_gpu_that_torch_cannot_use_is_named(monkeypatch):
     Path("nvidia0").touch()
-    monkeypatch.setattr(machine, "NVIDIA_DEVICES", Path())
+    monkeypatch.setattr("pipeline.core.hardware.NVIDIA_DEVICES", Path())
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     assert machine.usable_device().device.type == "cpu"  # It is hidden on purpose.
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES")

@@ -1,10 +1,12 @@
 """Files and folders, with a restorer that inverts its image and refuses a black one."""
 
+import base64
 import hashlib
 import json
 import os
+import re
 import tracemalloc
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -12,25 +14,45 @@ import pytest
 from filelock import FileLock
 from PIL import Image
 
+from biorestore.images.pixels import from_png
+from biorestore.model import Model
+from biorestore.model_info import ModelInfo
 from biorestore.result import Result, Status
 from pipeline.core.errors import UserError
 from pipeline.tools.restore.folder import RestoreJob
+from pipeline.tools.restore.page import check_page, write_page
 from tests.files import deep_png, write_images
-from tests.stand_ins import iris_model, results
+from tests.stand_ins import results
+
+MODEL = ModelInfo("face", "model", "5" * 64, "Trained on sample data.", 4)
+OTHER_MODEL = ModelInfo("face", "model", "6" * 64, "", 4)
 
 
 def invert(image):
     if not image.pixels.any():
         return Result.refusal("black")
-    return Result(Status.RESTORED, image=replace(image, pixels=255 - image.pixels))
+    return Result(Status.RESTORED, output=replace(image, pixels=255 - image.pixels))
+
+
+@dataclass(frozen=True)
+class StandIn:
+    """A `ModelSource`, whose model reads and records as every model does."""
+
+    restore: object = invert
+    info: ModelInfo = MODEL
+    max_processes: int = 1
+
+    def load(self):
+        model = Model(self.info, None)
+        model.restorer = lambda *_: self.restore
+        return model
 
 
 @pytest.fixture
 def run():
-    model = iris_model(sample_data=True)
-
-    def run(source="in", destination="out", restore=invert):
-        RestoreJob.checked(Path(source), Path(destination)).run(restore, model, ())
+    def run(source="in", destination="out", options=(), **model):
+        job = RestoreJob.checked(Path(source), Path(destination))
+        run.summary = job.run(StandIn(**model), **dict(options))
         return results(destination)
 
     return run
@@ -57,9 +79,9 @@ def test_an_output_records_its_origin_and_is_the_same_alone(run):
     row = run()["b.bmp"]
     notes = Image.open("out/b.png").text
     record = json.loads(notes["biorestore"])
-    source, model = (hashlib.sha256(Path(n).read_bytes()) for n in ("in/b.bmp", "iris.safetensors"))
+    source = hashlib.sha256(Path("in/b.bmp").read_bytes())
     assert record["input_sha256"] == row["input_sha256"] == source.hexdigest()
-    assert (record["model_sha256"], record["synthesised"]) == (model.hexdigest(), True)
+    assert (record["model_sha256"], record["synthesised"]) == ("5" * 64, True)
     assert all("sample data" in text for text in (row["warning"], notes["Description"]))
     run("in/b.bmp", "alone")
     assert Path("alone/b.png").read_bytes() == Path("out/b.png").read_bytes()
@@ -139,8 +161,50 @@ def test_names_stay_text_in_a_spreadsheet_and_paths_for_a_program(run):
 def test_a_refusal_removes_the_earlier_output(run):
     write_images("in", "a.png")
     run()
-    assert run(restore=lambda _: Result.refusal("stricter"))["a.png"]["status"] == "refused"
+    rows = run(restore=lambda _: Result.refusal("stricter"), info=OTHER_MODEL)
+    assert rows["a.png"]["status"] == "refused"
     assert not Path("out/a.png").exists()
+
+
+def test_a_second_run_does_only_what_is_missing_changed_or_failed(run):
+    write_images("in", *(f"{name}.bmp" for name in ("done", "deleted", "cut", "edited", "twin")))
+    Image.new("L", (9, 9)).save("in/refused.png")
+    Path("in/late.png").write_text("half a file")
+    first = run()
+    Path("out/deleted.png").unlink()
+    Path("out/cut.png").write_bytes((whole := Path("out/cut.png").read_bytes())[:-20])
+    Path("out/edited.png").unlink()
+    write_images("in", "edited.bmp", "late.png", "twin.tif", size=(7, 7))
+    Path("out/results.csv").write_text("")
+    with Path("out/.biorestore-finished.jsonl").open("a") as log:
+        log.write('\n{"name": "cut short by a power c')
+
+    second = run()
+    assert run.summary.skipped == 2 and Path("out/cut.png").read_bytes() == whole
+    assert all(second[name] == first[name] for name in ("done.bmp", "refused.png", "deleted.bmp"))
+    assert all(Path("out", row["output"]).exists() for row in second.values())
+    assert second["twin.bmp"]["output"] == "twin.bmp.png"
+    assert run(restore=None) == second and run.summary.skipped == 8
+    for change in ({"options": {"aligned": True}}, {"info": OTHER_MODEL}):
+        run(**change)
+        assert run.summary.skipped == 0
+
+
+def test_the_page_shows_both_pictures_and_names_stay_text(run):
+    write_images("in", "<script>.tif", "b.bmp")
+    Path("in/c.png").write_text("no image")
+    run()
+    page = write_page(Path("in"), Path("out"), run.summary.first_rows, 500, False).read_text()
+    before, after, *others = (
+        from_png(base64.b64decode(text)) for text in re.findall('base64,([^"]+)', page)
+    )
+    assert np.array_equal(before, Image.open("in/<script>.tif"))
+    assert np.array_equal(after, 255 - before) and len(others) == 2
+    assert "<script>" not in page and "not a readable image" in page and "first 3 of 500" in page
+    check_page(Path("out"))
+    Path("out/before-and-after.html").write_text("my own")
+    with pytest.raises(UserError, match="wasn't written by biorestore"):
+        check_page(Path("out"))
 
 
 def test_another_inputs_output_is_kept(run):

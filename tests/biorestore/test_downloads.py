@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from pipeline.core.downloads import download
+from biorestore.downloads import download
 from pipeline.core.errors import UserError
 
 DIGEST = hashlib.sha256(b"weights").hexdigest()

@@ -3,13 +3,13 @@
 import os
 from pathlib import Path
 
-import pooch
+from platformdirs import user_cache_path
 
-from pipeline.core.errors import UserError
+from biorestore.errors import UserError
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("BIORESTORE_CACHE") or pooch.os_cache("biorestore"))
+    return Path(os.environ.get("BIORESTORE_CACHE") or user_cache_path("biorestore"))
 
 
 def download(url: str, sha256: str, name: str, way_out: str = "") -> Path:
@@ -17,6 +17,8 @@ def download(url: str, sha256: str, name: str, way_out: str = "") -> Path:
 
     `way_out` replaces the advice that a failed download gives.
     """
+    import pooch  # It takes a tenth of a second, and irises need no download.
+
     path = cache_folder() / name
     try:
         pooch.retrieve(url, f"sha256:{sha256}", fname=path.name, path=path.parent)

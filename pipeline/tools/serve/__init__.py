@@ -1,0 +1,1 @@
+"""`biorestore serve`: restoring over HTTP, with whichever model is the champion."""
