@@ -4,7 +4,6 @@ import math
 from dataclasses import replace
 
 import numpy as np
-from scipy.ndimage import distance_transform_edt
 
 from biorestore.images.decoding import MAX_PIXELS
 from biorestore.images.pixels import ImageData, Pixels, resize
@@ -20,6 +19,9 @@ def fill_transparent(image: ImageData) -> ImageData:
     """Gives transparent pixels the nearest visible colour, so that filters spread no hidden one."""
     if image.alpha is None or image.alpha.all() or not image.alpha.any():
         return image
+    # SciPy takes longer to import than all the rest, and few images need it.
+    from scipy.ndimage import distance_transform_edt
+
     nearest = distance_transform_edt(image.alpha == 0, return_distances=False, return_indices=True)
     return replace(image, pixels=image.pixels[tuple(nearest)])
 

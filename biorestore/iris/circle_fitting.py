@@ -13,6 +13,7 @@ FULL_CIRCLE = np.linspace(0, 2 * np.pi, 48, endpoint=False)
 # Lids hide the limbus above and, less often, below: look to the sides.
 _RIGHT_ARC = np.radians(np.linspace(-25, 50, 16))
 SIDE_ARCS = np.concatenate([_RIGHT_ARC, np.pi - _RIGHT_ARC])
+_TINY = 1e-30
 
 
 def integrodifferential(
@@ -31,35 +32,49 @@ def integrodifferential(
     places before a radius in `radii` to as many after it. Pixels that are NaN show no rise, or
     with `known_only`, are left out of a circle's mean.
     """
-    x, y = (grid.ravel() for grid in np.meshgrid(start.x + x_offsets, start.y + y_offsets))
-    rings = bilinear_sample(
-        image,
-        x.astype(np.float32)[:, None, None] + np.outer(radii, np.cos(angles)).astype(np.float32),
-        y.astype(np.float32)[:, None, None] + np.outer(radii, np.sin(angles)).astype(np.float32),
-    )
-    rise = rings[:, 2 * lag :] - rings[:, : -2 * lag]
-    unknown = np.isnan(rise)
-    rise[unknown] = 0
-    # The root favours an edge that goes all the way round over a short, strong one.
-    strength = (np.sign(rise) * np.sqrt(np.abs(rise))).mean(axis=2)
-    if known_only:
-        strength /= (1 - unknown.mean(axis=2)).clip(min=0.4)
-    centre, ring = np.unravel_index(strength.argmax(), strength.shape)
-    best = Circle(float(x[centre]), float(y[centre]), float(radii[ring + lag]))
-    return best, max(0.0, float(strength[centre, ring])) ** 2
+    x, y = start.x + x_offsets, start.y + y_offsets
+    ring_x, ring_y = _ring_offsets(radii, angles).astype(np.float32)
+    points = np.empty((2, len(y), len(x), *ring_x.shape), np.float32)
+    points[0] = x.astype(np.float32)[:, None, None] + ring_x
+    points[1] = y.astype(np.float32)[:, None, None, None] + ring_y
+    rings = bilinear_sample(image, *points.reshape(2, -1, ring_x.size)).reshape(points.shape[1:])
+    rise = rings[:, :, 2 * lag :] - rings[:, :, : -2 * lag]
+    known = _mean(np.isfinite(rise).astype(np.float32)).clip(min=0.4) if known_only else 1
+    cv2.patchNaNs(rise.reshape(-1, len(angles)), 0)
+    strength = edge_strength(rise) / known
+    row, column, ring = np.unravel_index(strength.argmax(), strength.shape)
+    best = Circle(float(x[column]), float(y[row]), float(radii[ring + lag]))
+    return best, max(0.0, float(strength[row, column, ring])) ** 2
+
+
+def edge_strength(rise: Floats) -> Floats:
+    """The mean signed root, along the last axis, of the rise in brightness across a curve.
+
+    The root favours an edge that goes all the way along the curve over a short, strong one.
+    """
+    root = np.abs(rise) + _TINY
+    return _mean(rise / np.sqrt(root, out=root))
+
+
+def median(values: Floats) -> Floats:
+    """Along the last axis. On a few values it is several times as quick as `np.median`."""
+    ordered, count = np.sort(values), values.shape[-1]
+    return (ordered[..., (count - 1) // 2] + ordered[..., count // 2]) / 2
 
 
 def sample_rings(
     image: Floats, centre: Circle, radii: NDArray[np.floating], angles: NDArray[np.floating]
 ) -> Floats:
     """The image on circles that share a centre, as (radii, angles)."""
-    x, y = np.outer(radii, np.cos(angles)), np.outer(radii, np.sin(angles))
+    x, y = _ring_offsets(radii, angles)
     return bilinear_sample(image, centre.x + x, centre.y + y)
 
 
-def ring_median(image: Floats, circle: Circle, factor: float) -> float:
-    x, y = Circle(circle.x, circle.y, circle.radius * factor).points(FULL_CIRCLE)
-    return float(np.median(bilinear_sample(image, x, y)))
+def ring_median(
+    image: Floats, circle: Circle, factor: float, angles: NDArray[np.floating] = FULL_CIRCLE
+) -> float:
+    x, y = Circle(circle.x, circle.y, circle.radius * factor).points(angles)
+    return float(median(bilinear_sample(image, x, y)))
 
 
 @cache
@@ -102,3 +117,15 @@ def gaussian_blur(image: cv2.typing.MatLike, sigma: float) -> Floats:
 def rescale(image: Floats, scale: float) -> Floats:
     method = cv2.INTER_AREA if scale < 1 else cv2.INTER_LINEAR
     return np.asarray(cv2.resize(image, None, fx=scale, fy=scale, interpolation=method), np.float32)
+
+
+def _ring_offsets(
+    radii: NDArray[np.floating], angles: NDArray[np.floating]
+) -> NDArray[np.floating]:
+    """The x and y, as (2, radii, angles), of circles around the origin."""
+    return radii[:, None] * np.array([[np.cos(angles)], [np.sin(angles)]])
+
+
+def _mean(values: Floats) -> Floats:
+    """Along the last axis, which is too short for `np.mean` to be quick."""
+    return np.asarray(np.einsum("...i->...", values) / values.shape[-1])

@@ -11,8 +11,9 @@ import cv2
 import numpy as np
 
 from biorestore.images.pixels import Pixels
+from biorestore.iris.circle_fitting import median
 from biorestore.iris.geometry import Floats, Iris, bilinear_sample
-from biorestore.iris.normalization import local_mean, normalize, rubber_sheet_points
+from biorestore.iris.normalization import local_means, normalize, rubber_sheet_points
 
 _SIGMAS = (0.01, 0.02, 0.04, 0.08, 0.16)  # In iris radii. An octave lies between each two.
 # Each finer octave's contrast over the coarsest one's: medians of IIT Delhi's validation people.
@@ -34,17 +35,17 @@ def equalize_texture(crop: Pixels, iris: Iris) -> Pixels:
     def blur(plane: Floats, sigma: float) -> Floats:
         return np.asarray(cv2.GaussianBlur(plane, (0, 0), sigma * radius), np.float32)
 
-    def contrast(octave: Floats) -> float:
-        sheet = bilinear_sample(octave, *points)
-        texture = (sheet - local_mean(sheet, visible, angular_sigma=16))[_MIDDLE_RINGS]
-        return max(float(np.median(np.abs(texture[visible[_MIDDLE_RINGS]]))), 1e-3)
+    def contrast(texture: Floats) -> float:
+        return max(float(median(np.abs(texture[_MIDDLE_RINGS][visible[_MIDDLE_RINGS]]))), 1e-3)
 
-    *finer, coarsest = (a - b for a, b in pairwise(blur(image, sigma) for sigma in _SIGMAS))
-    grey = float(np.median(normalized.texture[visible]))
-    reference, added = min(contrast(coarsest), _MAX_CONTRAST * grey), np.zeros_like(image)
-    for octave, sharp in zip(finer, _SHARP_CONTRASTS, strict=True):
-        present = contrast(octave)
-        gain = np.clip(sharp * reference / present, 1, _MAX_GAIN)
+    octaves = [a - b for a, b in pairwise(blur(image, sigma) for sigma in _SIGMAS)]
+    sheets = [bilinear_sample(octave, *points) for octave in octaves]
+    means = local_means(sheets, visible, angular_sigma=16)
+    *finer, coarsest = (contrast(sheet - mean) for sheet, mean in zip(sheets, means, strict=True))
+    grey = float(median(normalized.texture[visible]))
+    reference, added = min(coarsest, _MAX_CONTRAST * grey), np.zeros_like(image)
+    for octave, present, sharp in zip(octaves[:-1], finer, _SHARP_CONTRASTS, strict=True):
+        gain = min(max(sharp * reference / present, 1), _MAX_GAIN)
         edges = blur(octave**2, 0.04) / (_EDGE_CONTRAST * present) ** 2
         added += (gain - 1) * octave / (1 + edges)
     return np.asarray((image + added * _annulus(crop, iris)).round().clip(0, 255), np.uint8)
@@ -52,9 +53,8 @@ def equalize_texture(crop: Pixels, iris: Iris) -> Pixels:
 
 def _annulus(crop: Pixels, iris: Iris) -> Floats:
     """1 in the iris, fading to 0 at the pupil's edge and the limbus."""
-    y, x = np.ogrid[: crop.shape[0], : crop.shape[1]]
     past_pupil, past_limbus = (
-        np.hypot(x - circle.x, y - circle.y) - circle.radius for circle in (iris.pupil, iris.limbus)
+        circle.distances(crop.shape) - circle.radius for circle in (iris.pupil, iris.limbus)
     )
     depth = np.minimum(past_pupil, -past_limbus) / iris.limbus.radius
     return np.asarray((depth / 0.03).clip(0, 1), np.float32)

@@ -32,8 +32,13 @@ class Circle:
 
     def points(self, angles: NDArray[np.floating]) -> NDArray[np.float64]:
         """The x and y, as (2, angles), at angles that run clockwise from three o'clock."""
-        directions = np.stack([np.cos(angles), np.sin(angles)]).astype(np.float64)
-        return np.array([[self.x], [self.y]]) + self.radius * directions
+        x, y = self.x + self.radius * np.cos(angles), self.y + self.radius * np.sin(angles)
+        return np.array([x, y], np.float64)
+
+    def distances(self, shape: tuple[int, ...]) -> NDArray[np.float64]:
+        """How far each pixel of an image lies from the centre."""
+        dx, dy = np.arange(shape[1]) - self.x, np.arange(shape[0])[:, None] - self.y
+        return np.sqrt(dx**2 + dy**2)
 
 
 @dataclass(frozen=True)
@@ -74,7 +79,8 @@ def bilinear_sample(
     border: int = cv2.BORDER_REPLICATE,
 ) -> Floats:
     """Interpolates the image at the points (x, y). The result has the points' shape."""
-    x, y = np.broadcast_arrays(x, y)
+    if x.shape != y.shape:
+        x, y = np.broadcast_arrays(x, y)
     maps = [np.ascontiguousarray(axis, np.float32).reshape(-1, axis.shape[-1]) for axis in (x, y)]
     values = cv2.remap(
         np.asarray(image, np.float32), maps[0], maps[1], cv2.INTER_LINEAR, borderMode=border

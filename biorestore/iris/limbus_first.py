@@ -16,9 +16,12 @@ from biorestore.iris.circle_fitting import (
     SIDE_ARCS,
     correlate,
     disc,
+    edge_strength,
     gaussian_blur,
     integrodifferential,
+    median,
     rescale,
+    ring_median,
     ring_templates,
     sample_rings,
 )
@@ -32,14 +35,26 @@ _MIN_RING_AGREEMENT = 0.3
 _FITTING_RADIUS = 32.0  # In the window in which circles are fitted, of the proposed limbus.
 _SATURATED = 245
 _COARSE, _FINE = np.arange(-3, 4) * 1.5, np.arange(-2, 3) * 0.5  # Offsets of a circle's centre.
+# The radii that the two fits of a limbus try, each over that of the circle from which it starts.
+_COARSE_RADII, _FINE_RADII = np.arange(0.72, 1.33, 0.03), np.arange(0.82, 1.19, 0.015)
+_COARSE_LAG, _FINE_LAG = 2, 4
+_MAX_GROWTH = _COARSE_RADII[-1 - _COARSE_LAG] * _FINE_RADII[-1 - _FINE_LAG]
+# A pupil with a defocused glint in it can look like a small iris, inside the true one.
+_MIN_SHARE_OF_LARGEST = 0.55
 
 
-def find_limbus_first(frame: Pixels) -> Iris | None:
-    fits = [_fit_iris(frame, proposal) for proposal in _propose_limbi(frame.astype(np.float32))]
-    evidence = {iris: evidence for iris, evidence in fits if evidence > 0}
-    # A pupil with a defocused glint in it can look like a small iris, inside the true one.
-    largest = max((iris.limbus.radius for iris in evidence), default=0)
-    irises = [iris for iris in evidence if iris.limbus.radius > 0.55 * largest]
+def find_limbus_first(frame: Pixels, least_radius: float = 0) -> Iris | None:
+    """The clearest iris. If none is larger than `least_radius`, it settles for any."""
+    evidence: dict[Iris, float] = {}
+    largest = 0.0
+    for proposal in sorted(_propose_limbi(frame.astype(np.float32)), key=lambda c: -c.radius):
+        needed = least_radius if 0 < largest <= least_radius else _MIN_SHARE_OF_LARGEST * largest
+        if _MAX_GROWTH * proposal.radius < needed:
+            break
+        iris, clarity = _fit_iris(frame, proposal)
+        if clarity > 0:
+            evidence[iris], largest = clarity, max(largest, iris.limbus.radius)
+    irises = [iris for iris in evidence if iris.limbus.radius > _MIN_SHARE_OF_LARGEST * largest]
     return max(irises, key=evidence.__getitem__, default=None)
 
 
@@ -80,8 +95,7 @@ def _dark_discs(level: Floats) -> Iterator[tuple[float, Circle]]:
 def _edges_around(image: Floats, inner: Circle) -> list[Circle]:
     radii = inner.radius * np.exp(np.arange(0.15, 2, 0.05))
     rings = sample_rings(image, inner, radii, SIDE_ARCS)
-    rise = rings[4:] - rings[:-4]
-    strength = (np.sign(rise) * np.sqrt(np.abs(rise))).mean(axis=1)
+    strength = edge_strength(rings[4:] - rings[:-4])
     peaks = 1 + np.flatnonzero(strength[1:-1] > np.maximum(strength[:-2], strength[2:]).clip(0))
     clearest = peaks[np.argsort(-strength[peaks])[:2]]
     return [Circle(inner.x, inner.y, float(radii[peak + 2])) for peak in clearest]
@@ -111,17 +125,16 @@ def _fit_iris(frame: Pixels, proposal: Circle) -> tuple[Iris, float]:
     smooth = gaussian_blur(cv2.medianBlur(window, 5), 1)
     opened = cv2.morphologyEx(gaussian_blur(window, 0.6), cv2.MORPH_OPEN, disc(7))
     opened = gaussian_blur(opened, 0.8)
-    # With the pupil as light as the iris, an off-centre circle can't borrow the pupil's edge.
-    filled = np.maximum(smooth, 0.9 * _iris_grey(smooth, limbus))
     unknown = _unknown(window, limbus)
+    # With the pupil as light as the iris, an off-centre circle can't borrow the pupil's edge.
+    filled = np.maximum(smooth, 0.9 * _iris_grey(smooth, limbus)) + unknown
 
-    radii = _FITTING_RADIUS * np.arange(0.72, 1.33, 0.03)
-    limbus, _ = integrodifferential(filled + unknown, limbus, _COARSE, _COARSE, radii, SIDE_ARCS, 2)
+    radii = _FITTING_RADIUS * _COARSE_RADII
+    limbus, _ = integrodifferential(filled, limbus, _COARSE, _COARSE, radii, SIDE_ARCS, _COARSE_LAG)
     pupil = _fit_pupil(opened, unknown, limbus, _iris_grey(smooth, limbus))
     # Side arcs say little about the height of the centre, so that stays close to the pupil's.
-    radii = limbus.radius * np.arange(0.82, 1.19, 0.015)
-    across = np.arange(-4, 5) * 0.8
-    limbus, _ = integrodifferential(filled + unknown, pupil, across, _FINE, radii, SIDE_ARCS, 4)
+    across, radii = np.arange(-4, 5) * 0.8, limbus.radius * _FINE_RADII
+    limbus, _ = integrodifferential(filled, pupil, across, _FINE, radii, SIDE_ARCS, _FINE_LAG)
 
     iris = Iris(pupil, limbus)
     evidence = blurred_iris_evidence(smooth, opened, unknown, iris)
@@ -131,7 +144,7 @@ def _fit_iris(frame: Pixels, proposal: Circle) -> tuple[Iris, float]:
 
 def _fit_pupil(image: Floats, unknown: Floats, limbus: Circle, iris_grey: float) -> Circle:
     rings = sample_rings(image, limbus, limbus.radius * np.arange(0, 0.8, 0.04), FULL_CIRCLE)
-    darkest = min(float(np.median(rings, axis=1).min()), iris_grey)
+    darkest = min(float(median(rings).min()), iris_grey)
     # Only the outer part of the pupil's edge is left: not the blurred glint, and not the limbus.
     image = image.clip(darkest + 0.3 * (iris_grey - darkest), iris_grey) + unknown
     radii = limbus.radius * np.arange(0.1, 0.76, 0.03)
@@ -145,9 +158,7 @@ def _fit_pupil(image: Floats, unknown: Floats, limbus: Circle, iris_grey: float)
 
 
 def _iris_grey(image: Floats, limbus: Circle) -> float:
-    return float(
-        np.median(sample_rings(image, limbus, np.array([0.72 * limbus.radius]), SIDE_ARCS))
-    )
+    return ring_median(image, limbus, 0.72, SIDE_ARCS)
 
 
 def _unknown(window: Floats, limbus: Circle) -> Floats:
@@ -155,10 +166,9 @@ def _unknown(window: Floats, limbus: Circle) -> Floats:
 
     Sampling repeats those columns past the frame's edge.
     """
-    y, x = np.ogrid[: window.shape[0], : window.shape[1]]
-    saturated = (window >= _SATURATED) & (
-        np.hypot(x - limbus.x, y - limbus.y) < 0.7 * limbus.radius
-    )
-    glare = cv2.dilate(cv2.erode(saturated.astype(np.uint8), disc(5)), disc(17))
+    saturated = (window >= _SATURATED) & (limbus.distances(window.shape) < 0.7 * limbus.radius)
+    glare = saturated.astype(np.uint8)
+    if saturated.any():
+        glare[:] = cv2.dilate(cv2.erode(glare, disc(5)), disc(17))
     glare[:, [0, -1]] = 1
     return np.where(glare, np.float32(np.nan), np.float32(0))

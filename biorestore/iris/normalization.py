@@ -1,18 +1,27 @@
 """Iris normalization: Daugman's rubber-sheet model, with a mask for lids, lashes and glints."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache
+from itertools import product
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from biorestore.images.pixels import Pixels
+from biorestore.iris.circle_fitting import edge_strength, median
 from biorestore.iris.geometry import Floats, Iris, bilinear_sample, crop_iris
 
 RINGS, ANGLES = 32, 256
 # Masks are found with the iris at one size, so that the lengths below suit any camera.
 _CROP_SIZE, _CROP_RADII = 184, 2.3
 _MIN_LID_EDGE = 0.016
+# The parabolas that are tried as lids, each a curvature, a height and a tilt, and where.
+_LIDS = np.array(
+    list(product((0.04, 0.12, 0.2, 0.3), np.arange(0.2, 1.05, 0.025), np.linspace(-0.21, 0.21, 7)))
+)
+_ACROSS = np.linspace(-0.85, 0.85, 40)
 # A lash is this many deviations darker than the iris's median grey, and a glint brighter.
 _LASH_DEVIATIONS, _GLINT_DEVIATIONS = 4.0, 4.0
 _Mask = NDArray[np.bool_]
@@ -68,10 +77,20 @@ def local_mean(
     values: NDArray[np.floating], visible: _Mask, angular_sigma: float, radial_sigma: float = 1
 ) -> Floats:
     """A `circular_blur` that averages only visible pixels. It is 0 where none is near."""
-    total, weight = (
-        circular_blur(plane, angular_sigma, radial_sigma) for plane in (values * visible, visible)
+    return next(local_means([values], visible, angular_sigma, radial_sigma))
+
+
+def local_means(
+    planes: Iterable[NDArray[np.floating]],
+    visible: _Mask,
+    angular_sigma: float,
+    radial_sigma: float = 1,
+) -> Iterator[Floats]:
+    """The `local_mean` of several planes that share a mask."""
+    weight = circular_blur(visible, angular_sigma, radial_sigma).clip(min=1e-4)
+    return (
+        circular_blur(plane * visible, angular_sigma, radial_sigma) / weight for plane in planes
     )
-    return np.asarray(total / weight.clip(min=1e-4), np.float32)
 
 
 def _lid_edges(image: Floats, iris: Iris) -> Floats:
@@ -79,10 +98,9 @@ def _lid_edges(image: Floats, iris: Iris) -> Floats:
     limbus, pupil = iris.limbus, iris.pupil
     smooth = cv2.GaussianBlur(np.log(image + 20), (0, 0), sigmaX=3, sigmaY=1.5)
     edges = cv2.Sobel(smooth, -1, 0, 1, scale=1 / 8)
-    rows, columns = np.ogrid[: image.shape[0], : image.shape[1]]
     # The pupil's and the limbus's own edges would pass for a lid.
-    edges[np.hypot(columns - pupil.x, rows - pupil.y) < pupil.radius + 6] = 0
-    edges[np.abs(np.hypot(columns - limbus.x, rows - limbus.y) - limbus.radius) < 5] = 0
+    edges[pupil.distances(image.shape) < pupil.radius + 6] = 0
+    edges[np.abs(limbus.distances(image.shape) - limbus.radius) < 5] = 0
     return np.asarray(edges, np.float32)
 
 
@@ -91,39 +109,41 @@ def _inside_lid(
 ) -> _Mask:
     """Fits a parabola to the upper (-1) or lower (1) lid, and marks the points it leaves open."""
     limbus = iris.limbus
-    heights, curvatures, tilts = (
-        grid.reshape(-1, 1)
-        for grid in np.meshgrid(
-            np.arange(0.2, 1.05, 0.025), (0.04, 0.12, 0.2, 0.3), np.linspace(-0.21, 0.21, 7)
-        )
-    )
 
-    def lid_y(candidates: int | slice, across: NDArray[np.float64]) -> NDArray[np.float64]:
-        height = (
-            heights[candidates] - curvatures[candidates] * across**2 + tilts[candidates] * across
-        )
-        return np.asarray(limbus.y + direction * limbus.radius * height)
+    def lid_y(heights: NDArray[np.float64]) -> NDArray[np.float64]:
+        return limbus.y + direction * limbus.radius * heights
 
-    across = np.linspace(-0.85, 0.85, 40)
     responses = bilinear_sample(
-        edges, limbus.x + limbus.radius * across, lid_y(slice(None), across)
+        edges, limbus.x + limbus.radius * _ACROSS, lid_y(_candidate_heights())
     )
-    strength = np.abs((np.sign(responses) * np.sqrt(np.abs(responses))).mean(axis=1)) ** 2
+    strength = edge_strength(responses) ** 2
     best = int(strength.argmax())
     if strength[best] < _MIN_LID_EDGE:
         return np.ones(x.shape, bool)
     margin = 6 if direction < 0 else 3
-    return np.asarray(direction * (lid_y(best, (x - limbus.x) / limbus.radius) - y) > margin)
+    heights = _lid_heights(_LIDS[best], (x - limbus.x) / limbus.radius)
+    return np.asarray(direction * (lid_y(heights) - y) > margin)
+
+
+def _lid_heights(lid: NDArray[np.float64], across: NDArray[np.float64]) -> NDArray[np.float64]:
+    """How far a lid lies from the iris's centre line. All lengths are in iris radii."""
+    curvature, height, tilt = lid
+    return np.asarray(height - curvature * across**2 + tilt * across)
+
+
+@cache
+def _candidate_heights() -> NDArray[np.float64]:
+    return _lid_heights(_LIDS.T[..., None], _ACROSS)
 
 
 def _lashes_and_glints(texture: Floats, visible: _Mask) -> _Mask:
     """Marks the pixels that are far darker or brighter than the visible iris."""
     if not visible.any():
         return visible
-    median = np.median(texture[visible])
+    grey = median(texture[visible])
     # 1.4826 turns a median absolute deviation into a standard deviation.
-    deviation = max(1.4826 * np.median(np.abs(texture[visible] - median)), 0.08 * median)
-    outliers = (texture < median - _LASH_DEVIATIONS * deviation) | (
-        texture > median + _GLINT_DEVIATIONS * deviation
+    deviation = max(1.4826 * float(median(np.abs(texture[visible] - grey))), 0.08 * float(grey))
+    outliers = (texture < grey - _LASH_DEVIATIONS * deviation) | (
+        texture > grey + _GLINT_DEVIATIONS * deviation
     )
     return np.asarray(cv2.dilate(outliers.astype(np.uint8), np.ones((3, 3), np.uint8)) > 0)

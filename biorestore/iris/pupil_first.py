@@ -19,6 +19,7 @@ from biorestore.iris.circle_fitting import (
     disc,
     gaussian_blur,
     integrodifferential,
+    median,
     rescale,
     ring_median,
     ring_templates,
@@ -137,7 +138,7 @@ def _fit_limbus(window: Floats, pupil: Circle, iris_grey: float) -> tuple[Circle
 def _end_of_pupil_edge(image: Floats, pupil: Circle) -> float:
     """The radius at which brightness levels off, which is further out in a blurred frame."""
     radii = pupil.radius + np.arange(round(pupil.radius))
-    rise = np.diff(np.median(sample_rings(image, pupil, radii, SIDE_ARCS), axis=1))
+    rise = np.diff(median(sample_rings(image, pupil, radii, SIDE_ARCS)))
     levelled_off = (rise[:-1] < 0.08 * rise[0]) | (rise[1:] > rise[:-1])
     return max(float(radii[levelled_off.argmax()]), pupil.radius / _MAX_DILATION)
 

@@ -12,8 +12,9 @@ import cv2
 import numpy as np
 
 from biorestore.images.pixels import Pixels
+from biorestore.iris.circle_fitting import median
 from biorestore.iris.geometry import Floats, Iris, bilinear_sample, crop_box
-from biorestore.iris.normalization import local_mean, normalize, rubber_sheet_points
+from biorestore.iris.normalization import local_means, normalize, rubber_sheet_points
 
 # Each band lies between two Gaussian blurs, whose sigmas are in columns of the normalized iris.
 _FINE, _MIDDLE, _COARSE = (1.5, 3), (3, 6), (6, 12)
@@ -77,14 +78,14 @@ def measure_quality(frame: Pixels, iris: Iris) -> Quality:
         return Quality(radius, dilation)
     halves = _chessboard_halves(frame, iris)
     smoothed = {
-        sigma: np.array([local_mean(half, visible, sigma)[visible] for half in halves])
+        sigma: np.array([mean[visible] for mean in local_means(halves, visible, sigma)])
         for sigma in {*_FINE, *_MIDDLE, *_COARSE}
     }
 
     def band_contrast(narrow_sigma: float, wide_sigma: float) -> tuple[float, float]:
         """The contrast in one band, and the contrast of its noise, both in per cent."""
         black, white = smoothed[narrow_sigma] - smoothed[wide_sigma]
-        return 50 * float(np.median(abs(black + white))), 50 * float(np.median(abs(black - white)))
+        return 50 * float(median(abs(black + white))), 50 * float(median(abs(black - white)))
 
     contrast, noise = band_contrast(*_MIDDLE)
     fine, coarse = (
@@ -95,7 +96,7 @@ def measure_quality(frame: Pixels, iris: Iris) -> Quality:
         radius,
         dilation,
         visible=float(visible.mean()),
-        brightness=float(np.median(normalized.texture[visible])),
+        brightness=float(median(normalized.texture[visible])),
         texture=contrast - 2 * noise,
         focus=fine / max(coarse, 0.1),
     )
@@ -106,7 +107,8 @@ def _chessboard_halves(frame: Pixels, iris: Iris) -> list[Floats]:
     box = crop_box(iris, 2.3).clipped_to(frame)
     crop = frame[box.slices].astype(np.float32)
     points = rubber_sheet_points(iris.moved(-box.left, -box.top))
-    black = (np.indices(crop.shape).sum(axis=0) % 2).astype(np.float32)
+    odd_rows, odd_columns = (np.arange(length) % 2 == 1 for length in crop.shape)
+    black = (odd_rows[:, None] ^ odd_columns).astype(np.float32)
     sigma = max(0.6, iris.limbus.radius / 110)
     halves = []
     for squares in (black, 1 - black):

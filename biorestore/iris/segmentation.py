@@ -57,9 +57,10 @@ def _find_eye(frame: Pixels) -> _Eye | None:
     eye = _measured(frame, _from_the_pupil(frame, validate=True))
     is_dazzled = eye is not None and has_glare(frame, eye.iris)
     if eye is None or is_dazzled or not eye.edge.is_sharp:
-        second = next(filter(None, map(find_limbus_first, _versions(frame))), None)
         # The first fit is the more exact, unless it took the pupil's blurred edge for the limbus.
         least_radius = 0 if eye is None or is_dazzled else 1.25 * eye.iris.limbus.radius
+        fits = (find_limbus_first(version, least_radius) for version in _versions(frame))
+        second = next(filter(None, fits), None)
         if second and second.limbus.radius > least_radius:
             eye = _measured(frame, second)
     if eye and _is_cut(frame, eye.iris):

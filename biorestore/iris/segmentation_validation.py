@@ -5,7 +5,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biorestore.images.pixels import Pixels
-from biorestore.iris.circle_fitting import FULL_CIRCLE, ring_median
+from biorestore.iris.circle_fitting import FULL_CIRCLE, median, ring_median
 from biorestore.iris.geometry import Circle, Floats, Iris, bilinear_sample, crop_iris
 
 # These thresholds separate the irises of training and validation people from other things.
@@ -15,6 +15,8 @@ _RIGHT_ARC = np.radians(np.linspace(5, 50, 12))  # Below the horizontal, where l
 _SIDE_ARCS = np.concatenate([_RIGHT_ARC, np.pi - _RIGHT_ARC])
 _RADIAL_POSITIONS = np.linspace(-0.2, 1.25, 24)  # The pupil's edge is at 0 and the limbus at 1.
 _IRIS, _LIMBUS, _OUTER = slice(6, 16), slice(16, 22), slice(8, None)  # Stretches of a ray.
+# Ten steps lead from the pupil's edge, in row 2, to the limbus, in row 12.
+_BLURRED_POSITIONS = np.linspace(-0.2, 1.2, 15)
 
 
 def looks_like_an_iris(frame: Pixels, iris: Iris, evidence: float) -> bool:
@@ -31,7 +33,7 @@ def looks_like_an_iris(frame: Pixels, iris: Iris, evidence: float) -> bool:
     rises = np.diff(
         bilinear_sample(image, *(pupil + _RADIAL_POSITIONS[:, None] * (limbus - pupil))), axis=0
     )
-    median_rise = np.median(rises, axis=1)
+    median_rise = median(rises)
     scatter = np.abs(rises - median_rise[:, None]) + 1e-6
     ring_score = evidence * np.abs(median_rise).mean() / scatter.mean()
     # The rise at the limbus above that within the iris: a dark spot has no second edge.
@@ -48,23 +50,22 @@ def blurred_iris_evidence(smooth: Floats, opened: Floats, unknown: Floats, iris:
     they show nothing.
     """
     pupil, limbus = (circle.points(_SIDE_ARCS)[:, None] for circle in (iris.pupil, iris.limbus))
-    # Ten steps lead from the pupil's edge, in row 2, to the limbus, in row 12.
-    x, y = pupil + np.linspace(-0.2, 1.2, 15)[:, None] * (limbus - pupil)
+    x, y = pupil + _BLURRED_POSITIONS[:, None] * (limbus - pupil)
     seen = np.isfinite(bilinear_sample(unknown, x[:13], y[:13])).all(axis=0)
     if seen.mean() < 0.3 or not 0.18 < iris.pupil.radius / iris.limbus.radius < 0.7:
         return 0
     rays = np.log(bilinear_sample(smooth, x, y)[:, seen] + 10)
     rises = np.diff(rays, axis=0)
-    rise = np.median(rises, axis=1)
+    rise = median(rises)
     scatter = np.abs(rises - rise[:, None]) + 1e-4
     # Each edge's rise above that within the iris, against how much the rays differ.
     pupil_score = (rise[:4].max() - rise[4:10].min()) / scatter[:10].mean()
     limbus_score = (rise[10:].max() - rise[4:10].min()) / scatter[5:].mean()
-    limbus_contrast = np.median(rays[14] - rays[9])
+    limbus_contrast = median(rays[14] - rays[9])
     has_two_edges = (
         pupil_score > 4
         and limbus_score > 1.8
-        and np.median(rays[6] - rays[0]) > 0.08
+        and median(rays[6] - rays[0]) > 0.08
         and limbus_contrast > 0.15
     )
     is_level = (
@@ -76,7 +77,7 @@ def blurred_iris_evidence(smooth: Floats, opened: Floats, unknown: Floats, iris:
     if not (has_two_edges and is_level):
         return 0
 
-    grey = float(np.exp(np.median(rays[7])))
+    grey = float(np.exp(median(rays[7])))
     pupil_roundness = _roundness(opened + unknown, iris.pupil, FULL_CIRCLE, grey)
     limbus_roundness = _roundness(smooth + unknown, iris.limbus, _SIDE_ARCS, grey)
     if pupil_roundness < 0.82 or limbus_roundness < 0.65:
