@@ -25,7 +25,7 @@ from biorestore.iris.circle_fitting import (
     ring_templates,
     sample_rings,
 )
-from biorestore.iris.geometry import Circle, Floats, Iris
+from biorestore.iris.geometry import Circle, Floats, Iris, crop_box
 from biorestore.iris.segmentation_validation import looks_like_an_iris
 
 _MIN_IRIS_RADIUS = 18
@@ -35,6 +35,7 @@ _MIN_RING_AGREEMENT = 0.45
 _MAX_PUPIL_LIGHTNESS = 0.35  # From the frame's darkest grey, 0, to its brightest, 1.
 # In the window in which circles are fitted, the proposed pupil always has this radius.
 _FITTING_RADIUS = 20.0
+_PUPIL_WINDOW_RADII = 5.5  # A square this wide holds every pixel that the pupil's fit depends on.
 _MIN_DILATION, _MAX_DILATION = 0.16, 0.78  # Pupil radius over iris radius.
 _MIN_PUPIL_CONTRAST, _MIN_LIMBUS_CONTRAST = 0.04, 0.004
 _MIN_EVIDENCE = 0.05  # Noise reaches 0.04; degraded irises of validation people start at 0.11.
@@ -48,8 +49,10 @@ class _Fit:
 
 def find_pupil_first(frame: Pixels, validate: bool) -> Iris | None:
     image = frame.astype(np.float32)
-    fits = [fit for proposal in _propose_pupils(image) if (fit := _fit_iris(image, *proposal))]
-    best = max(fits, key=lambda fit: fit.evidence, default=None)
+    best = None
+    for proposal, roundness in _propose_pupils(image):
+        least_evidence = best.evidence if best else _MIN_EVIDENCE
+        best = _fit_iris(image, proposal, roundness, least_evidence) or best
     if best is None or (validate and not looks_like_an_iris(frame, best.iris, best.evidence)):
         return None
     return best.iris
@@ -86,7 +89,9 @@ def _propose_pupils(image: Floats) -> Iterator[tuple[Circle, float]]:
             yield circle, roundness
 
 
-def _fit_iris(image: Floats, proposal: Circle, roundness: float) -> _Fit | None:
+def _fit_iris(
+    image: Floats, proposal: Circle, roundness: float, least_evidence: float
+) -> _Fit | None:
     """Refines a proposed pupil and fits the limbus around it, unless either is too faint."""
     x, y = round(proposal.x), round(proposal.y)
     reach = round(1.2 * proposal.radius / _MIN_DILATION)
@@ -95,21 +100,26 @@ def _fit_iris(image: Floats, proposal: Circle, roundness: float) -> _Fit | None:
     window = rescale(image[top : y + reach, left : x + reach], scale)
 
     pupil, pupil_grey, iris_grey = _fit_pupil(window, proposal.moved(-left, -top).scaled(scale))
-    limbus, limbus_contrast = _fit_limbus(window, pupil, iris_grey)
-    iris = Iris(pupil, limbus).scaled(1 / scale).moved(left, top)
-
     pupil_contrast = (iris_grey - pupil_grey) / (iris_grey + pupil_grey + 20)
-    faint = pupil_contrast < _MIN_PUPIL_CONTRAST or limbus_contrast < _MIN_LIMBUS_CONTRAST
-    evidence = roundness**2 * pupil_contrast * limbus_contrast**0.5
-    if faint or evidence < _MIN_EVIDENCE or iris.limbus.radius < _MIN_IRIS_RADIUS:
+    if pupil_contrast < _MIN_PUPIL_CONTRAST:
         return None
-    return _Fit(iris, evidence)
+    pupil_evidence = roundness**2 * pupil_contrast
+    least_contrast = max(_MIN_LIMBUS_CONTRAST, (least_evidence / pupil_evidence) ** 2)
+    if not (fit := _fit_limbus(window, pupil, iris_grey, least_contrast)):
+        return None
+    limbus, limbus_contrast = fit
+    iris = Iris(pupil, limbus).scaled(1 / scale).moved(left, top)
+    if iris.limbus.radius < _MIN_IRIS_RADIUS:
+        return None
+    return _Fit(iris, pupil_evidence * limbus_contrast**0.5)
 
 
 def _fit_pupil(window: Floats, pupil: Circle) -> tuple[Circle, float, float]:
     """Refines the pupil, coarse to fine. Returns it, and the grey levels inside and outside it."""
     # An opening removes the glints, whose edges are the strongest in the frame.
-    image = gaussian_blur(cv2.morphologyEx(window, cv2.MORPH_OPEN, disc(9)), 0.8)
+    near = crop_box(Iris(pupil, pupil), _PUPIL_WINDOW_RADII).clipped_to(window).slices
+    image = window.copy()
+    image[near] = gaussian_blur(cv2.morphologyEx(window[near], cv2.MORPH_OPEN, disc(9)), 0.8)
     for step, span in ((1.2, 6.0), (0.3, 1.2)):
         offsets = np.arange(-3, 4) * step
         radii = np.arange(pupil.radius - span - 1, pupil.radius + span + 1.01, min(step, 0.5))
@@ -117,8 +127,13 @@ def _fit_pupil(window: Floats, pupil: Circle) -> tuple[Circle, float, float]:
     return pupil, ring_median(image, pupil, 0.65), ring_median(image, pupil, 1.3)
 
 
-def _fit_limbus(window: Floats, pupil: Circle, iris_grey: float) -> tuple[Circle, float]:
-    """Fits the limbus around the pupil, coarse to fine. Returns it, and the contrast across it."""
+def _fit_limbus(
+    window: Floats, pupil: Circle, iris_grey: float, least_contrast: float
+) -> tuple[Circle, float] | None:
+    """Fits the limbus around the pupil, coarse to fine. Returns it, and the contrast across it.
+
+    It gives up as soon as that contrast can't exceed `least_contrast`.
+    """
     # A median removes lashes and crypts; the logarithm evens out the two sides' lighting.
     image = np.log(gaussian_blur(cv2.medianBlur(window, 5), 1.0) + 0.2 * iris_grey + 1)
     # Radii in even ratios judge a large limbus, whose edge is wide, as fairly as a small one.
@@ -126,8 +141,12 @@ def _fit_limbus(window: Floats, pupil: Circle, iris_grey: float) -> tuple[Circle
     radii = np.exp(np.arange(np.log(smallest), np.log(largest), 0.02))
     # With the pupil as light as the iris, an off-centre circle can't borrow the pupil's edge.
     image = np.maximum(image, ring_median(image, pupil, smallest / pupil.radius) - 0.1)
+    if np.ptp(image) <= least_contrast:
+        return None
     dx, dy = np.arange(-3, 4) * 1.5, np.arange(-1, 2) * 1.5
     limbus, contrast = integrodifferential(image, pupil, dx, dy, radii, SIDE_ARCS, lag=2)
+    if contrast <= least_contrast:
+        return None
 
     radii = limbus.radius * np.exp(np.arange(-0.08, 0.08, 0.005))
     fine = np.arange(-2, 3) * 0.5
