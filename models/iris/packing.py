@@ -44,8 +44,14 @@ def add_residual(
 
 def _high_pass(image: Tensor) -> Tensor:
     """Fine detail at an even strength. In a blurred iris it is too faint to survive bf16."""
-    mean = image
-    for window, padding in (((1, 9), (0, 4)), ((9, 1), (4, 0))):
-        mean = F.avg_pool2d(mean, window, 1, padding, count_include_pad=False)
-    detail = image - mean
+    detail = image - _box_sum(image) / _box_sum(image.new_ones(image.shape[-2:]))
     return detail / (2 * detail.abs().mean((1, 2, 3), keepdim=True) + 1e-3)
+
+
+def _box_sum(image: Tensor) -> Tensor:
+    """Over 9 x 9 pixels, as threes of threes: ONNX Runtime is slow to pool a single channel."""
+    x = F.pad(image, (4, 4, 4, 4))
+    for step in (1, 3):
+        x = x[..., : -2 * step, :] + x[..., step:-step, :] + x[..., 2 * step :, :]
+        x = x[..., : -2 * step] + x[..., step:-step] + x[..., 2 * step :]
+    return x

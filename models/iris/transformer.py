@@ -7,22 +7,30 @@ from torch import Tensor, nn
 from models.iris.layers import mix_channels
 
 EXPANSION = 2.66
+_CHANNEL_BLOCK = 16  # ONNX Runtime's quick depthwise convolution needs a multiple of this.
 
 
 class Expansion(nn.Module):
-    """A pointwise and a depthwise convolution, to `parts` tensors of `outputs` channels each."""
+    """A pointwise and a depthwise convolution, to `parts` tensors of `outputs` channels each.
 
-    def __init__(self, inputs: int, outputs: int, parts: int) -> None:
+    In an exported network, each part ends with `padding` more channels, of zeros.
+    """
+
+    def __init__(self, inputs: int, outputs: int, parts: int, padding: int = 0) -> None:
         super().__init__()
-        self.outputs, total = outputs, outputs * parts
+        self.outputs, self.padding, total = outputs, padding, outputs * parts
         self.pointwise = nn.Conv2d(inputs, total, 1, bias=False)
         self.depthwise = nn.Conv2d(total, total, 3, padding=1, groups=total, bias=False)
 
     def forward(self, x: Tensor) -> list[Tensor]:
         """Convolves part by part, since slices of one channels-last tensor would need copying."""
-        weights = (layer.weight.split(self.outputs) for layer in (self.pointwise, self.depthwise))
+        padding = self.padding if torch.compiler.is_exporting() else 0
+        weights = (
+            [_pad_channels(part, 0, padding) for part in layer.weight.split(self.outputs)]
+            for layer in (self.pointwise, self.depthwise)
+        )
         return [
-            F.conv2d(F.conv2d(x, pointwise), depthwise, padding=1, groups=self.outputs)
+            F.conv2d(F.conv2d(x, pointwise), depthwise, padding=1, groups=len(depthwise))
             for pointwise, depthwise in zip(*weights, strict=True)
         ]
 
@@ -62,13 +70,13 @@ class GatedFeedForward(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         hidden = int(width * EXPANSION)
-        self.expand = Expansion(width, hidden, 2)
+        self.expand = Expansion(width, hidden, 2, padding=-hidden % _CHANNEL_BLOCK)
         self.project = nn.Conv2d(hidden, width, 1, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
         gate, value = self.expand(x)
-        projected: Tensor = self.project(F.gelu(gate) * value)
-        return projected
+        padding = gate.shape[1] - self.project.in_channels
+        return F.conv2d(F.gelu(gate) * value, _pad_channels(self.project.weight, 1, padding))
 
 
 class TransformerBlock(nn.Module):
@@ -83,3 +91,8 @@ class TransformerBlock(nn.Module):
         x = x + self.attention(x)
         x = x + self.feed_forward(x)
         return x
+
+
+def _pad_channels(weight: Tensor, axis: int, count: int) -> Tensor:
+    """Appends zeros to a convolution's outputs (axis 0) or inputs (axis 1)."""
+    return F.pad(weight, (0, 0) * (3 - axis) + (0, count)) if count else weight

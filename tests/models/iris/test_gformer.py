@@ -4,8 +4,9 @@ import torch.nn.functional as F
 
 from models.iris.gformer import Gformer, GformerConfig
 from models.iris.losses import pyramid_loss
+from models.iris.packing import pack
 from models.iris.stylegan2 import Generator, Modulation, StyleGAN2Config
-from models.iris.transformer import ChannelAttention
+from models.iris.transformer import ChannelAttention, GatedFeedForward
 
 PRIOR = StyleGAN2Config([16, 16, 16], latent_size=8, mapping_layers=1, channels=1, patch=1)
 
@@ -15,6 +16,20 @@ def build(residual):
     network = Gformer(GformerConfig(PRIOR, [16, 16, 16], [1, 2], residual))
     network.adopt_prior(prior := Generator(PRIOR))
     return network, prior
+
+
+def test_the_high_pass_copy_is_the_image_less_its_local_mean():
+    image = torch.rand(2, 1, 16, 16)
+    detail = image - F.avg_pool2d(image, 9, 1, 4, count_include_pad=False)
+    expected = detail / (2 * detail.abs().mean((1, 2, 3), keepdim=True) + 1e-3)
+    torch.testing.assert_close(pack(image, 1, with_detail=True)[:, 1:], expected)
+
+
+def test_the_channels_that_export_adds_change_nothing(monkeypatch):
+    layer, x = GatedFeedForward(8), torch.randn(2, 8, 6, 6)
+    expected = layer(x)
+    monkeypatch.setattr(torch.compiler, "is_exporting", lambda: True)
+    torch.testing.assert_close(layer(x), expected)
 
 
 @pytest.mark.parametrize("residual", [False, True])
