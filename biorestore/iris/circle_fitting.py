@@ -13,7 +13,7 @@ FULL_CIRCLE = np.linspace(0, 2 * np.pi, 48, endpoint=False)
 # Lids hide the limbus above and, less often, below: look to the sides.
 _RIGHT_ARC = np.radians(np.linspace(-25, 50, 16))
 SIDE_ARCS = np.concatenate([_RIGHT_ARC, np.pi - _RIGHT_ARC])
-_TINY = 1e-30
+_TINY = np.float32(1e-30)
 
 
 def integrodifferential(
@@ -52,8 +52,8 @@ def edge_strength(rise: Floats) -> Floats:
 
     The root favours an edge that goes all the way along the curve over a short, strong one.
     """
-    root = np.abs(rise) + _TINY
-    return _mean(rise / np.sqrt(root, out=root))
+    signed_roots: Floats = np.divide(rise, np.sqrt(np.abs(rise) + _TINY))
+    return _mean(signed_roots)
 
 
 def median(values: Floats) -> Floats:
@@ -88,7 +88,7 @@ def ring_templates(radius: float, sides_only: bool = False) -> tuple[Floats, Flo
         ring *= (y > -0.5 * distance) & (y < 0.9 * distance)
     ring /= ring.sum()
     inside = (distance < radius - 1).astype(np.float32)
-    return ring * x / distance, ring * y / distance, inside / inside.sum()
+    return _trim(ring * x / distance), _trim(ring * y / distance), _trim(inside / inside.sum())
 
 
 def correlate(
@@ -96,13 +96,13 @@ def correlate(
 ) -> Floats:
     """Filters in strips, since from 130 kernel entries OpenCV uses an FFT, which is slower here."""
     half, rows = len(kernel) // 2, 129 // len(kernel)
+    if rows >= len(kernel):
+        return np.asarray(cv2.filter2D(image, -1, kernel, borderType=border), np.float32)
     padded = cv2.copyMakeBorder(image, half, half, 0, 0, border)
     total = np.zeros(image.shape, np.float32)
-    for top in range(0, len(kernel), rows):
-        part = cv2.filter2D(
-            padded, -1, kernel[top : top + rows], anchor=(half, 0), borderType=border
-        )
-        total += part[top : top + len(image)]
+    for top in range(int(kernel.any(axis=1).argmax()), len(kernel), rows):
+        strip, band = kernel[top : top + rows], padded[top : top + len(image) + rows - 1]
+        total += cv2.filter2D(band, -1, strip, anchor=(half, 0), borderType=border)[: len(image)]
     return total
 
 
@@ -124,6 +124,14 @@ def _ring_offsets(
 ) -> NDArray[np.floating]:
     """The x and y, as (2, radii, angles), of circles around the origin."""
     return radii[:, None] * np.array([[np.cos(angles)], [np.sin(angles)]])
+
+
+def _trim(kernel: Floats) -> Floats:
+    """The smallest square about a kernel's centre that holds all its weights."""
+    half = len(kernel) // 2
+    reach = np.abs(np.argwhere(kernel) - half).max()
+    middle = slice(half - reach, half + reach + 1)
+    return kernel[middle, middle].copy()
 
 
 def _mean(values: Floats) -> Floats:

@@ -117,7 +117,8 @@ def _fit_iris(
 def _fit_pupil(window: Floats, pupil: Circle) -> tuple[Circle, float, float]:
     """Refines the pupil, coarse to fine. Returns it, and the grey levels inside and outside it."""
     # An opening removes the glints, whose edges are the strongest in the frame.
-    near = crop_box(Iris(pupil, pupil), _PUPIL_WINDOW_RADII).clipped_to(window).slices
+    box = crop_box(Iris(pupil, pupil), _PUPIL_WINDOW_RADII)
+    near = np.s_[max(0, box.top) : box.top + box.height, max(0, box.left) : box.left + box.width]
     image = window.copy()
     image[near] = gaussian_blur(cv2.morphologyEx(window[near], cv2.MORPH_OPEN, disc(9)), 0.8)
     for step, span in ((1.2, 6.0), (0.3, 1.2)):

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.fft import irfft, rfft
 
 from biorestore.iris.geometry import Floats
 
@@ -32,6 +31,8 @@ def circular_correlation(probes: Floats, gallery: Floats, max_shift: int) -> Flo
 
     Both inputs are (images, ..., columns). One product of their spectra holds every shift.
     """
+    from scipy.fft import irfft, rfft  # Twice as quick as NumPy's, but slow to import.
+
     columns = probes.shape[-1]
     probe_spectra, gallery_spectra = (
         np.ascontiguousarray(rfft(side.reshape(len(side), -1, columns)).transpose(2, 0, 1))

@@ -9,6 +9,7 @@ import pytest
 from PIL import Image, ImageDraw
 
 from biorestore.errors import UnusableImageError
+from biorestore.iris import limbus_first, pupil_first
 from biorestore.iris.limbus_first import find_limbus_first
 from biorestore.iris.matchers.iris_code import encode, hamming_distances
 from biorestore.iris.normalization import normalize
@@ -35,6 +36,26 @@ def test_circles_are_found_at_any_size_and_exposure(scale, gain):
 def test_no_iris_is_found_where_there_is_none(frame):
     with pytest.raises(UnusableImageError):
         segment(frame.astype(np.uint8), validate=False)
+
+
+def test_searches_that_stop_early_find_what_full_ones_do(monkeypatch):
+    frames = [BLURRED_CONDITIONS[eye].capture(*eye_frame(eye), "key") for eye in range(3)]
+
+    def search():
+        return [(find_pupil_first(f, validate=False), find_limbus_first(f)) for f in frames]
+
+    def fit_in_full(image, proposal, roundness, least_evidence, fit_iris=pupil_first._fit_iris):
+        fit = fit_iris(image, proposal, roundness, 0)
+        return fit if fit and fit.evidence > least_evidence else None
+
+    found = search()
+    for frame, (_, iris) in zip(frames, found, strict=True):
+        assert find_limbus_first(frame, least_radius=0.99 * iris.limbus.radius) == iris
+        assert find_limbus_first(frame, least_radius=math.inf)
+    monkeypatch.setattr(pupil_first, "_fit_iris", fit_in_full)
+    monkeypatch.setattr(pupil_first, "_PUPIL_WINDOW_RADII", 100)
+    monkeypatch.setattr(limbus_first, "_MAX_GROWTH", math.inf)
+    assert search() == found
 
 
 def test_haze_changes_neither_the_circles_nor_their_validation():
