@@ -29,21 +29,22 @@ stages:
     outs: [data/prepared/iris]
     deps: [
       '${iris_crop.source}',
-      biorestore/atomic.py, biorestore/images/bit_depth.py, biorestore/images/decoding.py,
-      biorestore/images/pixels.py, biorestore/images/record.py, biorestore/iris/circle_fitting.py,
-      biorestore/iris/geometry.py, biorestore/iris/limbus_first.py,
-      biorestore/iris/matchers/iris_code.py, biorestore/iris/matchers/pairwise.py,
-      biorestore/iris/normalization.py, biorestore/iris/pupil_edge.py,
-      biorestore/iris/pupil_first.py, biorestore/iris/quality.py, biorestore/iris/segmentation.py,
-      biorestore/iris/segmentation_validation.py, pipeline/core/folders.py,
-      pipeline/core/journal.py, pipeline/core/parallel.py, pipeline/core/params.py,
-      pipeline/core/paths.py, pipeline/core/seeds.py, pipeline/core/stage.py,
-      pipeline/data/listings.py, pipeline/data/manifest.py, pipeline/data/preparation.py,
-      pipeline/data/scan.py, pipeline/data/shards.py, pipeline/data/size_limits.py,
-      pipeline/data/sources.py, pipeline/data/splits.py, pipeline/data/text_files.py,
-      pipeline/data/zips.py, pipeline/iris/datasets/duplicates.py, pipeline/iris/datasets/frames.py,
-      pipeline/iris/datasets/leakage.py, pipeline/iris/datasets/readers.py,
-      pipeline/iris/datasets/screening.py, pipeline/iris/params.py, pipeline/iris/stages/crop.py]
+      biorestore/atomic.py, biorestore/circles.py, biorestore/images/bit_depth.py,
+      biorestore/images/decoding.py, biorestore/images/pixels.py, biorestore/images/record.py,
+      biorestore/iris/circle_fitting.py, biorestore/iris/geometry.py,
+      biorestore/iris/limbus_first.py, biorestore/iris/matchers/iris_code.py,
+      biorestore/iris/matchers/pairwise.py, biorestore/iris/normalization.py,
+      biorestore/iris/pupil_edge.py, biorestore/iris/pupil_first.py, biorestore/iris/quality.py,
+      biorestore/iris/segmentation.py, biorestore/iris/segmentation_validation.py,
+      pipeline/core/folders.py, pipeline/core/journal.py, pipeline/core/parallel.py,
+      pipeline/core/params.py, pipeline/core/paths.py, pipeline/core/seeds.py,
+      pipeline/core/stage.py, pipeline/data/listings.py, pipeline/data/manifest.py,
+      pipeline/data/preparation.py, pipeline/data/scan.py, pipeline/data/shards.py,
+      pipeline/data/size_limits.py, pipeline/data/sources.py, pipeline/data/splits.py,
+      pipeline/data/text_files.py, pipeline/data/zips.py, pipeline/iris/datasets/duplicates.py,
+      pipeline/iris/datasets/frames.py, pipeline/iris/datasets/leakage.py,
+      pipeline/iris/datasets/readers.py, pipeline/iris/datasets/screening.py,
+      pipeline/iris/params.py, pipeline/iris/stages/crop.py]
 
   capture_crop:
     cmd: python -m biorestore_cli stage capture_crop
@@ -51,22 +52,22 @@ stages:
     outs: [data/prepared/captures]
     deps: [
       data/captures, data/prepared/iris,
-      biorestore/atomic.py, biorestore/images/bit_depth.py, biorestore/images/decoding.py,
-      biorestore/images/pixels.py, biorestore/images/record.py, biorestore/iris/circle_fitting.py,
-      biorestore/iris/geometry.py, biorestore/iris/limbus_first.py,
-      biorestore/iris/matchers/iris_code.py, biorestore/iris/matchers/pairwise.py,
-      biorestore/iris/normalization.py, biorestore/iris/pupil_edge.py,
-      biorestore/iris/pupil_first.py, biorestore/iris/quality.py, biorestore/iris/segmentation.py,
-      biorestore/iris/segmentation_validation.py, pipeline/core/folders.py,
-      pipeline/core/journal.py, pipeline/core/parallel.py, pipeline/core/params.py,
-      pipeline/core/paths.py, pipeline/core/seeds.py, pipeline/core/stage.py,
-      pipeline/data/listings.py, pipeline/data/manifest.py, pipeline/data/preparation.py,
-      pipeline/data/scan.py, pipeline/data/shards.py, pipeline/data/size_limits.py,
-      pipeline/data/sources.py, pipeline/data/splits.py, pipeline/data/text_files.py,
-      pipeline/data/zips.py, pipeline/iris/datasets/duplicates.py, pipeline/iris/datasets/frames.py,
-      pipeline/iris/datasets/leakage.py, pipeline/iris/datasets/readers.py,
-      pipeline/iris/datasets/screening.py, pipeline/iris/params.py,
-      pipeline/iris/stages/capture_crop.py]
+      biorestore/atomic.py, biorestore/circles.py, biorestore/images/bit_depth.py,
+      biorestore/images/decoding.py, biorestore/images/pixels.py, biorestore/images/record.py,
+      biorestore/iris/circle_fitting.py, biorestore/iris/geometry.py,
+      biorestore/iris/limbus_first.py, biorestore/iris/matchers/iris_code.py,
+      biorestore/iris/matchers/pairwise.py, biorestore/iris/normalization.py,
+      biorestore/iris/pupil_edge.py, biorestore/iris/pupil_first.py, biorestore/iris/quality.py,
+      biorestore/iris/segmentation.py, biorestore/iris/segmentation_validation.py,
+      pipeline/core/folders.py, pipeline/core/journal.py, pipeline/core/parallel.py,
+      pipeline/core/params.py, pipeline/core/paths.py, pipeline/core/seeds.py,
+      pipeline/core/stage.py, pipeline/data/listings.py, pipeline/data/manifest.py,
+      pipeline/data/preparation.py, pipeline/data/scan.py, pipeline/data/shards.py,
+      pipeline/data/size_limits.py, pipeline/data/sources.py, pipeline/data/splits.py,
+      pipeline/data/text_files.py, pipeline/data/zips.py, pipeline/iris/datasets/duplicates.py,
+      pipeline/iris/datasets/frames.py, pipeline/iris/datasets/leakage.py,
+      pipeline/iris/datasets/readers.py, pipeline/iris/datasets/screening.py,
+      pipeline/iris/params.py, pipeline/iris/stages/capture_crop.py]
 
   face_align:
     cmd: python -m biorestore_cli stage face_align
@@ -128,8 +129,8 @@ stages:
     outs: [weights/iris_train.safetensors, runs/iris_train]
     deps: [
       data/prepared/iris, weights/iris_prior.safetensors,
-      biorestore/atomic.py, biorestore/downloads.py, biorestore/images/pixels.py,
-      biorestore/iris/circle_fitting.py, biorestore/iris/geometry.py,
+      biorestore/atomic.py, biorestore/circles.py, biorestore/downloads.py,
+      biorestore/images/pixels.py, biorestore/iris/circle_fitting.py, biorestore/iris/geometry.py,
       biorestore/iris/limbus_first.py, biorestore/iris/matchers/iris_code.py,
       biorestore/iris/matchers/pairwise.py, biorestore/iris/normalization.py,
       biorestore/iris/pupil_edge.py, biorestore/iris/pupil_first.py,
@@ -157,10 +158,11 @@ stages:
     outs: [weights/iris_adapt.safetensors, runs/iris_adapt]
     deps: [
       data/prepared/iris, data/prepared/captures, weights/iris_train.safetensors,
-      biorestore/atomic.py, biorestore/downloads.py, biorestore/images/bit_depth.py,
-      biorestore/images/decoding.py, biorestore/images/pixels.py, biorestore/images/record.py,
-      biorestore/images/upscaling.py, biorestore/iris/circle_fitting.py,
-      biorestore/iris/equalization.py, biorestore/iris/geometry.py, biorestore/iris/limbus_first.py,
+      biorestore/atomic.py, biorestore/circles.py, biorestore/downloads.py,
+      biorestore/images/bit_depth.py, biorestore/images/decoding.py, biorestore/images/pixels.py,
+      biorestore/images/record.py, biorestore/images/upscaling.py,
+      biorestore/iris/circle_fitting.py, biorestore/iris/equalization.py,
+      biorestore/iris/geometry.py, biorestore/iris/limbus_first.py,
       biorestore/iris/matchers/iris_code.py, biorestore/iris/matchers/pairwise.py,
       biorestore/iris/normalization.py, biorestore/iris/pupil_edge.py,
       biorestore/iris/pupil_first.py, biorestore/iris/quality.py, biorestore/iris/restoration.py,
@@ -191,10 +193,11 @@ stages:
     outs: [reports/iris, runs/iris_evaluate]
     deps: [
       data/prepared/iris, 'weights/${iris_evaluate.model}.safetensors',
-      biorestore/atomic.py, biorestore/downloads.py, biorestore/images/bit_depth.py,
-      biorestore/images/decoding.py, biorestore/images/pixels.py, biorestore/images/record.py,
-      biorestore/images/upscaling.py, biorestore/iris/circle_fitting.py,
-      biorestore/iris/equalization.py, biorestore/iris/geometry.py, biorestore/iris/limbus_first.py,
+      biorestore/atomic.py, biorestore/circles.py, biorestore/downloads.py,
+      biorestore/images/bit_depth.py, biorestore/images/decoding.py, biorestore/images/pixels.py,
+      biorestore/images/record.py, biorestore/images/upscaling.py,
+      biorestore/iris/circle_fitting.py, biorestore/iris/equalization.py,
+      biorestore/iris/geometry.py, biorestore/iris/limbus_first.py,
       biorestore/iris/matchers/gradients.py, biorestore/iris/matchers/iris_code.py,
       biorestore/iris/matchers/pairwise.py, biorestore/iris/normalization.py,
       biorestore/iris/pupil_edge.py, biorestore/iris/pupil_first.py, biorestore/iris/quality.py,
@@ -294,10 +297,10 @@ stages:
     outs: [reports/face, runs/face_evaluate]
     deps: [
       data/prepared/priors, weights/face_train_x4.safetensors, weights/face_train_x8.safetensors,
-      biorestore/atomic.py, biorestore/downloads.py, biorestore/face/alignment.py,
-      biorestore/face/detection.py, biorestore/face/embedding.py, biorestore/face/restoration.py,
-      biorestore/images/bit_depth.py, biorestore/images/decoding.py, biorestore/images/pixels.py,
-      biorestore/images/record.py, biorestore/images/upscaling.py, biorestore/iris/geometry.py,
+      biorestore/atomic.py, biorestore/circles.py, biorestore/downloads.py,
+      biorestore/face/alignment.py, biorestore/face/detection.py, biorestore/face/embedding.py,
+      biorestore/face/restoration.py, biorestore/images/bit_depth.py, biorestore/images/decoding.py,
+      biorestore/images/pixels.py, biorestore/images/record.py, biorestore/images/upscaling.py,
       biorestore/model_info.py, biorestore/result.py, models/architectures.py,
       models/face/baselines.py, models/face/mesh/coefficients.py, models/face/mesh/morphable.py,
       models/face/mesh/rasteriser.py, models/face/mesh/renderer.py, models/face/regressor.py,

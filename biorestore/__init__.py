@@ -12,10 +12,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from biorestore.circles import Circle as Circle
+    from biorestore.circles import Iris as Iris
     from biorestore.errors import UserError as UserError
     from biorestore.images.pixels import Box as Box
-    from biorestore.iris.geometry import Circle as Circle
-    from biorestore.iris.geometry import Iris as Iris
     from biorestore.matching import Match as Match
     from biorestore.matching import match as match
     from biorestore.model import Model as Model
@@ -26,8 +26,8 @@ else:
     _MODULES = {
         "UserError": "errors",
         "Box": "images.pixels",
-        "Circle": "iris.geometry",
-        "Iris": "iris.geometry",
+        "Circle": "circles",
+        "Iris": "circles",
         "Match": "matching",
         "match": "matching",
         "Model": "model",

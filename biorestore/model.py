@@ -8,6 +8,7 @@ from pathlib import Path
 from numpy.typing import ArrayLike
 
 from biorestore import matching
+from biorestore.circles import Iris
 from biorestore.errors import TooLargeError, UnusableImageError, UserError
 from biorestore.face.detection import detector_file
 from biorestore.face.restoration import FaceNetwork, FaceRestorer
@@ -15,7 +16,6 @@ from biorestore.images.decoding import MAX_PIXELS
 from biorestore.images.inputs import ImageInput, read_input
 from biorestore.images.pixels import ImageData
 from biorestore.images.record import Record, is_synthesised
-from biorestore.iris.geometry import Iris
 from biorestore.iris.restoration import IrisRestorer, OutputForm
 from biorestore.model_info import ModelInfo
 from biorestore.result import Result, Status

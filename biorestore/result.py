@@ -10,10 +10,10 @@ from typing import Self
 import numpy as np
 
 from biorestore import atomic
+from biorestore.circles import Iris
 from biorestore.errors import UserError
 from biorestore.images.pixels import Box, ImageData, Pixels
 from biorestore.images.record import Record, write_png
-from biorestore.iris.geometry import Iris
 
 
 class Status(StrEnum):

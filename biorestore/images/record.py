@@ -2,6 +2,7 @@
 
 import io
 import json
+import zlib
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass
@@ -46,7 +47,14 @@ def write_png(file: BinaryIO, image: ImageData, record: Record) -> None:
     png = Image.fromarray(image.pixels)
     if image.alpha is not None:
         png.putalpha(Image.fromarray(image.alpha))
-    png.save(file, "PNG", compress_level=3, pnginfo=text_entries, icc_profile=image.colour_profile)
+    # A camera's pixels hold few long repeats, so a search for those would only cost time.
+    png.save(
+        file,
+        "PNG",
+        compress_type=zlib.Z_RLE,
+        pnginfo=text_entries,
+        icc_profile=image.colour_profile,
+    )
 
 
 def is_synthesised(text_entries: Mapping[Any, Any]) -> bool:

@@ -6,8 +6,9 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from biorestore.circles import Circle
 from biorestore.images.pixels import Pixels
-from biorestore.iris.geometry import Circle, Floats, bilinear_sample
+from biorestore.iris.geometry import Floats, bilinear_sample
 
 FULL_CIRCLE = np.linspace(0, 2 * np.pi, 48, endpoint=False)
 # Lids hide the limbus above and, less often, below: look to the sides.

@@ -10,9 +10,10 @@ from itertools import pairwise
 import cv2
 import numpy as np
 
+from biorestore.circles import Iris
 from biorestore.images.pixels import Pixels
 from biorestore.iris.circle_fitting import median
-from biorestore.iris.geometry import Floats, Iris, bilinear_sample
+from biorestore.iris.geometry import Floats, bilinear_sample
 from biorestore.iris.normalization import local_means, normalize, rubber_sheet_points
 
 _SIGMAS = (0.01, 0.02, 0.04, 0.08, 0.16)  # In iris radii. An octave lies between each two.

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 import cv2
 import numpy as np
 
+from biorestore.circles import Circle, Iris
 from biorestore.images.pixels import Box, Pixels
 from biorestore.iris.circle_fitting import (
     FULL_CIRCLE,
@@ -25,7 +26,7 @@ from biorestore.iris.circle_fitting import (
     ring_templates,
     sample_rings,
 )
-from biorestore.iris.geometry import Circle, Floats, Iris
+from biorestore.iris.geometry import Floats
 from biorestore.iris.segmentation_validation import blurred_iris_evidence
 
 _MIN_IRIS_RADIUS = 25  # Most of what passes for a smaller one is the eye socket in a portrait.

@@ -9,9 +9,10 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from biorestore.circles import Iris
 from biorestore.images.pixels import Pixels
 from biorestore.iris.circle_fitting import edge_strength, median
-from biorestore.iris.geometry import Floats, Iris, bilinear_sample, crop_iris
+from biorestore.iris.geometry import Floats, bilinear_sample, crop_iris
 
 RINGS, ANGLES = 32, 256
 # Masks are found with the iris at one size, so that the lengths below suit any camera.

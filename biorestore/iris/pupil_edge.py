@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from biorestore.circles import Circle, Iris
 from biorestore.images.pixels import Pixels
 from biorestore.iris.circle_fitting import FULL_CIRCLE, sample_rings
-from biorestore.iris.geometry import Circle, Iris, crop_box
+from biorestore.iris.geometry import crop_box
 
 _MAX_SHARP_WIDTH = 0.07  # Clean captures have about 0.04.
 _MAX_TURNED_WIDTH = 0.055

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from biorestore.circles import Circle, Iris
 from biorestore.images.pixels import Pixels
 from biorestore.iris.circle_fitting import (
     FULL_CIRCLE,
@@ -25,7 +26,7 @@ from biorestore.iris.circle_fitting import (
     ring_templates,
     sample_rings,
 )
-from biorestore.iris.geometry import Circle, Floats, Iris, crop_box
+from biorestore.iris.geometry import Floats, crop_box
 from biorestore.iris.segmentation_validation import looks_like_an_iris
 
 _MIN_IRIS_RADIUS = 18

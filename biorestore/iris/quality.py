@@ -11,9 +11,10 @@ from typing import Self
 import cv2
 import numpy as np
 
+from biorestore.circles import Iris
 from biorestore.images.pixels import Pixels
 from biorestore.iris.circle_fitting import median
-from biorestore.iris.geometry import Floats, Iris, bilinear_sample, crop_box
+from biorestore.iris.geometry import Floats, bilinear_sample, crop_box
 from biorestore.iris.normalization import local_means, normalize, rubber_sheet_points
 
 # Each band lies between two Gaussian blurs, whose sigmas are in columns of the normalized iris.

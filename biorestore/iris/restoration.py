@@ -3,17 +3,19 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import astuple, dataclass, replace
+from functools import cache
 from typing import Literal
 
 import cv2
 import numpy as np
 from PIL import Image
 
+from biorestore.circles import Iris
 from biorestore.errors import UnusableImageError, UserError
 from biorestore.images.pixels import Box, ImageData, Pixels
 from biorestore.images.upscaling import limit_scale, upscale
 from biorestore.iris.equalization import equalize_texture
-from biorestore.iris.geometry import Floats, Iris, blank_outside, crop_box, crop_iris, iris_in_crop
+from biorestore.iris.geometry import Floats, blank_outside, crop_box, crop_iris, iris_in_crop
 from biorestore.iris.pupil_edge import PupilEdge, measure_pupil_edge
 from biorestore.iris.quality import Quality, QualityLimits, measure_quality
 from biorestore.iris.segmentation import NO_IRIS, segment
@@ -124,7 +126,11 @@ class IrisRestorer:
         scale = math.ceil(MIN_MATCHING_RADIUS / quality.radius) if self.form == "frame" else 1
         details["enlarged"] = factor = limit_scale(image, scale)
         output, change = upscale(image, factor), restored.astype(np.float32) - crop
-        _blend(output.pixels, change * self._blend_weights(len(crop)), box.scaled(factor))
+        _blend(
+            output.pixels,
+            change * _blend_weights(len(crop), self.limits.window_radii),
+            box.scaled(factor),
+        )
         return Result(status, reason, output, details, iris)
 
     def _reason_to_leave(self, quality: Quality, edge: PupilEdge) -> str:
@@ -169,10 +175,12 @@ class IrisRestorer:
     def _crop(self, plane: Pixels, iris: Iris) -> Pixels:
         return crop_iris(plane, iris, self.limits.window_radii, self.crop_size)[0]
 
-    def _blend_weights(self, size: int) -> Floats:
-        axis = np.linspace(-0.5, 0.5, size) * self.limits.window_radii
-        to_edge = min(_BLEND_RADIUS, axis[-1]) - np.hypot(axis[:, None], axis)
-        return np.asarray((to_edge / _FADE_WIDTH).clip(0, 1), np.float32)
+
+@cache
+def _blend_weights(size: int, window_radii: float) -> Floats:
+    axis = np.linspace(-0.5, 0.5, size) * window_radii
+    to_edge = min(_BLEND_RADIUS, axis[-1]) - np.hypot(axis[:, None], axis)
+    return np.asarray((to_edge / _FADE_WIDTH).clip(0, 1), np.float32)
 
 
 def _check_circles(iris: Iris, frame: Pixels) -> None:

@@ -11,10 +11,10 @@ from dataclasses import astuple, dataclass
 import cv2
 import numpy as np
 
+from biorestore.circles import Circle, Iris
 from biorestore.errors import UnusableImageError
 from biorestore.images.pixels import Pixels
 from biorestore.iris.circle_fitting import SIDE_ARCS
-from biorestore.iris.geometry import Circle, Iris
 from biorestore.iris.limbus_first import find_limbus_first, has_glare
 from biorestore.iris.pupil_edge import PupilEdge, measure_pupil_edge
 from biorestore.iris.pupil_first import find_pupil_first

@@ -4,9 +4,10 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from biorestore.circles import Circle, Iris
 from biorestore.images.pixels import Pixels
 from biorestore.iris.circle_fitting import FULL_CIRCLE, median, ring_median
-from biorestore.iris.geometry import Circle, Floats, Iris, bilinear_sample, crop_iris
+from biorestore.iris.geometry import Floats, bilinear_sample, crop_iris
 
 # These thresholds separate the irises of training and validation people from other things.
 _MIN_RING_SCORE, _MIN_LIMBUS_SCORE = 0.31, 0.5

@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from biorestore.circles import Iris
 from biorestore.images.pixels import Pixels
-from biorestore.iris.geometry import Iris
 from pipeline.core.seeds import rng_for
 from pipeline.data import psf
 from pipeline.data.camera import Camera, Psf

@@ -11,8 +11,8 @@ import albumentations as alb
 import cv2
 import numpy as np
 
+from biorestore.circles import Iris
 from biorestore.images.pixels import Pixels
-from biorestore.iris.geometry import Iris
 from pipeline.core.seeds import rng_for
 
 DegradationModel = Literal["paper", "capture"]

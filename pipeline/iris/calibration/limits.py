@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from biorestore.circles import Iris
 from biorestore.errors import UnusableImageError
 from biorestore.images.pixels import ImageData, Pixels
-from biorestore.iris.geometry import Iris
 from biorestore.iris.matchers.iris_code import encode, encode_frame, hamming_distances
 from biorestore.iris.normalization import normalize
 from biorestore.iris.quality import Quality, QualityLimits, measure_quality

@@ -4,8 +4,9 @@ from dataclasses import astuple
 
 import numpy as np
 
+from biorestore.circles import Circle, Iris
 from biorestore.images.pixels import Pixels, to_png
-from biorestore.iris.geometry import Circle, Iris, crop_box, iris_in_crop
+from biorestore.iris.geometry import crop_box, iris_in_crop
 from pipeline.data.shards import Fields, Shards, to_npy
 
 _FRAME, _CIRCLES = "frame.png", "circles.npy"

@@ -5,8 +5,9 @@ from dataclasses import replace
 from functools import partial
 from tempfile import TemporaryFile
 
+from biorestore.circles import Iris
 from biorestore.images.pixels import from_png
-from biorestore.iris.geometry import Iris, iris_in_crop
+from biorestore.iris.geometry import iris_in_crop
 from biorestore.iris.matchers.iris_code import IrisCode, encode
 from biorestore.iris.normalization import normalize
 from pipeline.core.parallel import parallel_map

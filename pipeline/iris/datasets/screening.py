@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+from biorestore.circles import Iris
 from biorestore.errors import UnusableImageError
 from biorestore.images.decoding import decode_original
 from biorestore.images.pixels import to_png
-from biorestore.iris.geometry import Iris, crop_iris
+from biorestore.iris.geometry import crop_iris
 from biorestore.iris.quality import measure_quality
 from biorestore.iris.segmentation import segment
 from pipeline.data.manifest import ManifestRow

@@ -9,8 +9,9 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
+from biorestore.circles import Circle, Iris
 from biorestore.images.pixels import Pixels
-from biorestore.iris.geometry import Circle, Iris, bilinear_sample
+from biorestore.iris.geometry import bilinear_sample
 from pipeline.iris.datasets.appearance import Glint, Rig, Stroma, Traits
 
 Floats = NDArray[np.floating[Any]]

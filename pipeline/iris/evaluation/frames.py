@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from biorestore.circles import Iris
 from biorestore.images.pixels import ImageData, Pixels
-from biorestore.iris.geometry import Floats, Iris, crop_box
+from biorestore.iris.geometry import Floats, crop_box
 from biorestore.iris.restoration import IrisRestorer
 from biorestore.result import Status
 from pipeline.core.progress import track

@@ -7,9 +7,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from biorestore.circles import Circle, Iris
 from biorestore.errors import UnusableImageError
 from biorestore.images.pixels import Pixels, resize
-from biorestore.iris.geometry import Circle, Iris, blank_outside, crop_box, crop_iris
+from biorestore.iris.geometry import blank_outside, crop_box, crop_iris
 from biorestore.iris.normalization import ANGLES, RINGS, normalize, rubber_sheet_points
 from biorestore.iris.segmentation import segment
 from models.iris.deconvolution import ESTIMATOR_SIZE, PSF_REACH, VIEW

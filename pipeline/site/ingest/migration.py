@@ -4,10 +4,10 @@ import math
 from collections.abc import Mapping
 from contextlib import suppress
 
+from biorestore.circles import Iris
 from biorestore.errors import UnusableImageError
 from biorestore.images.decoding import decode_original, has_high_bit_depth
 from biorestore.images.record import HEADER_BYTES, NOT_AN_ORIGINAL, header_is_synthesised
-from biorestore.iris.geometry import Iris
 from biorestore.iris.quality import measure_quality
 from pipeline.core import paths
 from pipeline.core.progress import log

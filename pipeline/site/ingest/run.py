@@ -9,9 +9,9 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from biorestore.circles import Iris
 from biorestore.errors import UnusableImageError
 from biorestore.images.decoding import decode_original
-from biorestore.iris.geometry import Iris
 from biorestore.iris.matchers.iris_code import IrisCode, encode
 from biorestore.iris.normalization import normalize
 from biorestore.iris.quality import Quality, measure_quality
