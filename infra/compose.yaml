@@ -113,6 +113,20 @@ services:
       interval: 10s
       retries: 30
 
+  # It answers 503 until the first champion is promoted.
+  restore:
+    <<: *biorestore
+    profiles: [restore]
+    command: [biorestore, serve, --host, 0.0.0.0]
+    depends_on:
+      mlflow: {condition: service_healthy}
+    environment:
+      <<: *mlflow-password
+      BIORESTORE_TOKEN: ${BIORESTORE_TOKEN:-}  # Without one, it refuses to start.
+      MLFLOW_TRACKING_URI: http://mlflow:5000
+      MLFLOW_TRACKING_USERNAME: admin
+    ports: [127.0.0.1:8000:8000]
+
   cpu-worker:
     <<: *worker
     command: [biorestore, worker, cpu, --home, /data/worker]

@@ -44,9 +44,9 @@ class Site:
         self.path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
         if missing := [name for name in PROGRAMS if not shutil.which(name, path=self.path)]:
             pytest.fail(f"{', '.join(missing)} not found: run `make test-services`.")
-        postgres, mlflow, prefect, s3, seaweedfs, *_ = free_ports(8)
+        postgres, mlflow, prefect, s3, restore, seaweedfs, *_ = free_ports(9)
         self.ports = {"postgres": postgres, "mlflow": mlflow, "prefect": prefect, "s3": s3}
-        self.ports["seaweedfs"] = seaweedfs
+        self.ports |= {"restore": restore, "seaweedfs": seaweedfs}
         example = (ROOT / "infra/.env.example").read_text().splitlines()
         self.variables = {line[:-1]: secrets.token_hex(24) for line in example if line[-1:] == "="}
         self.variables |= {

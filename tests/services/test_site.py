@@ -8,7 +8,8 @@ import subprocess
 import tempfile
 import threading
 import zipfile
-from contextlib import chdir, suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import chdir, contextmanager, suppress
 from datetime import timedelta
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
@@ -29,7 +30,7 @@ from pipeline.workspace.remote import site_store
 from pipeline.workspace.storage import ABSENT, open_store
 from tests.captures import holding, people, pictures_of_runs, png_of, traces_of, uploads
 from tests.recipes import ROOT, TINY, recipe
-from tests.services.servers import Site
+from tests.services.servers import Site, is_up
 from tests.stand_ins import results
 from tests.waiting import is_at_work, wait_for
 
@@ -166,7 +167,8 @@ def operator(notices):
 
 def test_compose_wants_every_secret_and_publishes_on_loopback_alone(operator):
     command = "docker-compose", "--file", ROOT / "infra/compose.yaml", "config", "--format", "json"
-    services = json.loads(operator.run(*command))["services"]
+    services = json.loads(operator.run("env", "COMPOSE_PROFILES=restore", *command))["services"]
+    assert services["restore"]["environment"]["BIORESTORE_TOKEN"] == os.environ["BIORESTORE_TOKEN"]
     assert {
         port["host_ip"] for service in services.values() for port in service.get("ports", [])
     } == {"127.0.0.1"}
@@ -366,6 +368,41 @@ def test_the_first_version_is_rebuilt_from_what_it_stores(operator):
     assert rebuilt == (stored / "weights.safetensors").read_bytes()
 
 
+@contextmanager
+def traffic_to(site, is_rush_hour):
+    """Starts the restoring server, and yields a growing list of each request's code and model.
+
+    Four clients send without a pause once `is_rush_hour`. Until then, they leave the cores free.
+    """
+    command = "biorestore", "serve", "--port", str(site.ports["restore"])
+    site.start("restore", *command)
+    login = {"Authorization": f"Bearer {site.variables['BIORESTORE_TOKEN']}"}
+    client = httpx.Client(base_url=site.address("restore"), headers=login, timeout=120)
+    ended, rush = threading.Event(), threading.Event()
+    traffic, frame = [], png_of("stranger", focus=3)
+
+    def send():
+        while not ended.is_set():
+            reply = client.post("/restore/iris", content=frame)
+            traffic.append((reply.status_code, reply.headers.get("x-biorestore-model")))
+            rush.wait(10)
+
+    def watch():
+        while not (ended.wait(0.3) or is_rush_hour()):
+            pass
+        rush.set()
+
+    wait_for(lambda: is_up(f"{site.address('restore')}/health"), 120, "restoring server")
+    with ThreadPoolExecutor(5) as threads:
+        clients = [threads.submit(work) for work in (watch, *[send] * 4)]
+        try:
+            yield traffic
+        finally:
+            ended.set()
+    for finished in clients:
+        finished.result()
+
+
 def enrolled_traces(person):
     """Returns a person's images, and their crops as both shards and a report's page hold them."""
     base = Shards(paths.IRIS_CROPS)
@@ -404,7 +441,10 @@ def test_forgotten_people_are_in_no_store_and_the_champion_is_replaced(operator)
     traces += again.values()
     operator.run("biorestore", "reproduce", "iris_train")
     run = operator.tick()
-    assert operator.final_state_of(run) == "COMPLETED", operator.log_of(run)
+    with traffic_to(operator.site, lambda: operator.champion().version == "3") as traffic:
+        assert operator.final_state_of(run) == "COMPLETED", operator.log_of(run)
+        wait_for(lambda: traffic.count((200, "models:/gformer/3")) > 20, 120, "switch")
+    assert set(traffic) == {(200, "models:/gformer/1"), (200, "models:/gformer/3")}
     decision = operator.mlflow.get_model_version("gformer", "3").tags
     assert (decision["gate"], operator.champion().version) == ("promoted", "3"), decision
     assert "forgotten" not in decision and not operator.ledger().unsettled()
