@@ -1,6 +1,5 @@
 """The result of restoring one image."""
 
-import io
 from dataclasses import dataclass, field
 from enum import StrEnum
 from os import PathLike
@@ -13,7 +12,7 @@ from biorestore import atomic
 from biorestore.circles import Iris
 from biorestore.errors import UserError
 from biorestore.images.pixels import Box, ImageData, Pixels
-from biorestore.images.record import Record, write_png
+from biorestore.images.record import Record, restored_png
 
 
 class Status(StrEnum):
@@ -54,8 +53,7 @@ class Result:
         """The file that `biorestore restore` writes, with the record that marks it as restored."""
         if self.output is None or self.record is None:
             raise UserError(f"There is no image, since the status is {self.status}: {self.reason}")
-        write_png(file := io.BytesIO(), self.output, self.record)
-        return file.getvalue()
+        return restored_png(self.output, self.record)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Writes `to_png` to a file."""

@@ -53,5 +53,5 @@ def write_restored(path, pixels=None, synthesised=True):
     """As `biorestore restore` writes it."""
     pixels = np.eye(12, dtype=np.uint8) if pixels is None else pixels
     Path(path).parent.mkdir(parents=True, exist_ok=True)
-    with Path(path).open("wb") as file:
-        record.write_png(file, ImageData(pixels), record.Record("model", "", "", synthesised, ""))
+    origin = record.Record("model", "", "", synthesised, "")
+    Path(path).write_bytes(record.restored_png(ImageData(pixels), origin))

@@ -6,18 +6,21 @@ import zlib
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass
-from typing import Any, BinaryIO
+from typing import Any
 
+import cv2
+import numpy as np
 from PIL import Image
-from PIL.PngImagePlugin import PngInfo
+from PIL.PngImagePlugin import PngInfo, putchunk
 
-from biorestore.images.pixels import ImageData
+from biorestore.images.pixels import ImageData, to_png
 
 FORMAT_VERSION = 1
 RECORD_KEY = "biorestore"
 SYNTHESISED_NOTICE = "Restored by biorestore. It holds synthesised detail: never enrol it."
 NOT_AN_ORIGINAL = "restored by biorestore, and so not an original"
 HEADER_BYTES = 2**16  # The record and the notice come before the pixels.
+_END_OF_HEADER = 33  # A PNG's signature and its first chunk.
 _UNCHANGED_NOTICE = "Passed by biorestore, which added no detail."
 
 
@@ -36,25 +39,27 @@ class Record:
     format: int = FORMAT_VERSION
 
 
-def write_png(file: BinaryIO, image: ImageData, record: Record) -> None:
-    text_entries = PngInfo()
-    text_entries.add_text(RECORD_KEY, json.dumps(asdict(record)))
+def restored_png(image: ImageData, record: Record) -> bytes:
+    """OpenCV encodes three times as fast as Pillow, and the other chunks are added to its file."""
+    planes = [*cv2.split(image.pixels)[::-1], *([] if image.alpha is None else [image.alpha])]
+    if len(planes) == 2:  # OpenCV has no grey with alpha.
+        png = to_png(np.dstack(planes))
+    else:
+        png = cv2.imencode(".png", cv2.merge(planes))[1].tobytes()
     # Image viewers show the description.
     notice = SYNTHESISED_NOTICE if record.synthesised else _UNCHANGED_NOTICE
-    text_entries.add_text("Description", f"{notice} {record.warning}".strip())
+    chunks = PngInfo()
+    chunks.add_text(RECORD_KEY, json.dumps(asdict(record)))
+    chunks.add_text("Description", f"{notice} {record.warning}".strip())
+    if image.colour_profile:
+        chunks.add(b"iCCP", b"ICC Profile\0\0" + zlib.compress(image.colour_profile))
     for name, data in image.colour_chunks.items():
-        text_entries.add(name, data)
-    png = Image.fromarray(image.pixels)
-    if image.alpha is not None:
-        png.putalpha(Image.fromarray(image.alpha))
-    # A camera's pixels hold few long repeats, so a search for those would only cost time.
-    png.save(
-        file,
-        "PNG",
-        compress_type=zlib.Z_RLE,
-        pnginfo=text_entries,
-        icc_profile=image.colour_profile,
-    )
+        if not (name == b"sRGB" and image.colour_profile):  # A PNG may hold only one of the two.
+            chunks.add(name, data)
+    added = io.BytesIO()
+    for name, data, _ in chunks.chunks:
+        putchunk(added, name, data)
+    return png[:_END_OF_HEADER] + added.getvalue() + png[_END_OF_HEADER:]
 
 
 def is_synthesised(text_entries: Mapping[Any, Any]) -> bool:

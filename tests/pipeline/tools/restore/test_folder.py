@@ -91,10 +91,10 @@ def test_an_output_records_its_origin_and_is_the_same_alone(run):
 @pytest.mark.parametrize("mode", ["L", "LA", "RGB", "RGBA"])
 def test_the_output_has_the_inputs_channels(run, mode):
     image = Image.merge(mode, [Image.linear_gradient("L").rotate(90 * n) for n in range(len(mode))])
-    image.save("a.png")
+    image.save("a.png", icc_profile=b"a profile")
     run("a.png")
     output = Image.open("out/a.png")
-    assert output.mode == mode
+    assert (output.mode, output.info["icc_profile"]) == (mode, b"a profile")
     alpha = np.array([band == "A" for band in mode])
     before, after = np.atleast_3d(image), np.atleast_3d(output)
     assert np.array_equal(after, np.where(alpha, before, 255 - before))
