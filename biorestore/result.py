@@ -12,7 +12,7 @@ from biorestore import atomic
 from biorestore.circles import Iris
 from biorestore.errors import UserError
 from biorestore.images.pixels import Box, ImageData, Pixels
-from biorestore.images.record import Record, restored_png
+from biorestore.images.record import Record, recorded_input, restored_png
 
 
 class Status(StrEnum):
@@ -22,7 +22,7 @@ class Status(StrEnum):
     ERROR = "error"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Result:
     """What restoring gave. It has an `image` unless it is a refusal or an error.
 
@@ -56,9 +56,11 @@ class Result:
         return restored_png(self.output, self.record)
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Writes `to_png` to a file."""
-        if Path(path).suffix.lower() != ".png":
+        """Writes `to_png` to a file. It replaces an earlier output, but never any other image."""
+        if (path := Path(path)).suffix.lower() != ".png":
             raise UserError(f"Only a PNG holds the record of restoring: end {path} in .png.")
+        if path.exists() and path.stat().st_size and recorded_input(path) is None:
+            raise UserError(f"{path} wasn't written by biorestore, so it stays: name another file.")
         png = self.to_png()
-        with atomic.writing(Path(path), fsync=False) as file:
+        with atomic.writing(path, fsync=False) as file:
             file.write(png)

@@ -174,16 +174,18 @@ def _restore(
     page: bool,
     **options: bool,
 ) -> None:
+    from biorestore.face.detection import detector_file
     from biorestore.result import Status
     from pipeline.core.signals import exiting_on_signals
     from pipeline.tools.model_source import open_model
     from pipeline.tools.restore.folder import RestoreJob
-    from pipeline.tools.restore.page import check_page, write_page
+    from pipeline.tools.restore.page import clear_page, write_page
 
     job = RestoreJob.checked(source, destination)
-    if page:
-        check_page(destination)
+    if branch == "face" and not options["aligned"]:
+        detector_file()  # If the download fails, no earlier output has been touched.
     with exiting_on_signals(), open_model(branch, model, int(scale) if scale else None) as opened:
+        clear_page(destination, for_another=page)
         summary = job.run(opened, **options)
     if not source.is_dir():
         (row,) = summary.first_rows

@@ -111,7 +111,10 @@ class FaceRestorer:
 
 
 def _checked_landmarks(landmarks: ArrayLike, height: int, width: int) -> list[Points]:
-    points = np.asarray(landmarks, np.float64)
+    try:
+        points = np.asarray(landmarks, np.float64)
+    except (TypeError, ValueError):
+        raise UserError("The landmarks aren't numbers of shape (5, 2) for each face.") from None
     if points.size and (points.shape[-2:] != (5, 2) or points.ndim > 3):
         raise UserError(f"Landmarks of shape {points.shape} won't do: give (5, 2) for each face.")
     faces = points.reshape(-1, 5, 2)

@@ -11,7 +11,7 @@ from typing import BinaryIO, Literal
 import numpy as np
 from PIL import ExifTags, Image, ImageFile, PngImagePlugin
 
-from biorestore.errors import TooLargeError, UnusableImageError
+from biorestore.errors import TooLargeError, UnusableImageError, UserError
 from biorestore.images.bit_depth import max_sample_value, to_eight_bits
 from biorestore.images.pixels import ImageData, Pixels, is_grey
 from biorestore.images.record import NOT_AN_ORIGINAL, is_synthesised
@@ -70,6 +70,8 @@ def from_pillow(image: Image.Image, max_pixels: int = MAX_PIXELS) -> ImageData:
     check_size(*image.size, max_pixels)
     try:
         return _decode(image, io.BytesIO(), max_sample=255)
+    except AssertionError:
+        raise UserError("The Pillow image's file is closed: call its `load` before that.") from None
     except _DECODING_ERRORS:
         raise UnusableImageError(_UNREADABLE) from None
 

@@ -4,6 +4,7 @@ import hashlib
 import io
 from os import PathLike
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +13,7 @@ from PIL import Image
 from biorestore.errors import UnusableImageError, UserError
 from biorestore.images.bit_depth import from_sixteen_bits
 from biorestore.images.decoding import (
+    MAX_FILE_BYTES,
     MAX_PIXELS,
     check_file_bytes,
     check_size,
@@ -20,7 +22,7 @@ from biorestore.images.decoding import (
 )
 from biorestore.images.pixels import ImageData
 
-ImageInput = NDArray[np.generic] | Image.Image | bytes | bytearray | str | PathLike[str]
+ImageInput = NDArray[np.generic] | Image.Image | bytes | bytearray | BinaryIO | str | PathLike[str]
 
 
 def read_input(source: ImageInput, max_pixels: int = MAX_PIXELS) -> tuple[ImageData, str]:
@@ -33,6 +35,8 @@ def read_input(source: ImageInput, max_pixels: int = MAX_PIXELS) -> tuple[ImageD
     if isinstance(source, Image.Image):
         image = from_pillow(source, max_pixels)
         return image, hashlib.sha256(image.pixels.tobytes()).hexdigest()
+    if hasattr(source, "read"):
+        check_file_bytes(len(source := source.read(MAX_FILE_BYTES + 1)))
     if not isinstance(source, bytes | bytearray):
         raise UserError(
             f"A {type(source).__name__} is no image: give an array, a Pillow image, a file's bytes "

@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Any
 
 import cv2
@@ -60,6 +61,15 @@ def restored_png(image: ImageData, record: Record) -> bytes:
     for name, data, _ in chunks.chunks:
         putchunk(added, name, data)
     return png[:_END_OF_HEADER] + added.getvalue() + png[_END_OF_HEADER:]
+
+
+def recorded_input(path: Path) -> str | None:
+    """Returns the hash of the input that biorestore made this file from, if it made the file."""
+    with suppress(OSError, ValueError, KeyError, TypeError, Image.DecompressionBombError):
+        if path.is_file():
+            with Image.open(path, formats=["PNG"]) as image:
+                return str(json.loads(image.info[RECORD_KEY])["input_sha256"])
+    return None
 
 
 def is_synthesised(text_entries: Mapping[Any, Any]) -> bool:

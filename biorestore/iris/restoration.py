@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from biorestore.circles import Iris
+from biorestore.circles import Circle, Iris
 from biorestore.errors import UnusableImageError, UserError
 from biorestore.images.pixels import Box, ImageData, Pixels
 from biorestore.images.upscaling import limit_scale, upscale
@@ -59,7 +59,7 @@ class IrisRestorer:
         """If the `iris` is given, the frame is neither searched nor stretched."""
         frame = image.as_mode("L")
         if iris:
-            _check_circles(iris, frame)
+            iris = _checked_circles(iris, frame)
             if iris.limbus.radius < MIN_RADIUS * _RADIUS_TOLERANCE:
                 return Result(Status.REFUSED, _TOO_SMALL, iris=iris)
             return self._restore(image, frame, iris, measure_pupil_edge(frame, iris))
@@ -69,7 +69,7 @@ class IrisRestorer:
             return Result.refusal(_NO_IRIS if str(error) == NO_IRIS else str(error))
         edge = measure_pupil_edge(frame, iris)
         if edge.is_turned and (result := self._restore_turned(image, iris, edge)):
-            return result
+            return replace(result, iris=iris)
         return self._restore(image, frame, iris, edge)
 
     def segment(self, frame: Pixels) -> Iris:
@@ -183,15 +183,20 @@ def _blend_weights(size: int, window_radii: float) -> Floats:
     return np.asarray((to_edge / _FADE_WIDTH).clip(0, 1), np.float32)
 
 
-def _check_circles(iris: Iris, frame: Pixels) -> None:
-    pupil, limbus, (height, width) = iris.pupil, iris.limbus, frame.shape
+def _checked_circles(given: Iris, frame: Pixels) -> Iris:
+    """As floats: OpenCV's circles are often unsigned, and would overflow."""
+    pupil, limbus = (Circle(*map(float, circle)) for circle in astuple(given))
+    iris, (height, width) = Iris(pupil, limbus), frame.shape
     offset = math.hypot(pupil.x - limbus.x, pupil.y - limbus.y)
     if not 0 < 0.1 * limbus.radius <= pupil.radius < limbus.radius - offset:
         raise UserError(
             f"{iris} is no iris: give the pupil inside the limbus, and at least a tenth as wide."
         )
-    if not (0 <= pupil.x < width and 0 <= pupil.y < height and limbus.radius <= max(height, width)):
+    if not (
+        0 <= pupil.x < width and 0 <= pupil.y < height and 1 < limbus.radius <= max(frame.shape)
+    ):
         raise UserError(f"{iris} isn't in this {width}x{height} frame: give the circles in pixels.")
+    return iris
 
 
 def _refusal_reason(quality: Quality) -> str:

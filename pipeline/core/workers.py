@@ -6,21 +6,33 @@ therefore share one core.
 
 import multiprocessing
 import os
-import signal
 import threading
 from concurrent.futures import ProcessPoolExecutor
+from multiprocessing.context import SpawnContext, SpawnProcess
 
 import cv2
 from threadpoolctl import threadpool_limits
 
+from pipeline.core.signals import ignore_signals
+
+
+class _Worker(SpawnProcess):
+    def terminate(self) -> None:
+        """A pool that has lost one worker ends the others, which ignore SIGTERM."""
+        self.kill()
+
+
+class _Context(SpawnContext):
+    Process = _Worker
+
 
 def start_workers(processes: int) -> ProcessPoolExecutor:
-    return ProcessPoolExecutor(processes, multiprocessing.get_context("spawn"), _prepare_worker)
+    return ProcessPoolExecutor(processes, _Context(), _prepare_worker)
 
 
 def _prepare_worker() -> None:
-    """A worker leaves Ctrl-C to its parent, and ends when that does, even if it was killed."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    """A worker leaves stop signals to its parent, and ends when that does, even if it was killed."""
+    ignore_signals()
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     os.environ["OMP_NUM_THREADS"] = "1"
     cv2.setNumThreads(1)

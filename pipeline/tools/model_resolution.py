@@ -68,7 +68,7 @@ def resolve_model(
 
 def check_fits(info: ModelInfo, branch: str | None, scale: int | None) -> None:
     if branch and info.branch != branch:
-        raise _wrong_model(info.name, branch, scale)
+        raise UserError(f"{info.name} restores the {info.branch}: name a model for the {branch}.")
     if scale and scale != info.scale:
         raise UserError(f"{info.name} enlarges {info.scale}x: leave --scale out, or name another.")
 

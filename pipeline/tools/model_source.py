@@ -4,6 +4,7 @@ A CPU runs the ONNX export, so the commands give the very pixels that `biorestor
 runs the weights in PyTorch.
 """
 
+import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -18,6 +19,7 @@ from joblib import cpu_count
 from biorestore import onnx_model
 from biorestore.model import Model
 from biorestore.model_info import ModelInfo
+from pipeline.core.code_hash import code_hash
 from pipeline.core.errors import UserError
 from pipeline.core.hardware import has_gpu
 from pipeline.tools.model_resolution import check_fits, report_on_export, resolve_model
@@ -41,6 +43,14 @@ class ModelSource:
         each = _PROCESS_BYTES + _BYTES_PER_FILE_BYTE * self.file.stat().st_size
         most = min(cpu_count(), max(1, psutil.virtual_memory().available // each))
         return int(most if self.file.suffix == ".onnx" else min(most, _MAX_GPU_PROCESSES))
+
+    @property
+    def runtime(self) -> str:
+        """All that decides the pixels, besides the model and the options."""
+        if self.file.suffix == ".onnx":
+            return f"onnx {code_hash('biorestore')}"
+        precision = os.environ.get("BIORESTORE_PRECISION", "auto")
+        return f"torch {precision} {code_hash('biorestore', 'models')}"
 
     def load(self) -> Model:
         """Each process loads it only once."""

@@ -2,6 +2,7 @@
 
 import os
 from contextlib import suppress
+from importlib.metadata import version
 from typing import TYPE_CHECKING
 
 from filelock import FileLock
@@ -17,7 +18,9 @@ if TYPE_CHECKING:
 
 _KEPT = 9
 _EXPORTED_CODE = (
+    "biorestore/onnx_model.py",
     "models",
+    "pipeline/iris/networks.py",
     "pipeline/face/inference.py",
     "pipeline/tracking/onnx_export.py",
     "pipeline/training/model_file.py",
@@ -28,7 +31,7 @@ _EXPORTED_CODE = (
 def exported(model: ModelFile, announce: bool = False) -> bytes:
     """The model's ONNX file. A cache that can't be written only costs time."""
     folder = cache_folder() / "exports"
-    file = folder / f"{model.sha256}-{code_hash(*_EXPORTED_CODE)[:16]}.onnx"
+    file = folder / f"{model.sha256}-{version('biorestore')}-{code_hash(*_EXPORTED_CODE)[:16]}.onnx"
     with suppress(OSError):
         return file.read_bytes()
     if announce:

@@ -56,6 +56,7 @@ def test_every_form_of_an_image_gives_the_same_result(irises):
         path,
         Path(path),
         Path(path).read_bytes(),
+        io.BytesIO(Path(path).read_bytes()),
         Image.open(path),
         Image.open(sideways),
         BLURRED[..., None],
@@ -75,6 +76,17 @@ def test_the_callers_image_is_neither_changed_nor_shared(irises):
         assert np.array_equal(frame, original)
     keyed = Image.open(saved(Image.fromarray(BLURRED), "keyed.png", transparency=7))
     assert irises.restore(keyed).image.shape[2] == 2 and keyed.info["transparency"] == 7
+
+
+def test_saving_replaces_an_output_but_never_an_original(irises):
+    original = Path(saved(Image.fromarray(BLURRED), "capture.png")).read_bytes()
+    result = irises.restore("capture.png")
+    with pytest.raises(UserError, match="so it stays"):
+        result.save("capture.png")
+    assert Path("capture.png").read_bytes() == original
+    irises.restore(SHARP).save("output.png")
+    result.save("output.png")
+    assert Path("output.png").read_bytes() == result.to_png()
 
 
 def test_an_image_that_cant_be_restored_has_a_status_and_no_output(irises):
@@ -117,7 +129,9 @@ def test_given_circles_choose_the_eye(irises):
         assert result.iris == IRIS.moved(shift, 0)
         change = abs_difference(result.image, both)
         assert change.any() and not change[untouched].any()
-    assert "too small" in irises.restore(BLURRED, iris=IRIS.scaled(0.01)).reason
+    assert "too small" in irises.restore(BLURRED, iris=IRIS.scaled(0.02)).reason
+    hough = Iris(Circle(*np.uint16([60, 90, 30])), Circle(*np.uint16([62, 90, 100])))
+    assert '"iris_x": 62.0' in json.dumps(irises.restore(BLURRED[150:, 250:], iris=hough).details)
 
 
 def test_a_face_of_any_size_gets_what_pytorch_gives(faces):

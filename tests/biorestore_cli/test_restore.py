@@ -67,6 +67,14 @@ def test_every_core_and_every_form_of_the_model_give_the_librarys_pixels(biorest
     assert np.abs(np.array(Image.open("two/blurred.png"), int) - expected.image).max() <= 2
 
 
+def test_a_failed_download_leaves_earlier_outputs(biorestore, monkeypatch, dead_address):
+    monkeypatch.setattr("biorestore.face.detection._DETECTOR_URL", dead_address)
+    command = "restore", "face", "in/sharp.png", "out", "--model", face_model().file
+    biorestore(*command, "--aligned")
+    assert "Couldn't download" in biorestore(*command, fails=True)
+    assert Path("out", results()["sharp.png"]["output"]).is_file()
+
+
 def test_a_single_files_status_and_reason_are_printed(biorestore):
     iris_model(WORKSPACE_MODEL)
     printed = biorestore("restore", "iris", "in/grey.bmp", "out")
@@ -97,7 +105,7 @@ def test_match_tells_eyes_apart_and_names_a_restored_image(biorestore):
         ("restore iris in out", "biorestore init"),
         ("restore iris in out --model nothing", "There is no nothing"),
         ("restore iris in out --model in/sharp.png", "no biorestore weights"),
-        ("restore iris in out --model face.safetensors", "no finished iris model"),
+        ("restore iris in out --model face.safetensors", "restores the face"),
         ("restore iris in out --model bare.safetensors", "iris_adapt"),
         ("restore iris in out --model models:/gformer@champion", "no models:/gformer@champion"),
         ("restore face in out --model face.safetensors --scale 8", "enlarges 4x"),

@@ -42,4 +42,4 @@ class Coefficients:
             planes.append(F.pad(square, (0, width - side, 0, height - side)))
         stacked = torch.stack(planes, dim=1)
         low, high = stacked.amin((2, 3), keepdim=True), stacked.amax((2, 3), keepdim=True)
-        return (stacked - low) / (high - low + 1e-8)
+        return (stacked - low) / (high - low).clamp(min=1e-8)

@@ -17,10 +17,10 @@ from filelock import FileLock, Timeout
 from biorestore.face import restoration as face
 from biorestore.images.decoding import IMAGE_SUFFIXES
 from biorestore.iris import restoration as iris
-from pipeline.core.code_hash import code_hash
+from biorestore.result import Status
 from pipeline.core.errors import UserError
 from pipeline.core.folders import open_file
-from pipeline.core.progress import track
+from pipeline.core.progress import log, track
 from pipeline.core.workers import start_workers
 from pipeline.tools.model_source import ModelSource
 from pipeline.tools.restore.finished import FinishedImage, FinishedLog, finished_log
@@ -31,6 +31,7 @@ from pipeline.tools.restore.page import MAX_IMAGES
 RESULTS = "results.csv"
 _FIRST_COLUMNS = ("input", "status", "reason", "output")
 _LAST_COLUMNS = ("input_sha256", "model", "warning")
+_ERRORS_SHOWN = 10
 _IMAGES_PER_PROCESS = 8  # Fewer don't repay its start.
 _QUEUED_PER_PROCESS = 16  # Results come in order, so the others work ahead of a slow image.
 Work = Iterable[tuple[Input, FinishedImage | None]]
@@ -81,29 +82,32 @@ class RestoreJob:
     def run(self, model: ModelSource, **options: bool) -> RestoreSummary:
         """`options` are those of `Model.restore`."""
         restore = FileRestorer(self.source, self.destination, model, options)
-        settings = {"model": asdict(model.info), **options, "code": code_hash("biorestore")}
+        settings = {"model": asdict(model.info), **options, "runtime": model.runtime}
         details = iris.COLUMNS if model.info.branch == "iris" else face.COLUMNS
         try:
             self.destination.mkdir(parents=True, exist_ok=True)
             # Without the byte-order mark, Excel garbles every name that isn't ASCII.
             with (
                 FileLock(self.destination / ".biorestore.lock", timeout=0),
-                finished_log(self.destination, settings) as log,
+                finished_log(self.destination, settings) as finished,
                 self.results.open("w", 1, "utf-8-sig", "backslashreplace", newline="") as file,
             ):
                 table = csv.DictWriter(file, [*_FIRST_COLUMNS, *details, *_LAST_COLUMNS])
                 table.writeheader()
-                return self._restore_all(restore, log, table)
+                return self._restore_all(restore, finished, table)
+        except SystemExit:
+            log("Stopped. Run the same command again, and it goes on from here.")
+            raise
         except Timeout:
             raise UserError(f"Another restore is writing to {self.destination}: wait.") from None
         except OSError as error:
             raise UserError(f"Can't write {self.results} ({error.strerror}): fix that.") from None
 
     def _restore_all(
-        self, restore: FileRestorer, log: FinishedLog, table: "csv.DictWriter[str]"
+        self, restore: FileRestorer, finished: FinishedLog, table: "csv.DictWriter[str]"
     ) -> RestoreSummary:
         inputs = find_inputs(self.source, self.destination.resolve())
-        work = ((item, log.earlier.pop(str(item.name), None)) for item in inputs)
+        work = ((item, finished.earlier.pop(str(item.name), None)) for item in inputs)
         processes = min(restore.model.max_processes, self.images // _IMAGES_PER_PROCESS)
         summary = RestoreSummary()
         with closing(_outcomes(restore, work, processes)) as outcomes:
@@ -111,8 +115,13 @@ class RestoreJob:
                 if image.is_skipped:
                     summary.skipped += 1
                 else:
-                    log.add(image)
+                    finished.add(image)
                 table.writerow(image.row)
+                if (
+                    image.row["status"] == Status.ERROR
+                    and summary.counts[Status.ERROR] < _ERRORS_SHOWN
+                ):
+                    log(f"{image.name!r}: {image.row['reason']}")
                 summary.counts[image.row["status"]] += 1
                 if len(summary.first_rows) < MAX_IMAGES:
                     summary.first_rows.append(image.row)

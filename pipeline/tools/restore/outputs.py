@@ -8,11 +8,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from PIL import Image
-
 from biorestore.errors import TooLargeError, UserError
 from biorestore.images.decoding import check_file_bytes
-from biorestore.images.record import RECORD_KEY
+from biorestore.images.record import recorded_input
 from biorestore.result import Result, Status
 from pipeline.core.folders import open_file
 from pipeline.tools.model_source import ModelSource
@@ -78,7 +76,7 @@ class FileRestorer:
         in_outputs = destination.is_relative_to(source) and resolved.is_relative_to(destination)
         if resolved == item.file.resolve() or (resolved.is_relative_to(source) and not in_outputs):
             raise FileExistsError("its output would land on the inputs")
-        if target.exists() and _input_hash_of(target) != digest:
+        if target.exists() and recorded_input(target) != digest:
             raise FileExistsError("another image has its output's name")
         target.unlink(missing_ok=True)
 
@@ -93,12 +91,3 @@ def _sha256(path: Path) -> str:
     with suppress(OSError), open_file(path) as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
     return ""
-
-
-def _input_hash_of(path: Path) -> str | None:
-    """Returns the hash of the input that biorestore made this file from, if it made the file."""
-    try:
-        with open_file(path) as file, Image.open(file, formats=["PNG"]) as image:
-            return str(json.loads(image.info[RECORD_KEY])["input_sha256"])
-    except (OSError, ValueError, KeyError, Image.DecompressionBombError):
-        return None

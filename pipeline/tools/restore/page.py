@@ -26,11 +26,12 @@ _SIDE, _IRIS_RADII = 256, 1.15
 Row = Mapping[str, str]
 
 
-def check_page(folder: Path) -> None:
-    if (page := folder / FILE_NAME).exists():
-        with suppress(OSError), open_file(page) as file:
-            if _MARK in file.read(256):
-                return
+def clear_page(folder: Path, for_another: bool) -> None:
+    """Removes an earlier run's page, which would show outputs that have since changed."""
+    with suppress(OSError), open_file(page := folder / FILE_NAME) as file:
+        if _MARK in file.read(256):
+            page.unlink()
+    if for_another and page.exists():
         raise UserError(f"{page} wasn't written by biorestore: name another folder.")
 
 

@@ -30,6 +30,7 @@ MAX_REQUESTS = max(32, 8 * cpu_count())  # Being received, waiting or being rest
 SECONDS_TO_SEND = 60
 _LOOPBACK_NAMES = {"127.0.0.1", "localhost", "::1"}
 _TRY_AGAIN = {"Retry-After": "1"}
+_NO_MODEL = "No {} model is served: promote one, or start the server with a --model for it."
 _PAGE_POLICY = (
     "default-src 'none'; connect-src 'self'; img-src blob: data:; script-src 'unsafe-inline'; "
     "style-src 'unsafe-inline'; frame-ancestors 'none'"
@@ -124,6 +125,7 @@ def create_app(models: LiveModels, token: str = "") -> FastAPI:
         """Enlarges a face crop or a photograph, and restores the small faces in it."""
         return await queue.restore("face", request, options)
 
+    @app.head("/health", include_in_schema=False)
     @app.get("/health", responses={503: {"model": Health, "description": _FAILURES[503]}})
     async def health(response: Response) -> Health:
         """Says which models are being served."""
@@ -158,14 +160,15 @@ class _Queue:
         with self._place():
             data, settings = await _body(request), options.model_dump() | {"max_pixels": MAX_PIXELS}
             if not (work := self.models.submit(branch, data, settings)):
-                raise HTTPException(503, f"No {branch} model is served: the server's log says why.")
+                raise HTTPException(503, _NO_MODEL.format(branch))
             try:
-                return _answer(*await asyncio.wrap_future(work))
+                result, png = await asyncio.wrap_future(work)
             except BrokenProcessPool:
                 raise HTTPException(503, "A process was killed: try again.", _TRY_AGAIN) from None
             except Exception as error:  # Its text could describe the image.
                 log(f"Restoring failed: {error if isinstance(error, UserError) else type(error)}")
                 raise HTTPException(500, "Restoring failed: the server's log says why.") from None
+        return _answer(result, png)
 
     @contextmanager
     def _place(self) -> Iterator[None]:
@@ -195,9 +198,11 @@ async def _body(request: Request) -> bytes:
 
 
 def _answer(result: Result, png: bytes) -> Response:
+    if result.status is Status.ERROR:
+        advice = "the body must be the file's own bytes, as `curl --data-binary @FILE` sends them"
+        raise HTTPException(400, f"{result.reason}; {advice}")
     if not png or not result.record:
-        failure = {"status": result.status, "reason": result.reason}
-        return JSONResponse(failure, 422 if result.status is Status.REFUSED else 400)
+        return JSONResponse({"status": result.status, "reason": result.reason}, 422)
     numbers = result.details | (result.iris.as_numbers() if result.iris else {})
     details: dict[str, Any] = {name: round(number, 3) for name, number in numbers.items()}
     if result.face_boxes:
@@ -212,7 +217,8 @@ async def _answer_failure(_: Request, error: Exception) -> Response:
     """Every failure has the same form."""
     if isinstance(error, RequestValidationError):
         first = error.errors()[0]
-        error = HTTPException(400, f"The option {first['loc'][-1]} is wrong: {first['msg']}.")
+        known = "irises take crop or keep_size, and faces take aligned, each true or false"
+        error = HTTPException(400, f"The option {first['loc'][-1]} is wrong: {known}.")
     assert isinstance(error, HTTPException)
     failure = {"status": Status.ERROR, "reason": error.detail}
     return JSONResponse(failure, error.status_code, error.headers)

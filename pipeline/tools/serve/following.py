@@ -11,6 +11,7 @@ from pipeline.tools.model_resolution import REGISTRY, has_registry, kind_of
 from pipeline.tools.serve.live_models import LiveModel, LiveModels
 
 SECONDS_BETWEEN_CHECKS = 5
+_MAX_CHECKS_SKIPPED = 24
 
 
 @dataclass
@@ -21,15 +22,26 @@ class Follower:
     branch: str
     named: str | None = None
     problem: str = ""
-    _version: str | None = None  # What the alias named when it was last followed, if anything.
+    _version: str | None = None  # What the alias named at the last check, or "" for nothing.
+    _is_served: bool = False
+    _failures: int = 0
+    _checks_to_skip: int = 0
 
     def check(self) -> None:
-        """Whatever goes wrong, the present model stays, and the next check tries again."""
+        """Whatever goes wrong, the present model stays, and a later check tries again."""
         try:
             if (version := self._current_version()) != self._version:
-                self._switch(version)
-            elif self.branch in self.models.infos():
+                self._version, self._is_served = version, False
+                self._failures = self._checks_to_skip = 0
+            if self._is_served:
                 self._report("")
+            elif self._checks_to_skip:
+                self._checks_to_skip -= 1
+            else:
+                # Loading can take half a minute, so a model that fails is tried ever more rarely.
+                self._checks_to_skip = min(2**self._failures, _MAX_CHECKS_SKIPPED) - 1
+                self._failures += 1
+                self._switch(version)
         except Exception as error:
             cause = error if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
             kept = self.models.infos().get(self.branch)
@@ -52,7 +64,7 @@ class Follower:
             # The alias is gone, which is how an operator withdraws a model.
             model, problem = None, f"No {self.branch} model is served. {error}"
         self.models.put(self.branch, model)
-        self._version = version
+        self._is_served = model is not None
         self._report(problem)
 
     def _report(self, problem: str) -> None:

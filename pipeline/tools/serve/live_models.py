@@ -8,9 +8,11 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
+from biorestore.errors import UserError
+from biorestore.face.detection import detector_file
 from biorestore.model_info import ModelInfo
 from biorestore.result import Result
-from pipeline.core.progress import log
+from pipeline.core.progress import log, logging_to
 from pipeline.core.workers import start_workers
 from pipeline.tools.model_source import ModelSource, open_model
 
@@ -18,16 +20,24 @@ Restored = tuple[Result, bytes]  # The PNG takes the place of the result's pixel
 
 
 class LiveModel:
-    """A model with its own worker processes, which have loaded it when the constructor returns."""
+    """A model with its own worker processes, which are ready when the constructor returns."""
 
     def __init__(self, branch: str | None, named: str | None) -> None:
         with ExitStack() as stack:
-            self.source = stack.enter_context(open_model(branch, named))
+            with logging_to((notes := list[str]()).append):  # They are untrue unless it loads.
+                self.source = stack.enter_context(open_model(branch, named))
             self._processes = self.source.max_processes
             self._pool = start_workers(self._processes)
             stack.callback(lambda: self._pool.shutdown())
             list(self._pool.map(_load, [self.source] * self._processes))
             self._resources = stack.pop_all()
+        for note in notes:
+            log(note)
+        if self.source.info.branch == "face":
+            try:
+                detector_file()
+            except UserError as error:
+                log(f"Warning: only aligned faces can be restored. {error}")
 
     def submit(self, data: bytes, options: Mapping[str, Any]) -> Future[Restored]:
         try:

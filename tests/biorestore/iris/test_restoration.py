@@ -97,6 +97,7 @@ def test_an_eye_that_looks_aside_is_stretched_until_it_matches(degrees):
     turned = cv2.warpAffine(CLEAN, matrix, CLEAN.shape[::-1], borderMode=cv2.BORDER_REPLICATE)
     result = restored(turned, network=list)
     assert (result.status, "looked aside" in result.reason) == ("restored", True)
+    assert result.iris == segment(turned)
     codes = [encode_frame(frame) for frame in (turned, result.output.pixels)]
     before, after = hamming_distances(codes, [encode_frame(CLEAN)])[:, 0]
     assert after < 0.2 < before

@@ -20,7 +20,7 @@ from biorestore.model_info import ModelInfo
 from biorestore.result import Result, Status
 from pipeline.core.errors import UserError
 from pipeline.tools.restore.folder import RestoreJob
-from pipeline.tools.restore.page import check_page, write_page
+from pipeline.tools.restore.page import clear_page, write_page
 from tests.files import deep_png, write_images
 from tests.stand_ins import results
 
@@ -41,6 +41,7 @@ class StandIn:
     restore: object = invert
     info: ModelInfo = MODEL
     max_processes: int = 1
+    runtime: str = "onnx"
 
     def load(self):
         model = Model(self.info, None)
@@ -185,8 +186,8 @@ def test_a_second_run_does_only_what_is_missing_changed_or_failed(run):
     assert all(Path("out", row["output"]).exists() for row in second.values())
     assert second["twin.bmp"]["output"] == "twin.bmp.png"
     assert run(restore=None) == second and run.summary.skipped == 8
-    for change in ({"options": {"aligned": True}}, {"info": OTHER_MODEL}):
-        run(**change)
+    for change in ({"options": {"aligned": True}}, {"info": OTHER_MODEL}, {"runtime": "gpu"}):
+        run(), run(**change)
         assert run.summary.skipped == 0
 
 
@@ -201,10 +202,12 @@ def test_the_page_shows_both_pictures_and_names_stay_text(run):
     assert np.array_equal(before, Image.open("in/<script>.tif"))
     assert np.array_equal(after, 255 - before) and len(others) == 2
     assert "<script>" not in page and "not a readable image" in page and "first 3 of 500" in page
-    check_page(Path("out"))
+    clear_page(Path("out"), for_another=False)
+    assert not Path("out/before-and-after.html").exists()
     Path("out/before-and-after.html").write_text("my own")
+    clear_page(Path("out"), for_another=False)
     with pytest.raises(UserError, match="wasn't written by biorestore"):
-        check_page(Path("out"))
+        clear_page(Path("out"), for_another=True)
 
 
 def test_another_inputs_output_is_kept(run):

@@ -13,7 +13,7 @@ from pipeline.core import paths
 from pipeline.core.errors import UserError
 from pipeline.core.journal import Journal, Provenance, Run
 from pipeline.tools import model_source
-from pipeline.tools.serve import run
+from pipeline.tools.serve import following, run
 from pipeline.tools.serve.following import Follower
 from pipeline.tools.serve.live_models import BrokenProcessPool, LiveModels
 from pipeline.tracking import runs
@@ -56,9 +56,16 @@ def test_the_served_model_follows_the_alias_and_outlasts_every_failure(
 
     client.set_registered_model_alias("gformer", "champion", "1")
     assert served() == "models:/gformer/1"
-    waiting = [models.submit("iris", BLURRED, {}) for _ in range(30)]
     client.set_registered_model_alias("gformer", "champion", "2")
-    assert served() == "models:/gformer/2"
+    waiting, put = [], models.put
+
+    def put_amid_requests(*arguments):
+        waiting.extend(models.submit("iris", BLURRED, {}) for _ in range(5))
+        put(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(models, "put", put_amid_requests)
+        assert served() == "models:/gformer/2"
     assert {work.result()[0].record.model for work in waiting} == {"models:/gformer/1"}
 
     capsys.readouterr()
@@ -76,6 +83,18 @@ def test_the_served_model_follows_the_alias_and_outlasts_every_failure(
     assert served() is None
 
 
+def test_a_model_that_is_missing_is_sought_ever_more_rarely_until_it_appears(models, monkeypatch):
+    tries, start = [], following.LiveModel
+    monkeypatch.setattr(following, "LiveModel", lambda *given: tries.append(1) or start(*given))
+    follower = Follower(models, "iris")
+    for _ in range(7):
+        follower.check()
+    assert len(tries) == 3 and "dvc repro" in follower.problem
+    iris_model(paths.weights("iris_adapt"))
+    follower.check()
+    assert models.infos()["iris"].name == "iris_adapt.safetensors"
+
+
 def test_a_killed_worker_is_replaced_even_if_the_models_file_is_gone(models):
     others = set(psutil.Process().children())
     assert run._load([str(exported_file(iris_model(), "iris.onnx"))], models) == []
@@ -85,6 +104,8 @@ def test_a_killed_worker_is_replaced_even_if_the_models_file_is_gone(models):
         for child in set(psutil.Process().children()) - others
         if "spawn_main" in child.cmdline()[-2]
     )
+    worker.terminate()  # A service manager stops every process, but the server drains them first.
+    assert models.submit("iris", BLURRED, {}).result()[0].status == "restored"
     worker.kill()
 
     def answer():
