@@ -182,9 +182,9 @@ def _restore(
     from pipeline.tools.restore.page import clear_page, write_page
 
     job = RestoreJob.checked(source, destination)
-    if branch == "face" and not options["aligned"]:
-        detector_file()  # If the download fails, no earlier output has been touched.
     with exiting_on_signals(), open_model(branch, model, int(scale) if scale else None) as opened:
+        if branch == "face" and not options["aligned"]:
+            detector_file()  # If the download fails, no earlier output has been touched.
         clear_page(destination, for_another=page)
         summary = job.run(opened, **options)
     if not source.is_dir():

@@ -31,7 +31,7 @@ def start_workers(processes: int) -> ProcessPoolExecutor:
 
 
 def _prepare_worker() -> None:
-    """A worker leaves stop signals to its parent, and ends when that does, even if it was killed."""
+    """A worker leaves stop signals to its parent, and ends with it, even if that is killed."""
     ignore_signals()
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     os.environ["OMP_NUM_THREADS"] = "1"
