@@ -320,9 +320,10 @@ stages:
       pipeline/training/model_file.py, pipeline/training/task.py, pipeline/training/tensors.py,
       pipeline/training/weights.py]
 
+# DVC's tables have a column for each metric. The metrics.json beside each file has hundreds.
 metrics:
-  - reports/iris/metrics.json
-  - reports/face/metrics.json
+  - reports/iris/headline.json
+  - reports/face/headline.json
 
 plots:
   - Iris DET curve:

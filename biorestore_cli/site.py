@@ -1,5 +1,6 @@
-"""An operator's commands. All but `forget` run through Prefect."""
+"""An operator's commands."""
 
+import json
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -61,6 +62,33 @@ def retrain(
 
 
 @app.command(rich_help_panel=PANEL)
+def status(
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print JSON, with every file that was set aside.")
+    ] = False,
+) -> None:
+    """Show the live models, the last runs, and what the next run is waiting for."""
+    from flows import history, worker
+    from pipeline.tools.status import sources, text
+
+    found = sources.read_status(history.last_runs, worker.has_server())
+    print(json.dumps(found.model_dump(mode="json"), indent=2) if as_json else text.describe(found))
+
+
+@app.command(rich_help_panel=PANEL)
+def promote(
+    version: Annotated[
+        str, typer.Argument(help="A version of gformer, such as 3, or one like sam3d-x4/2.")
+    ],
+) -> None:
+    """Make a version the champion, or roll back to an earlier one."""
+    from pipeline.tools import promote
+
+    for line in promote.promote(version):
+        print(line, flush=True)
+
+
+@app.command(rich_help_panel=PANEL)
 def forget(
     person: Annotated[
         str, typer.Argument(help="The name that their images are filed under, in any letter case.")
@@ -114,8 +142,10 @@ def deploy(
     """
     from flows import deploy
 
-    schedule = deploy.deploy(remote, inbox, cron, timezone, webhook)
+    schedule, page = deploy.deploy(remote, inbox, cron, timezone, webhook)
     print(f"Retraining from {inbox} is scheduled at '{schedule.cron}', {schedule.timezone}.")
+    if page:
+        print(f"Prefect shows the schedule and its runs at {page}")
 
 
 @app.command(rich_help_panel=PANEL)

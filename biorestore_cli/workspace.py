@@ -163,13 +163,16 @@ def ui(
     port: Annotated[int, typer.Option(min=1, max=65535, help="The port to serve on.")] = 5000,
 ) -> None:
     """Publish the runs, and serve MLflow's UI to this machine only."""
-    from pipeline.tracking import store
+    from pipeline.tracking import experiments, pages, store
 
     sync()
-    if store.remote_uri().startswith("http"):
-        print("The runs are on the server in MLFLOW_TRACKING_URI: open that address.")
+    server = pages.server_address()
+    by_branch = experiments.runs_pages(server or f"http://127.0.0.1:{port}")
+    links = "\n".join(f"The {branch} runs: {page}" for branch, page in by_branch.items())
+    if server:
+        print(links)
         return
-    raise typer.Exit(store.serve(port))
+    raise typer.Exit(store.serve(port, links))
 
 
 def _print_changes(changes: "list[ParamChange]") -> None:

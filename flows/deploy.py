@@ -21,6 +21,7 @@ from prefect.exceptions import ObjectAlreadyExists, ObjectNotFound
 from prefect.schedules import Cron, Schedule
 from prefect.types import SecretDict
 from prefect.types.entrypoint import EntrypointType
+from prefect.utilities.urls import url_for
 from prefect.workers.process import ProcessWorker
 from pydantic import SecretStr
 
@@ -38,8 +39,8 @@ _NEWS, _FAILURES = "biorestore: notify of news", "biorestore: notify of failures
 
 def deploy(
     remote: str, inbox: str, cron: str | None, timezone: str | None, webhook: str | None
-) -> Schedule:
-    """Deploys the site, and returns its schedule.
+) -> tuple[Schedule, str | None]:
+    """Deploys the site, and returns its schedule and the address of Prefect's page for it.
 
     An option that is None stays as it was last deployed. An empty `webhook` removes the webhook.
     """
@@ -75,7 +76,7 @@ def deploy(
             f"Prefect's server refused the deployment ({str(error).splitlines()[0]}): check "
             "PREFECT_API_URL and PREFECT_API_AUTH_STRING."
         ) from None
-    return schedule
+    return schedule, url_for("deployment", obj_id=nightly_id)
 
 
 def _schedule(client: SyncPrefectClient, cron: str | None, timezone: str | None) -> Schedule:

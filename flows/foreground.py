@@ -17,6 +17,7 @@ from pipeline.core.signals import SIGNALS, stop
 from pipeline.workspace.params_file import read_params
 
 SECONDS_TO_EXIT = 30
+PRIVATE_DATABASE = paths.STATE / "prefect.db"
 
 
 @contextmanager
@@ -62,7 +63,7 @@ def _exit_after_signal(pipe: int) -> None:
 @contextmanager
 def _private_server() -> Iterator[None]:
     """Logs name people, so Prefect's temporary server keeps them here, behind a password."""
-    login, database = f"run:{secrets.token_hex()}", paths.state_folder() / "prefect.db"
+    login, database = f"run:{secrets.token_hex()}", paths.state_folder() / PRIVATE_DATABASE.name
     with settings.temporary_settings(
         {
             settings.PREFECT_SERVER_DATABASE_CONNECTION_URL: f"sqlite+aiosqlite:///{database}",

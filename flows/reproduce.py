@@ -150,11 +150,10 @@ def _workers_remote() -> Remote:
 def _publish_links(name: str) -> None:
     if not (run := Journal(paths.journal(name)).run()):
         return
-    page = run_url(run)
-    links = {"MLflow run": page}
+    links = {"MLflow run": run_url(run)}
     if run.report:
         local = (Path(run.report) / "index.html").resolve().as_uri()
-        links["report"] = f"{page}/artifacts/report/index.html" if page else local
+        links["report"] = run_url(run, "report/index.html") or local
     for title, address in links.items():
         if address:
             create_link_artifact(address, f"{name}: {title}")

@@ -6,20 +6,24 @@ from datetime import date
 from typing import Any
 
 from prefect import flow, task
-from prefect.artifacts import create_table_artifact
+from prefect.artifacts import create_link_artifact, create_table_artifact
+from prefect.client.schemas.objects import State
 from prefect.events import emit_event
+from prefect.states import Completed
 
 from flows.reproduce import Reproduction, flow_workspace
 from flows.retries import RETRY_POLICY, logging_to_prefect
 from pipeline.core import paths
-from pipeline.core.progress import count_of, log
+from pipeline.core.progress import count_of, log, printable
 from pipeline.data.manifest import Manifest
 from pipeline.iris.params import ExternalMatcherParams, IrisCropParams, IrisEvaluateParams
 from pipeline.site.erasure.erase import erase_again
+from pipeline.site.gate.people import count_people
 from pipeline.site.ingest.drift import measure_drift
-from pipeline.site.ingest.run import ingest
+from pipeline.site.ingest.run import IngestResult, ingest
 from pipeline.site.ledger import Capture, CaptureStatus, mark_decided, read_ledger
 from pipeline.tracking import champion_alias
+from pipeline.tracking.pages import server_address, version_page
 from pipeline.workspace.params_file import RetrainParams, read_params
 from pipeline.workspace.remote import require_supported_remote, site_store
 from pipeline.workspace.shared_results import require_site_registry
@@ -36,8 +40,8 @@ def retrain(
     force: bool = False,
     release: bool = False,
     settings: dict[str, Any] | None = None,
-) -> str:
-    """Retrains on the inbox's new captures, and returns a summary of the outcome.
+) -> State[str]:
+    """Retrains on the inbox's new captures. The state's message, for `status`, is the outcome.
 
     `force` trains however few captures are new. `release` ends the hold that a rollback puts on
     promotion.
@@ -56,10 +60,12 @@ def retrain(
                 f"{params.min_new}: nothing to do."
             )
         else:
+            Reproduction(may_run=_RETRAINED_STAGES).run(["capture_crop"])
+            _warn_if_undecidable(params)
             Reproduction(may_run=_RETRAINED_STAGES).run(["iris_evaluate"])
             summary = gate_task(new_captures, tombstones, params)
         log(summary)
-        return summary
+        return Completed(message=summary, data=summary)
 
 
 @task(name="ingest", **RETRY_POLICY)
@@ -68,6 +74,7 @@ def ingest_task(inbox: str, params: RetrainParams) -> tuple[list[str], list[str]
     today = date.today()
     result = ingest(open_store(inbox), IrisCropParams.parse(read_params()), params, today)
     _report_statuses(result.judged)
+    log(_count_new(result))
     _report_drift(result.judged)
     if (idle_days := (today - result.ledger.last_usable).days) >= params.idle_nights:
         _notify(IDLE, f"No usable capture has reached {inbox} for {count_of(idle_days, 'night')}.")
@@ -91,10 +98,38 @@ def gate_task(new_captures: list[str], tombstones: list[str], params: RetrainPar
     if result.figures:
         rows = [{"figure": name, "value": f"{x:.4g}"} for name, x in result.figures.items()]
         create_table_artifact(rows, "gate", str(result))
+    if address := server_address():
+        page = version_page(address, champion_alias.MODEL, result.version)
+        create_link_artifact(page, "The gate's decision")
+        log(f"The gate's decision is at {page}")
     if result.status is PromotionStatus.PROMOTED:
         _notify(PROMOTED, str(result))
     mark_decided(site_store(), new_captures, tombstones)
     return str(result)
+
+
+def _count_new(result: IngestResult) -> str:
+    """Says how the good and poor captures that arrived add up to the number that are new."""
+    usable = [capture for capture in result.judged if capture.in_use]
+    splits = Counter(capture.split for capture in usable)
+    arrived, total = sum(capture.is_new for capture in usable), len(result.ledger.new())
+    terms = [
+        f"{len(usable)} good or poor",
+        *([f"less {splits['test']} of test people"] if splits["test"] else []),
+        *([f"less {splits['']} withheld under a suspected second name"] if splits[""] else []),
+        f"plus {total - arrived} from earlier runs",
+    ]
+    return f"{', '.join(terms)}: {total} new."
+
+
+def _warn_if_undecidable(params: RetrainParams) -> None:
+    people = count_people(*map(Manifest.read, (paths.IRIS_CROPS, paths.CAPTURE_CROPS)))
+    if people < params.min_people:
+        log(
+            f"The gate can't decide: it takes {params.min_people} validation people with two "
+            f"captures of one eye, and has {people}. This run still trains, but can't promote its "
+            "model. Stopping it loses no capture."
+        )
 
 
 def _report_statuses(captures: list[Capture]) -> None:
@@ -103,7 +138,7 @@ def _report_statuses(captures: list[Capture]) -> None:
     log(f"{count_of(len(captures), 'capture')} arrived: {by_status}.")
     set_aside = [capture for capture in captures if capture.status is CaptureStatus.SET_ASIDE]
     for capture in set_aside:
-        log(f"Set aside {capture.name!r}: {capture.reason}")
+        log(f"Set aside {capture.name!r}: {printable(capture.reason)}")
     reasons = Counter(capture.reason.partition(":")[0] for capture in set_aside)
     for reason, count in reasons.most_common():
         log(f"In all, {count} set aside: {reason}")

@@ -23,6 +23,11 @@ def count_of(number: int, noun: str) -> str:
     return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
 
 
+def printable(text: str) -> str:
+    """Escapes what could steer a terminal or forge a line, as a name from a camera might."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
 def log(message: str) -> None:
     _listener.get()(message)
 

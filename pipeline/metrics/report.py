@@ -14,6 +14,7 @@ from biorestore.images.pixels import Pixels, to_png
 from pipeline.data.manifest import Manifest
 from pipeline.data.splits import SPLITS
 from pipeline.metrics.bootstrap import Estimate
+from pipeline.metrics.results import SUMMARY
 from pipeline.metrics.tables import Table
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
@@ -65,7 +66,7 @@ class Report:
         (folder / "index.html").write_text(page, encoding="utf-8")
         lines = [f"{self.title}: {self.subtitle}", self.summary.as_text(), self.verdict]
         lines.append(f"Report: {(folder / 'index.html').as_posix()}")
-        (folder / "summary.txt").write_text("\n".join(lines) + "\n\n", encoding="utf-8")
+        (folder / SUMMARY).write_text("\n".join(lines) + "\n\n", encoding="utf-8")
 
 
 def new_axes(columns: int, height: float = 3.4) -> tuple[Figure, list[Axes]]:

@@ -1,4 +1,4 @@
-"""An evaluation's results on disk: metrics.json, intervals.json and the bootstrap resamples."""
+"""An evaluation's results on disk: its headline, every metric, intervals and resamples."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -9,7 +9,10 @@ import numpy as np
 
 from pipeline.metrics.bootstrap import Estimate
 
-DRAWS = "draws.npz"
+DRAWS, SUMMARY, HEADLINE = "draws.npz", "summary.txt", "headline"
+# DVC's tables give each a column, and must fit 80 characters. No two branches may share a name,
+# or `dvc exp show` heads it with its file's path.
+HEADLINE_METRICS = {"iris": ("tar", "tar_gain", "audit_fails"), "face": ("psnr_gain",)}
 Results = Mapping[str, "Estimate | float | Results"]
 
 
@@ -28,6 +31,13 @@ def write_results(folder: Path, results: Results) -> dict[str, float]:
     for name, contents in (("metrics.json", values(results)), ("intervals.json", intervals)):
         (folder / name).write_text(json.dumps(contents, indent=2) + "\n")
     return {name: _rounded(leaf) for name, leaf in leaves.items()}
+
+
+def write_headline(folder: Path, values: Mapping[str, float]) -> dict[str, float]:
+    """Writes the file that DVC shows, and returns the values under keys such as `headline/tar`."""
+    rounded = {name: round(values[name], 4) for name in HEADLINE_METRICS[folder.name]}
+    (folder / f"{HEADLINE}.json").write_text(json.dumps(rounded, indent=2) + "\n")
+    return {f"{HEADLINE}/{name}": value for name, value in rounded.items()}
 
 
 def read_estimates(folder: Path) -> dict[str, Estimate]:

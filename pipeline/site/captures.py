@@ -27,13 +27,26 @@ def current_ledger() -> tuple[Ledger | None, str]:
     elif local_ledger := read_ledger(FolderStore(paths.LOCAL_SITE))[0]:
         move_to_remote(local_ledger)
         return read_ledger(site_store())
-    elif paths.HAD_LEDGER.exists():
+    else:
+        _require_never_had_ledger()
+    return ledger, tag
+
+
+def find_ledger() -> Ledger | None:
+    """Returns the ledger that `current_ledger` would, and neither moves nor marks anything."""
+    ledger = read_ledger(site_store())[0] or read_ledger(FolderStore(paths.LOCAL_SITE))[0]
+    if not ledger:
+        _require_never_had_ledger()
+    return ledger
+
+
+def _require_never_had_ledger() -> None:
+    if paths.HAD_LEDGER.exists():
         raise UserError(
             f"The capture ledger isn't in {remote_address() or paths.LOCAL_SITE}: mount "
             "or set the DVC remote that has it. To start with no record of captures or of "
             f"forgotten people, delete {paths.HAD_LEDGER.resolve()}."
         )
-    return ledger, tag
 
 
 def save_ledger(ledger: Ledger, replacing: str) -> None:

@@ -36,6 +36,7 @@ class Upload(BaseModel):
     images: dict[str, str] = Field(default_factory=dict)  # Name to SHA-256.
     tables: dict[str, bytes] = Field(default_factory=dict)
     reason: str = ""
+    set_aside: dict[str, str] = Field(default_factory=dict)  # A zip's unusable files, and why.
 
 
 class Capture(BaseModel):
@@ -67,6 +68,11 @@ class Capture(BaseModel):
     @property
     def in_use(self) -> bool:
         return self.status in (CaptureStatus.GOOD, CaptureStatus.POOR)
+
+    @property
+    def is_new(self) -> bool:
+        """Whether it is for training or validation, and no decision of the gate has covered it."""
+        return self.in_use and self.split in ("train", "val") and not self.decided
 
 
 class Tombstone(BaseModel):
@@ -122,12 +128,8 @@ class Ledger(BaseModel):
             )
 
     def new(self) -> list[str]:
-        """Returns the training and validation captures that no decision of the gate has covered."""
-        return [
-            digest
-            for digest, capture in self.captures.items()
-            if capture.in_use and capture.split in ("train", "val") and not capture.decided
-        ]
+        """Returns the SHA-256 of each new capture."""
+        return [digest for digest, capture in self.captures.items() if capture.is_new]
 
     def rows(self) -> list[ManifestRow]:
         """Returns a manifest row for each capture in use. Its file is named by its SHA-256."""

@@ -4,14 +4,18 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from importlib import import_module
+from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from pipeline.core import paths
 from pipeline.core.errors import UserError
+from pipeline.core.journal import Journal
 from pipeline.core.params import closest_name
+from pipeline.core.progress import log
 from pipeline.core.signals import exiting_on_signals
 from pipeline.core.stage import Stage
+from pipeline.metrics.results import SUMMARY
 from pipeline.site.tombstones import require_no_one_forgotten
 from pipeline.site.untracked_captures import require_recorded_captures
 from pipeline.tracking.publisher import publishing
@@ -19,7 +23,7 @@ from pipeline.workspace.checkpoint_sync import drop_finished_checkpoints, syncin
 from pipeline.workspace.graph import describe_stage
 from pipeline.workspace.initialization import checked_params
 from pipeline.workspace.params_file import read_params
-from pipeline.workspace.stages import PREPARED_FOLDERS, STAGE_MODULES, TRACKED, TRAINING
+from pipeline.workspace.stages import EVALUATING, PREPARED_FOLDERS, STAGE_MODULES, TRACKED, TRAINING
 
 SECONDS_FOR_LOCK = 60  # A stage whose `dvc` was killed may still be saving.
 
@@ -39,6 +43,10 @@ def run_stage(name: str) -> None:
             else:
                 _prepare(stage)
             _require_unchanged(stage)
+    if name in EVALUATING and not paths.study():  # A study's reports stay in its temporary copy.
+        run = Journal(paths.journal(name)).run()
+        assert run is not None
+        log(Path(run.report, SUMMARY).read_text("utf-8").rstrip())
 
 
 @contextmanager

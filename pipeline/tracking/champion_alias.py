@@ -1,16 +1,34 @@
-"""The `champion` alias of `gformer`, and the gate's decisions on its versions."""
+"""A model's `champion` alias, and the hold that a rollback of `gformer` puts on the gate."""
 
 import json
-from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from mlflow.entities.model_registry import RegisteredModel
 
 from pipeline.core.errors import TransientError
-from pipeline.tracking.model_status import record_status
-from pipeline.tracking.registry import status_of
+from pipeline.face.params import SCALES
 from pipeline.tracking.store import connected
 
 MODEL, ALIAS = "gformer", "champion"
+MODELS = (MODEL, *(f"sam3d-x{scale}" for scale in SCALES))
+HOLD = (
+    "After this rollback, the gate promotes nothing. `biorestore retrain --release` ends the hold."
+)
 # Tags of the registered model: the champion that the gate last saw or chose, and its predecessor.
 _LAST_SEEN, _REPLACED = "gate.last_champion", "gate.replaced"
+_LAST_MOVE, _MOVE_FORMAT = "champion.moved", 1
+
+
+@dataclass(frozen=True)
+class Champion:
+    """`since` and `by` are None if the alias was last moved in MLflow itself, or by 0.1.0."""
+
+    model: str
+    version: int
+    since: datetime | None
+    by: str | None  # `gate` or `promote`.
+    forgotten: bool  # Whether it trained on a person who has since been forgotten.
 
 
 def version_of(fingerprint: str) -> int:
@@ -22,37 +40,50 @@ def version_of(fingerprint: str) -> int:
     return min((int(version.version) for version in versions), default=0)
 
 
-def champion() -> int:
+def champion(model: str = MODEL) -> int:
     """Returns the champion's version, or 0 if there is no champion."""
-    with connected() as client:
-        registered = client.search_registered_models(f"name = '{MODEL}'")
-        return int(client.get_registered_model(MODEL).aliases.get(ALIAS, 0)) if registered else 0
+    return _aliased(registered) if (registered := _registered(model)) else 0
+
+
+def describe_champion(model: str) -> Champion | None:
+    if not ((registered := _registered(model)) and (version := _aliased(registered))):
+        return None
+    move = json.loads(registered.tags.get(_LAST_MOVE, "{}"))
+    if (move.get("format"), move.get("version")) != (_MOVE_FORMAT, version):
+        move = {}
+    since = datetime.fromisoformat(move["time"]) if move else None
+    return Champion(model, version, since, move.get("by"), "forgotten" in tags_of(version, model))
 
 
 def is_held() -> bool:
     """Returns whether a person has rolled the alias back or removed it, with no `release` since."""
-    with connected() as client:
-        tags, current = client.get_registered_model(MODEL).tags, champion()
-        last_seen = int(tags.get(_LAST_SEEN, 0))
-        if current != last_seen and (current < last_seen or str(current) == tags.get(_REPLACED)):
-            return True
-        client.set_registered_model_tag(MODEL, _LAST_SEEN, current)
-    return False
+    if not (registered := _registered(MODEL)):
+        return False
+    current, last_seen = _aliased(registered), int(registered.tags.get(_LAST_SEEN, 0))
+    is_earlier = current < last_seen or str(current) == registered.tags.get(_REPLACED)
+    return current != last_seen and is_earlier
 
 
-def tags_of(version: int) -> dict[str, str]:
+def note_champion() -> None:
+    """Records a champion that a person chose, so that a move back from it counts as a rollback."""
+    if not is_held():
+        release()
+
+
+def tags_of(version: int, model: str = MODEL) -> dict[str, str]:
     with connected() as client:
-        return dict(client.get_model_version(MODEL, str(version)).tags)
+        return dict(client.get_model_version(model, str(version)).tags)
 
 
 def release() -> None:
     """Ends the hold that a rollback puts on promotion."""
-    with connected() as client:
-        if client.search_registered_models(f"name = '{MODEL}'"):
-            client.set_registered_model_tag(MODEL, _LAST_SEEN, champion())
+    if registered := _registered(MODEL):
+        with connected() as client:
+            client.set_registered_model_tag(MODEL, _LAST_SEEN, _aliased(registered))
 
 
 def promote(version: int, replacing: int) -> None:
+    """Moves the alias for the gate."""
     if champion() != replacing:
         raise TransientError("The champion changed while the gate ran: run it again.")
     with connected() as client:
@@ -62,22 +93,35 @@ def promote(version: int, replacing: int) -> None:
 
 
 def finish_promotion(version: int) -> None:
+    _record_move(MODEL, version, by="gate")
     with connected() as client:
         client.set_registered_model_tag(MODEL, _LAST_SEEN, version)
         client.set_model_version_tag(MODEL, str(version), "gate", "promoted")
 
 
-def record_decision(
-    version: int, decision: str, reason: str, against: int, figures: Mapping[str, float]
-) -> None:
-    """Tags a version with the gate's decision on it."""
-    tags = {
-        "gate.against": f"version {against}" if against else "no restoration",
-        "gate.figures": json.dumps({name: float(f"{x:.4g}") for name, x in figures.items()}),
-        "gate.reason": reason,
-        "gate": decision,
-    }
+def move_by_hand(model: str, version: int) -> None:
+    """Moves the alias for a person. A move back starts the gate's hold."""
+    if model == MODEL:
+        note_champion()  # The alias may have been moved in MLflow since the gate last looked.
     with connected() as client:
-        for name, value in tags.items():
-            client.set_model_version_tag(MODEL, str(version), name, value)
-        record_status(status_of(client, client.get_model_version(MODEL, str(version))))
+        client.set_registered_model_alias(model, ALIAS, str(version))
+    _record_move(model, version, by="promote")
+    if model == MODEL:
+        note_champion()
+
+
+def _registered(model: str) -> RegisteredModel | None:
+    with connected() as client:
+        exists = client.search_registered_models(f"name = '{model}'")
+        return client.get_registered_model(model) if exists else None
+
+
+def _aliased(registered: RegisteredModel) -> int:
+    return int(registered.aliases.get(ALIAS, 0))
+
+
+def _record_move(model: str, version: int, by: str) -> None:
+    now = datetime.now(UTC).isoformat(timespec="seconds")
+    move = {"format": _MOVE_FORMAT, "version": version, "time": now, "by": by}
+    with connected() as client:
+        client.set_registered_model_tag(model, _LAST_MOVE, json.dumps(move))

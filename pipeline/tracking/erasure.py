@@ -13,9 +13,10 @@ from mlflow.store.artifact.artifact_repo import ArtifactRepository
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from pipeline.core import paths
+from pipeline.tracking.experiments import own_experiments
 from pipeline.tracking.model_status import FORGOTTEN, record_status
 from pipeline.tracking.registry import status_of, versions_of
-from pipeline.tracking.runs import HASH_OF, own_experiments
+from pipeline.tracking.runs import HASH_OF
 from pipeline.tracking.store import artifacts_of, connected, stores_in_use, tracking_uri
 
 PAGE = "index.html"

@@ -1,5 +1,6 @@
 """Copies journals to MLflow as runs."""
 
+import json
 import os
 import shutil
 from collections.abc import Iterator
@@ -8,17 +9,21 @@ from pathlib import Path
 
 from filelock import FileLock
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param, ViewType
+from mlflow.entities import Dataset, DatasetInput, Metric, Param, ViewType
 from mlflow.entities import Run as MlflowRun
 from mlflow.exceptions import MlflowException
 
 from pipeline.core import paths
 from pipeline.core.errors import TransientError
 from pipeline.core.journal import Journal, Run
+from pipeline.metrics.results import SUMMARY
+from pipeline.tracking.experiments import experiment_of, own_experiments
+from pipeline.tracking.pages import run_page, server_address
 from pipeline.tracking.registry import register
 from pipeline.tracking.store import connected, open_client, remote_uri, tracking_uri
 
 FINGERPRINT, _FINISHED, _UNREGISTERED = "fingerprint", "FINISHED", "unregistered"
+_DESCRIPTION = "mlflow.note.content"
 HASH_OF = "hash of "  # Followed by a path, it names the tag for one of a run's inputs.
 
 
@@ -56,6 +61,8 @@ def publish(journal: Journal, stopped: bool, root: Path = Path()) -> bool:
             return True
         if run.report:
             client.log_artifacts(run_id, str(root / run.report), "report")
+            if (summary := root / run.report / SUMMARY).exists():
+                client.set_tag(run_id, _DESCRIPTION, _as_markdown(summary.read_text("utf-8")))
         if run.model and is_trial:
             client.set_tag(run_id, _UNREGISTERED, "true")
         elif run.model:
@@ -71,45 +78,18 @@ def register_again(run: Run) -> None:
         register(client, _find_or_create(client, run), run, Path(run.weights), _run_name(run))
 
 
-def run_url(run: Run) -> str:
-    """Returns the run's address in MLflow's UI, or an empty string unless a server has the run."""
-    if not remote_uri().startswith("http"):
+def run_url(run: Run, artifact: str = "") -> str:
+    """Returns the page of a run or of one of its files. It is empty unless a server has the run."""
+    if not (address := server_address()):
         return ""
     with suppress(MlflowException, ValueError):
         client = open_client(remote_uri())
-        experiment = experiment_of(client, run)
+        experiment = experiment_of(client, run.stage)
         (mlflow_run, *_) = client.search_runs(
             [experiment], f"tags.{FINGERPRINT} = '{run.fingerprint}'"
         )
-        address = os.environ.get("BIORESTORE_MLFLOW_PAGE", remote_uri()).rstrip("/")
-        return f"{address}/#/experiments/{experiment}/runs/{mlflow_run.info.run_id}"
+        return run_page(address, experiment, mlflow_run.info.run_id, artifact)
     return ""
-
-
-def experiment_of(client: MlflowClient, run: Run) -> str:
-    name = "biorestore-" + run.stage.partition("_")[0]
-    if experiment := client.get_experiment_by_name(name):
-        if experiment.lifecycle_stage == "active":
-            return str(experiment.experiment_id)
-        # A deleted experiment takes no runs and keeps its name, which only a live one can change.
-        client.restore_experiment(experiment.experiment_id)
-        client.rename_experiment(
-            experiment.experiment_id, f"{name} (deleted, {experiment.experiment_id})"
-        )
-        client.delete_experiment(experiment.experiment_id)
-    location = (
-        None if remote_uri().startswith("http") else (paths.state_folder() / "artifacts").as_uri()
-    )
-    # Without this tag the UI opens on its pages for language models.
-    return client.create_experiment(
-        name, location, {"mlflow.experimentKind": "custom_model_development"}
-    )
-
-
-def own_experiments(client: MlflowClient) -> list[str]:
-    """Returns the ids of biorestore's experiments, including the deleted ones."""
-    experiments = client.search_experiments(ViewType.ALL, filter_string="name LIKE 'biorestore-%'")
-    return [experiment.experiment_id for experiment in experiments]
 
 
 def _sync(root: Path) -> Iterator[str]:
@@ -126,11 +106,28 @@ def _sync(root: Path) -> Iterator[str]:
 
 
 def _run_name(run: Run) -> str:
-    return f"{run.stage} · {run.title} · {run.provenance.experiment or run.fingerprint[:6]}"
+    """MLflow's table shows about 25 characters, so the part that always differs comes early."""
+    parts = f"{run.stage} {run.fingerprint[:6]}", run.provenance.experiment, run.title
+    return " · ".join(filter(None, parts))
+
+
+def _as_markdown(summary: str) -> str:
+    """The verdict goes above the table, as text that wraps. The last line is a local path."""
+    title, *table, verdict, _ = summary.strip().splitlines()
+    return "\n\n".join([f"**{title}**", verdict, "\n".join(["```", *table, "```"])])
+
+
+def _dataset(run: Run) -> DatasetInput:
+    """The prepared data that a run read, with the start of DVC's hash of each folder."""
+    hashes = run.provenance.data_hashes
+    folders = sorted(path for path in hashes if path.startswith("data/"))
+    name, digest = run.title.partition(" · ")[0], "+".join(hashes[path][:8] for path in folders)
+    source = json.dumps({"uri": ", ".join(folders)})
+    return DatasetInput(Dataset(name, digest or "unknown", "local", source))
 
 
 def _find_or_create(client: MlflowClient, run: Run) -> MlflowRun:
-    experiment = experiment_of(client, run)
+    experiment = experiment_of(client, run.stage)
     mlflow_runs = client.search_runs(
         own_experiments(client), f"tags.{FINGERPRINT} = '{run.fingerprint}'", ViewType.ALL
     )
@@ -161,6 +158,9 @@ def _find_or_create(client: MlflowClient, run: Run) -> MlflowRun:
             for key, value in values.items()
         ]
         client.log_batch(mlflow_run.info.run_id, params=params)
+    has_dataset = mlflow_run.inputs and mlflow_run.inputs.dataset_inputs
+    if mlflow_run.info.lifecycle_stage == "active" and not has_dataset:
+        client.log_inputs(mlflow_run.info.run_id, [_dataset(run)])
     return mlflow_run
 
 

@@ -52,15 +52,17 @@ def artifacts_of(run_id: str) -> Path:
     return paths.STATE / "artifacts" / run_id / "artifacts"
 
 
-def serve(port: int) -> int:
-    """Serves the workspace's store on loopback until it is stopped, and returns the exit status."""
+def serve(port: int, links: str) -> int:
+    """Serves the workspace's store on loopback until it is stopped, and returns the exit status.
+
+    It shows the `links` once it knows that the port is free.
+    """
     try:
         socket.create_server(("127.0.0.1", port)).close()
     except OSError as error:
         cause = os.strerror(error.errno or 0)
         raise UserError(f"Can't serve on port {port} ({cause}): choose one with --port.") from None
-    address = f"http://127.0.0.1:{port}/#/experiments?workflowType=machine_learning"
-    log(f"MLflow is starting at {address} and Ctrl-C stops it.")
+    log(f"MLflow is starting, and Ctrl-C stops it.\n{links}")
     options = ["--backend-store-uri", tracking_uri(), "--host", "127.0.0.1", "--port", str(port)]
     options += [
         "--artifacts-destination",

@@ -8,7 +8,8 @@ from mlflow.exceptions import MlflowException
 
 from pipeline.core.errors import TransientError
 from pipeline.core.journal import Run
-from pipeline.tracking.runs import FINGERPRINT, experiment_of, sync
+from pipeline.tracking.experiments import experiment_of
+from pipeline.tracking.runs import FINGERPRINT, sync
 from pipeline.tracking.store import open_client, tracking_uri
 
 _PARENT = "mlflow.parentRunId"
@@ -22,16 +23,13 @@ def publish_study(name: str, members: Sequence[tuple[Run, str]], folder: Path) -
     list(sync())
     fingerprints = sorted(run.fingerprint for run, _ in members)
     fingerprint = hashlib.sha256(" ".join([name, *fingerprints]).encode()).hexdigest()[:32]
+    tags = {FINGERPRINT: fingerprint, "study": name}
     try:
         client = open_client(tracking_uri())
-        experiment = experiment_of(client, members[0][0])
+        experiment = experiment_of(client, members[0][0].stage)
         (parent, *_) = client.search_runs(
             [experiment], f"tags.{FINGERPRINT} = '{fingerprint}'"
-        ) or [
-            client.create_run(
-                experiment, None, {FINGERPRINT: fingerprint, "study": name}, f"study · {name}"
-            )
-        ]
+        ) or [client.create_run(experiment, None, tags, f"study {fingerprint[:6]} · {name}")]
         client.log_artifacts(parent.info.run_id, str(folder), "report")
         for run, label in members:
             for mlflow_run in client.search_runs(

@@ -33,6 +33,11 @@ class RetrainParams(ParamsSection):
     max_tar_loss: Fraction
     max_training_rise: Fraction
 
+    @property
+    def min_people(self) -> int:
+        """With fewer people, the gate's p-value would be too high even if all of them gained."""
+        return (self.lucky_one_in - 1).bit_length()
+
 
 SECTIONS: tuple[type[ParamsSection], ...] = (
     iris.SampleIrisParams,

@@ -1,6 +1,7 @@
 """Stage `face_evaluate`: compares SAM3D with bicubic upscaling, on cameras' and clean faces."""
 
 from functools import partial
+from statistics import fmean
 
 import numpy as np
 import torch
@@ -34,7 +35,7 @@ from pipeline.face.inference import TorchFaceNetwork
 from pipeline.face.params import SCALES, FaceEvaluateParams
 from pipeline.metrics.bootstrap import Bootstrap
 from pipeline.metrics.full_reference import FullReferenceMetrics
-from pipeline.metrics.results import Results, write_results
+from pipeline.metrics.results import Results, write_headline, write_results
 from pipeline.training.device import Device
 from pipeline.training.tensors import to_images
 from pipeline.training.weights import load_weights
@@ -71,7 +72,9 @@ def run(stage: Stage) -> None:
         f"x{result.scale}": {"bicubic": result.bicubic, "sam3d": result.sam3d, "gain": result.gains}
         for result in results
     }
-    journal.log(0, write_results(FOLDER, {**metrics, **_camera_metrics(cameras)}))
+    values = write_results(FOLDER, {**metrics, **_camera_metrics(cameras)})
+    psnr_gain = fmean(one.gain["psnr"].value for one in cameras.conditions)
+    journal.log(0, write_headline(FOLDER, {"psnr_gain": psnr_gain}) | values)
     for result in results:
         rows = [result.examples[row] for row in ("Bicubic", "3D face", "Enlarged", "Original")]
         journal.log_picture(f"x{result.scale}", to_png(tile(rows)))

@@ -1,5 +1,7 @@
 """Stage `iris_evaluate`: whether restoration improves recognition, and invents no identity."""
 
+from statistics import fmean
+
 import numpy as np
 
 from biorestore.images.pixels import tile, to_png
@@ -9,6 +11,7 @@ from biorestore.result import Status
 from pipeline.core import paths
 from pipeline.core.stage import Stage
 from pipeline.data.shards import Shards
+from pipeline.iris.cameras import BLURRED_CONDITIONS
 from pipeline.iris.degradation import DegradationModel, probe_degradation
 from pipeline.iris.evaluation.audit import AuditCheck, audit, build_watchlists
 from pipeline.iris.evaluation.charts import write_plot_data
@@ -26,7 +29,7 @@ from pipeline.iris.inference import CropRestorer
 from pipeline.iris.networks import load_network
 from pipeline.iris.params import ExternalMatcherParams, IrisCropParams, IrisEvaluateParams
 from pipeline.metrics.report import ImageGrid
-from pipeline.metrics.results import Results, write_results
+from pipeline.metrics.results import Results, write_headline, write_results
 from pipeline.training.device import Device
 from pipeline.training.weights import read_metadata
 
@@ -70,7 +73,8 @@ def run(stage: Stage) -> None:
 
     examples = _examples(crops, degradation, restore)
     metrics = {**_metrics(results, checks, prior_hit_rates), "frames": _frame_metrics(frames)}
-    journal.log(0, write_results(FOLDER, metrics))
+    values = write_results(FOLDER, metrics)
+    journal.log(0, write_headline(FOLDER, _headline(values, checks)) | values)
     journal.log_picture("probes", to_png(tile(list(examples.rows.values()))))
     write_plot_data(FOLDER, results)
     build_report(frames, results, checks, prior_hit_rates, trials, params, examples).write(FOLDER)
@@ -83,6 +87,16 @@ def _examples(crops: Shards, degradation: DegradationModel, restore: CropNetwork
     images = probe_images(crops.rows, crops.image, shown.tolist(), degradation, restore)
     rows = {condition.title(): images[condition] for condition in ("degraded", "restored", "clean")}
     return ImageGrid(rows, [f"blur {blur[index]:.1f} px" for index in shown])
+
+
+def _headline(values: dict[str, float], checks: list[AuditCheck]) -> dict[str, float]:
+    """The iris code's TAR on whole frames, as a mean over the simulated cameras."""
+    before, after = (
+        fmean(values[f"frames/{one.name}/{probes}/tar_at_far_0_001"] for one in BLURRED_CONDITIONS)
+        for probes in ("degraded", "restored")
+    )
+    failures = sum(bool(check.fails) for check in checks)
+    return {"tar": after, "tar_gain": after - before, "audit_fails": failures}
 
 
 def _metrics(

@@ -6,7 +6,7 @@ from datetime import date
 from pathlib import Path
 
 from pipeline.core.errors import UserError
-from pipeline.core.progress import count_of
+from pipeline.core.progress import count_of, printable
 from pipeline.data.scan import Entry
 from pipeline.iris.params import IrisCropParams
 from pipeline.site.erasure.erase import Erasure, locked_ledger
@@ -191,6 +191,5 @@ def _report_next_steps(tombstone: Tombstone) -> Iterator[str]:
 
 
 def _section(title: str, items: Iterable[str]) -> Iterator[str]:
-    # A name comes from a camera, and must not steer the terminal.
-    lines = [f"  {item if item.isprintable() else repr(item)}" for item in items]
+    lines = [f"  {printable(item)}" for item in items]
     yield from (f"{title}:", *lines) if lines else (f"{title}: none.",)

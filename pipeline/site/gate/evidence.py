@@ -26,6 +26,7 @@ from pipeline.iris.inference import load_iris_restorer
 from pipeline.iris.params import ExternalMatcherParams
 from pipeline.metrics.bootstrap import Bootstrap
 from pipeline.metrics.verification import VerificationProtocol, accepts
+from pipeline.site.gate.people import poor_probes
 from pipeline.site.gate.scores import (
     BASE,
     CHALLENGER,
@@ -149,8 +150,7 @@ def _probes(window_radii: float) -> Iterator[_Probe]:
             condition = BLURRED_CONDITIONS[seed_for("gate", row.key) % len(BLURRED_CONDITIONS)]
             frame = condition.capture(*read_frame(crops, index, window_radii), row.key)
             yield _Probe(_GROUPS[crops.folder], row, frame, crops.image(index))
-    poor = [row for row in Manifest.read(paths.CAPTURE_CROPS).left_out() if row.split == "val"]
-    for row in (poor[index] for index in sample_per_eye(poor, IMAGES_PER_EYE, MAX_EYES)):
+    for row in poor_probes(Manifest.read(paths.CAPTURE_CROPS)):
         yield _Probe(
             SITE, row, decode_original((paths.CAPTURES / row.source).read_bytes(), "L"), None
         )

@@ -11,9 +11,10 @@ from pipeline.core.journal import Journal
 from pipeline.iris.degradation import DegradationModel
 from pipeline.iris.params import ExternalMatcherParams
 from pipeline.site.gate.evidence import gather_evidence
+from pipeline.site.gate.page import decision_page
 from pipeline.site.gate.rules import decide
 from pipeline.site.gate.scores import CHALLENGER, CHAMPION
-from pipeline.tracking import champion_alias, runs
+from pipeline.tracking import champion_alias, decisions, runs
 from pipeline.tracking.erasure import mark_versions
 from pipeline.tracking.model_status import FORGOTTEN
 from pipeline.tracking.registry import fetch_model
@@ -63,10 +64,13 @@ def run_promotion(
         if entry.model == champion_alias.MODEL
     }
     if version in tainted:  # A person was forgotten while it trained on them.
-        return PromotionResult(version, PromotionStatus.REFUSED, FORGOTTEN)
+        refusal = PromotionResult(version, PromotionStatus.REFUSED, FORGOTTEN)
+        if "gate" not in champion_alias.tags_of(version):  # An earlier decision keeps its page.
+            _record(refusal, champion)
+        return refusal
     if version == champion:
         if (tags := champion_alias.tags_of(version)).get("gate") != _PASSED:
-            champion_alias.is_held()  # The call records a champion that a person chose.
+            champion_alias.note_champion()
             return PromotionResult(version, PromotionStatus.SAME)
         champion_alias.finish_promotion(version)
         return PromotionResult(version, PromotionStatus.PROMOTED, tags["gate.reason"])
@@ -83,15 +87,21 @@ def run_promotion(
     decision = decide(evidence, params, must_gain=champion not in tainted)
     status = PromotionStatus.PROMOTED if decision.promote else PromotionStatus.REFUSED
     reason = decision.reason
+    champion_alias.note_champion()
     if champion_alias.is_held() and decision.promote and champion not in tainted:
         status = PromotionStatus.HELD
         reason += (
             "; but a person moved the alias back: `biorestore retrain --release` ends the hold"
         )
-    promoting = status is PromotionStatus.PROMOTED
-    champion_alias.record_decision(
-        version, _PASSED if promoting else status, reason, champion, decision.figures
-    )
-    if promoting:
+    result = PromotionResult(version, status, reason, decision.figures)
+    _record(result, champion)
+    if status is PromotionStatus.PROMOTED:
         champion_alias.promote(version, replacing=champion)
-    return PromotionResult(version, status, reason, decision.figures)
+    return result
+
+
+def _record(result: PromotionResult, against: int) -> None:
+    decision = _PASSED if result.status is PromotionStatus.PROMOTED else result.status
+    page = decision_page(decision, result.reason, against, result.figures)
+    decisions.show_decision(result.version, decision, page)
+    decisions.record_decision(result.version, decision, result.reason, against, result.figures)

@@ -48,18 +48,13 @@ class Challenge:
     def incumbent(self) -> str:
         return CHAMPION if CHAMPION in self.evidence.matchers[0].models else NO_RESTORATION
 
-    @property
-    def min_people(self) -> int:
-        """With fewer people, the p-value would be too high even if every one of them gained."""
-        return (self.params.lucky_one_in - 1).bit_length()
-
     @cached_property
     def gains(self) -> NDArray[np.floating]:
         """Each person's gain in margin. The base data's people count if the site has too few."""
         scores = self.evidence.matchers[0]
         by_probe = scores.models[CHALLENGER].margin - scores.models[self.incumbent].margin
         gains = scores.mean_by_person(by_probe, scores.groups[SITE])
-        if len(gains) < self.min_people:
+        if len(gains) < self.params.min_people:
             return scores.mean_by_person(by_probe, scores.all_probes)
         return gains
 
@@ -79,13 +74,13 @@ class Challenge:
 
     def figures(self) -> dict[str, float]:
         figures = self.evidence.figures() | {"people": len(self.gains)}
-        if len(self.gains) >= self.min_people:
+        if len(self.gains) >= self.params.min_people:
             figures |= {"gain": self.mean_gain, "p_value": self.p_value}
         return figures
 
 
 def enough_people(challenge: Challenge) -> Iterator[str]:
-    if (people := len(challenge.gains)) < (needed := challenge.min_people):
+    if (people := len(challenge.gains)) < (needed := challenge.params.min_people):
         yield f"too little evidence: it takes {needed} validation people, and has {people}"
 
 

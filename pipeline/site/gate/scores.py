@@ -15,6 +15,10 @@ _STORED_NAMES = {"margin": "lead", "identity_leakage": "stolen"}  # In the tag `
 Mask = NDArray[np.bool_]
 
 
+def figure_name(group: str, model: str, score: str) -> str:
+    return f"{group}/{model}/{_STORED_NAMES.get(score, score)}"
+
+
 @dataclass(frozen=True)
 class ProbeScores:
     """One model's scores under one matcher. Each array has a value for each probe.
@@ -51,7 +55,7 @@ class MatcherScores:
 
     def figures(self) -> dict[str, float]:
         return {"threshold": self.threshold} | {
-            f"{group}/{model}/{_STORED_NAMES.get(score, score)}": self.mean(model, score, probes)
+            figure_name(group, model, score): self.mean(model, score, probes)
             for group, probes in self.groups.items()
             if probes.any()
             for model, scores in self.models.items()

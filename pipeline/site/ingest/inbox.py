@@ -3,7 +3,7 @@
 import hashlib
 import io
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -13,7 +13,7 @@ from biorestore.errors import UnusableImageError
 from biorestore.images.decoding import IMAGE_SUFFIXES
 from pipeline.core.errors import UserError
 from pipeline.core.folders import is_system_file
-from pipeline.core.progress import log, track
+from pipeline.core.progress import log, printable, track
 from pipeline.data.listings import TABLE_SUFFIXES, read_listings
 from pipeline.data.size_limits import check_file_size
 from pipeline.data.sources import SourceFile
@@ -116,6 +116,7 @@ class Inbox:
                     raise UnusableImageError(_UNKNOWN_TYPE)
             except UnusableImageError as error:
                 log(f"Set aside {name!r}: {error}")
+                upload.set_aside[name] = str(error)
         return upload
 
 
@@ -146,6 +147,17 @@ def inbox_images(uploads: Mapping[str, Upload]) -> dict[str, InboxImage]:
     }
 
 
+def unusable_files(uploads: Mapping[str, Upload]) -> Iterator[tuple[str, str]]:
+    """Yields each file that gave no image or label, with the reason."""
+    for key, upload in uploads.items():
+        if upload.reason:
+            yield key, upload.reason
+        yield from upload.set_aside.items()
+        for name, data in upload.tables.items():
+            if fault := _fault_in(_Table(name, name, data=data)):
+                yield name, f"ignored until it is fixed: {fault}"
+
+
 def is_outdated(upload: Upload) -> bool:
     """Whether an earlier release's reader made this record."""
     return not upload.tag.startswith(_READER_VERSION)
@@ -171,12 +183,17 @@ def _set_aside(item: StoredObject, reason: str) -> Upload:
 
 def _is_valid_table(table: SourceFile) -> bool:
     """A bad CSV is ignored, or it would stop every later run. Its images wait until it is fixed."""
+    if fault := _fault_in(table):
+        log(f"Ignored the list {table.name!r}: {printable(fault)}")
+    return not fault
+
+
+def _fault_in(table: SourceFile) -> str:
     try:
         list(read_listings([table], []))
     except UserError as error:
-        log(f"Ignored the list {table.name!r}: {error}")
-        return False
-    return True
+        return str(error)
+    return ""
 
 
 def _suffix(name: str) -> str:
