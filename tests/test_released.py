@@ -221,6 +221,14 @@ def test_the_ledger_knows_its_captures_and_who_was_forgotten(top, facts):
     assert len(facts["captures"]) == 4
 
 
+def test_status_reads_the_releases_ledger_and_registry(mlflow, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", mlflow.tracking_uri)
+    status = json.loads(biorestore("status", "--json"))
+    (champion,) = status["champions"]
+    assert (champion["version"], champion["since"]) == (1, None)
+    assert (status["new_captures"]["count"], status["erasures_waiting"]) == (0, [])
+
+
 def test_forget_finds_what_the_release_stored(top, facts, mlflow, monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", mlflow.tracking_uri)  # As at any deployed site.
     images = [file.read_bytes() for file in (top / "inbox" / facts["kept"]).rglob("*.png")]

@@ -159,8 +159,14 @@ def test_a_second_repro_runs_nothing(workspace):
 
 @pytest.fixture(scope="module")
 def metrics(workspace):
-    shown = json.loads(workspace.run("dvc", "metrics", "show", "--json"))[""]["data"]
-    return {name: shown[f"reports/{name}/metrics.json"]["data"] for name in ("iris", "face")}
+    files = {name: workspace.folder / f"reports/{name}/metrics.json" for name in ("iris", "face")}
+    return {name: json.loads(file.read_text()) for name, file in files.items()}
+
+
+def test_dvcs_table_of_metrics_fits_a_terminal(workspace):
+    header, *rows = workspace.run("dvc", "metrics", "show").splitlines()
+    assert header.split() == ["Path", "audit_fails", "psnr_gain", "tar", "tar_gain"]
+    assert len(rows) == 2 and max(map(len, [header, *rows])) <= 80
 
 
 def mean_psnr(images, references):
@@ -237,6 +243,7 @@ def test_mlflow_has_each_run_whole(workspace):
     for run in runs:
         assert run.info.status == "FINISHED"
         assert run.info.run_name.startswith(run.data.tags["stage"])
+        assert [used.dataset.name for used in run.inputs.dataset_inputs] == ["sample data"]
         assert run.data.tags["mlflow.source.git.commit"] == commit
         assert any(tag.startswith("hash of data/prepared") for tag in run.data.tags)
         pictures = client.list_artifacts(run.info.run_id, "pictures")
@@ -340,7 +347,7 @@ def test_captures_adapt_the_model_and_leave_the_prior_alone(workspace):
 def test_an_experiment_reruns_what_follows_and_commits_no_data(workspace):
     arguments = ["exp", "run", "--name", "slower", "-S", "iris_train.lr=1e-4"]
     assert workspace.stages_run(*arguments) == {"iris_train", "iris_adapt", "iris_evaluate"}
-    assert sum(run.info.run_name.endswith("slower") for run in workspace.runs()) == 3
+    assert sum(" · slower · " in run.info.run_name for run in workspace.runs()) == 3
     objects = workspace.run("git", "rev-list", "--all", "--objects").splitlines()
     names = {line.partition(" ")[2] for line in objects} - {"", ".dvc"}
     assert {name for name in names if not name.startswith((*COMMITTED, ".dvc/"))} == {"dvc.lock"}

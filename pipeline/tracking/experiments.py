@@ -10,7 +10,7 @@ from pipeline.metrics.results import HEADLINE, HEADLINE_METRICS
 from pipeline.tracking.pages import HEADLINE_VIEW, runs_page
 from pipeline.tracking.store import connected, remote_uri
 
-_PREFIX = "biorestore-"
+_PREFIX, _DATASET = "biorestore-", "attributes.`Dataset`"
 
 
 def experiment_of(client: MlflowClient, stage: str) -> str:
@@ -50,7 +50,12 @@ def runs_pages(address: str) -> dict[str, str]:
 
 def _tags(branch: str) -> dict[str, str]:
     columns = [f"metrics.`{HEADLINE}/{name}`" for name in HEADLINE_METRICS.get(branch, ())]
-    view = {"selectedColumns": ["attributes.`Dataset`", *columns]}
+    widths = {"attributes.`Run Name`": 220, **dict.fromkeys(columns, 150), _DATASET: 250}
+    view = {
+        "selectedColumns": [*columns, _DATASET],
+        "columnOrder": [*widths],
+        "columnWidths": widths,
+    }
     return {
         "mlflow.experimentKind": "custom_model_development",
         f"mlflow.sharedViewState.{HEADLINE_VIEW}": json.dumps(view),

@@ -119,3 +119,15 @@ def test_a_checkpoint_stays_until_its_training_has_finished_and_dvc_has_recorded
     assert kept()
     stage.journal.finish()
     assert not kept()
+
+
+def test_an_evaluation_ends_with_its_summary(monkeypatch, capsys):
+    def evaluate(stage):
+        stage.begin_run("title", "CPU", report=".")
+        Path("summary.txt").write_text("It helps.\nReport: index.html\n\n")
+
+    Path("dvc.yaml").write_text(GRAPH.replace("face_priors", "face_evaluate"))
+    monkeypatch.setattr("pipeline.face.stages.evaluate.run", evaluate)
+    monkeypatch.setattr(runner, "publishing", nullcontext)
+    run_stage("face_evaluate")
+    assert capsys.readouterr().err.endswith("It helps.\nReport: index.html\n")

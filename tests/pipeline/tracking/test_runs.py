@@ -8,7 +8,7 @@ from pipeline.core import paths
 from pipeline.core.errors import UserError
 from pipeline.core.journal import Journal, Provenance, Run
 from pipeline.tools.model_resolution import resolve_model
-from pipeline.tracking import runs
+from pipeline.tracking import experiments, runs
 from pipeline.tracking.store import tracking_uri
 from tests.stand_ins import iris_model
 
@@ -38,7 +38,7 @@ def test_a_run_that_stopped_and_resumed_is_one_run_with_one_version(journal):
 
     journal.log(2, {"loss/l1": 0.25})
     journal.finish()
-    assert list(runs.sync()) == ["iris_train · a title · abc123"]
+    assert list(runs.sync()) == ["iris_train abc123 · a title"]
     assert not list(runs.sync())
     history = client.get_metric_history(only_run().info.run_id, "loss/l1")
     assert [(point.step, point.value) for point in history] == [(1, 0.5), (2, 0.25)]
@@ -105,3 +105,28 @@ def test_sync_says_when_the_server_is_down(journal, monkeypatch, dead_address):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", dead_address)
     with pytest.raises(UserError, match="MLFLOW_TRACKING_URI"):
         list(runs.sync())
+
+
+def test_runs_can_be_told_apart_in_the_table_and_an_evaluation_shows_its_summary():
+    Path("report").mkdir()
+    Path("report/summary.txt").write_text("Title\na  b\n1  2\nIt helps.\nReport: index.html\n\n")
+    hashes = {"data/prepared/face": "0123456789.dir", "weights/any.safetensors": "f" * 32}
+    origin = Provenance(data_hashes=hashes, experiment="a-long-name-that-is-used-twice")
+    journal = Journal(paths.journal("face_regressor"))
+    for fingerprint in ("abc123", "def456"):
+        title = "CelebA · test people"
+        journal.begin(Run("face_regressor", fingerprint, title, origin, "CPU", report="report"))
+        journal.finish()
+        list(runs.sync())
+    client = MlflowClient(tracking_uri(), tracking_uri())
+    experiment = client.get_experiment_by_name("biorestore-face")
+    first, second = client.search_runs([experiment.experiment_id])
+    assert first.info.run_name[:25] != second.info.run_name[:25]
+    (used,) = first.inputs.dataset_inputs
+    assert (used.dataset.name, used.dataset.digest) == ("CelebA", "01234567")
+    note = "**Title**\n\nIt helps.\n\n```\na  b\n1  2\n```"
+    assert first.data.tags["mlflow.note.content"] == note
+    link = experiments.runs_pages("http://host")["face"]
+    assert link.startswith(f"http://host/#/experiments/{experiment.experiment_id}/runs?")
+    view = experiment.tags["mlflow.sharedViewState." + link.partition("viewStateShareKey=")[2]]
+    assert "metrics.`headline/psnr_gain`" in view

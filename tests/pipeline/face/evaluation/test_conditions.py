@@ -90,5 +90,8 @@ def test_the_stage_reports_identity_by_either_kind_of_recogniser(trainable, judg
     run("face_evaluate", "judged", face_evaluate={judge: judges[judge]})
     metrics = json.loads(Path("reports/face/metrics.json").read_text())
     assert metrics["sharp"]["rank_1"] == 1
+    gains = [condition["gain"]["psnr"] for condition in metrics["cameras"].values()]
+    headline = json.loads(Path("reports/face/headline.json").read_text())
+    assert headline == pytest.approx({"psnr_gain": sum(gains) / len(gains)}, abs=1e-4)
     assert metrics["cameras"]["jpeg_50_32"]["bicubic"]["distance"] > metrics["sharp"]["distance"]
     assert "its own sharp original" in Path("reports/face/index.html").read_text()

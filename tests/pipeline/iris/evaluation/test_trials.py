@@ -201,6 +201,15 @@ def test_the_report_marks_the_failing_row_alone(splits, monkeypatch):
     metrics = json.loads((evaluate.FOLDER / "metrics.json").read_text())["audit"]["code"]
     assert (metrics["stolen"]["fails"], metrics["featureless"]["fails"]) == (1, 0)
     assert metrics["prior_samples"] == 0.5
+    frames = json.loads((evaluate.FOLDER / "metrics.json").read_text())["frames"]
+    cameras = [one for name, one in frames.items() if name not in ("paper", "clean")]
+    before, after = (
+        sum(one[probes]["tar_at_far_0_001"] for one in cameras) / 12
+        for probes in ("degraded", "restored")
+    )
+    headline = json.loads((evaluate.FOLDER / "headline.json").read_text())
+    expected = {"tar": after, "tar_gain": after - before, "audit_fails": 2}
+    assert headline == pytest.approx(expected, abs=1e-4)
 
 
 def test_a_training_person_under_another_name_is_no_identity_leakage(splits):

@@ -24,6 +24,8 @@ from pipeline.iris.inference import CropRestorer
 from pipeline.iris.params import ExternalMatcherParams
 from pipeline.iris.stages import capture_crop
 from pipeline.site.gate import evidence
+from pipeline.site.gate.page import decision_page
+from pipeline.site.gate.people import count_people
 from pipeline.site.gate.rules import decide
 from pipeline.site.gate.scores import CHALLENGER, NO_RESTORATION
 from pipeline.workspace.params_file import RetrainParams
@@ -117,6 +119,12 @@ def test_the_gate_probes_real_base_data_and_poor_captures_and_counts_refusals(
     replace(base, is_sample=False).write(paths.IRIS_CROPS)
     (scores,) = evidence.gather_evidence(models, "paper", no_matcher).matchers
     assert scores.groups["site"].sum() == 5
+    foreseen = count_people(*map(Manifest.read, (paths.IRIS_CROPS, paths.CAPTURE_CROPS)))
+    assert foreseen == len(set(np.array(scores.people)[scores.all_probes])) > 1
+    page = decision_page("refused", "why", 0, scores.figures())
+    margin = scores.mean(CHALLENGER, "margin", scores.groups["site"])
+    assert "| The site's captures | No restoration | This version |" in page
+    assert f"| Margin (higher is better) | {margin:.4f} | {margin:.4f} |" in page
     assert scores.groups["base"].sum() >= len(base.kept("val")) - 2 > 0
     unrestored, unchanged, refusing = scores.models.values()
     assert unrestored.margin.mean() > 0.1 > unrestored.false_accepts.mean()

@@ -1,5 +1,7 @@
 """The registry's side of the gate, with a stand-in for its measurements and rules."""
 
+from datetime import UTC, datetime
+
 import pytest
 from mlflow import MlflowClient
 
@@ -8,7 +10,8 @@ from pipeline.core.errors import TransientError, UserError
 from pipeline.core.journal import Journal, Provenance, Run
 from pipeline.site.gate import promotion
 from pipeline.site.gate.rules import Decision
-from pipeline.tracking import champion_alias
+from pipeline.tools.promote import promote
+from pipeline.tracking import champion_alias, decisions
 from pipeline.tracking.store import tracking_uri
 
 
@@ -112,3 +115,50 @@ def test_a_rollback_may_be_to_a_higher_version_number(challenge, client):
     assert challenge("a") == ("promoted", 1)
     client.set_registered_model_alias("gformer", "champion", 2)
     assert challenge("a") == ("held", 2)
+
+
+def test_promote_moves_either_way_and_the_gate_respects_it(challenge, client):
+    def by_hand(reference):
+        return "\n".join(promote(reference))
+
+    started = datetime.now(UTC).replace(microsecond=0)
+    challenge("a"), challenge("b", wins=False), challenge("c", wins=False)
+    assert champion_alias.describe_champion("gformer").by == "gate"
+    printed = by_hand("3")
+    assert "in place of version 1" in printed and "the gate refused it (why)" in printed
+    assert not champion_alias.is_held()
+    assert "--release" in by_hand("gformer/2"), "back from a version that the gate never saw live"
+    live = champion_alias.describe_champion("gformer")
+    assert (live.version, live.by) == (2, "promote") and started <= live.since <= datetime.now(UTC)
+    assert challenge("d") == ("held", 2)
+    assert "hold has ended" in by_hand("models:/gformer/3")
+    assert challenge("d", forgotten_data={"a"}) == ("promoted", 4)
+
+    for reference, cause in {
+        "1": "forgotten",
+        "9": "newest is 4",
+        "x/1": "isn't a version",
+    }.items():
+        with pytest.raises(UserError, match=cause):
+            by_hand(reference)
+    client.create_registered_model("sam3d-x4")
+    for digest in "yz":
+        client.create_model_version("sam3d-x4", "nowhere", "a run", {"sha256": digest})
+    by_hand("sam3d-x4/2")
+    assert by_hand("sam3d-x4/1") == "sam3d-x4 version 1 is now the champion, in place of version 2."
+    assert (champion_alias.champion(), champion_alias.is_held()) == (4, False)
+    client.set_registered_model_alias("gformer", "champion", 2)
+    assert champion_alias.describe_champion("gformer").since is None
+
+
+def test_a_version_shows_its_last_decision_above_what_else_it_says(challenge, client):
+    challenge("a", wins=False), challenge("b")
+    written = client.get_model_version("gformer", 1).description
+    client.update_model_version("gformer", 1, written + "Our note.\n\n---\n\nAnother.")
+    challenge("a")
+    page = client.get_model_version("gformer", 1).description
+    assert page.startswith("### The gate: passed\n\nThe champion was version 2.")
+    assert page.endswith("**Why:** why.\n\n---\n\nOur note.\n\n---\n\nAnother.")
+    assert "refused" in written and "refused" not in page
+    last = decisions.last_decision()
+    assert (last.version, last.decision, last.against) == (1, "promoted", "version 2")
