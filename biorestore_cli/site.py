@@ -144,8 +144,7 @@ def deploy(
 
     schedule, page = deploy.deploy(remote, inbox, cron, timezone, webhook)
     print(f"Retraining from {inbox} is scheduled at '{schedule.cron}', {schedule.timezone}.")
-    if page:
-        print(f"Prefect shows the schedule and its runs at {page}")
+    print(f"Prefect shows the schedule and its runs at {page}")
 
 
 @app.command(rich_help_panel=PANEL)

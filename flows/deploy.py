@@ -21,10 +21,10 @@ from prefect.exceptions import ObjectAlreadyExists, ObjectNotFound
 from prefect.schedules import Cron, Schedule
 from prefect.types import SecretDict
 from prefect.types.entrypoint import EntrypointType
-from prefect.utilities.urls import url_for
 from prefect.workers.process import ProcessWorker
 from pydantic import SecretStr
 
+from flows.pages import deployment_page
 from flows.reproduce import reproduce
 from flows.retrain import IDLE, PROMOTED, retrain
 from flows.worker import POOLS, require_servers, stage
@@ -39,7 +39,7 @@ _NEWS, _FAILURES = "biorestore: notify of news", "biorestore: notify of failures
 
 def deploy(
     remote: str, inbox: str, cron: str | None, timezone: str | None, webhook: str | None
-) -> tuple[Schedule, str | None]:
+) -> tuple[Schedule, str]:
     """Deploys the site, and returns its schedule and the address of Prefect's page for it.
 
     An option that is None stays as it was last deployed. An empty `webhook` removes the webhook.
@@ -76,7 +76,7 @@ def deploy(
             f"Prefect's server refused the deployment ({str(error).splitlines()[0]}): check "
             "PREFECT_API_URL and PREFECT_API_AUTH_STRING."
         ) from None
-    return schedule, url_for("deployment", obj_id=nightly_id)
+    return schedule, deployment_page(nightly_id)
 
 
 def _schedule(client: SyncPrefectClient, cron: str | None, timezone: str | None) -> Schedule:

@@ -6,11 +6,12 @@ import signal
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 
 import psutil
 from prefect import settings
 
+from flows.pages import linking_to_current_ui
 from flows.worker import has_server
 from pipeline.core import paths
 from pipeline.core.signals import SIGNALS, stop
@@ -26,7 +27,7 @@ def in_foreground() -> Iterator[None]:
     # Prefect passes SIGTERM on when it has ended the run. By default that would kill this process
     # on the spot, and leave the temporary server and the helper processes behind.
     signal.signal(signal.SIGTERM, lambda number, _: stop(number))
-    with _exiting_in_time(), nullcontext() if has_server() else _private_server():
+    with _exiting_in_time(), linking_to_current_ui() if has_server() else _private_server():
         yield
 
 

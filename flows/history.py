@@ -12,6 +12,7 @@ from prefect.client.schemas.sorting import FlowRunSort
 from prefect.utilities.urls import url_for
 
 from flows.foreground import PRIVATE_DATABASE
+from flows.pages import linking_to_current_ui
 from flows.worker import has_server
 from pipeline.core.errors import TransientError
 from pipeline.tools.status.facts import RetrainingRun
@@ -57,11 +58,12 @@ def _from_server() -> list[RetrainingRun]:
             sort=FlowRunSort.EXPECTED_START_TIME_DESC,
             limit=RUNS_SHOWN,
         )
-    return [
-        _run(run.expected_start_time, run.state.type.value, run.state.message, url_for(run))
-        for run in runs
-        if run.state and run.expected_start_time
-    ]
+    with linking_to_current_ui():
+        return [
+            _run(run.expected_start_time, run.state.type.value, run.state.message, url_for(run))
+            for run in runs
+            if run.state and run.expected_start_time
+        ]
 
 
 def _from_private_database() -> list[RetrainingRun]:

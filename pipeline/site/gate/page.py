@@ -1,7 +1,8 @@
 """A decision of the gate as a page of markdown. It holds no name of a person or of a file."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 
+from pipeline.metrics.tables import Table
 from pipeline.site.gate.scores import BASE, CHALLENGER, CHAMPION, NO_RESTORATION, SITE, figure_name
 
 _OUTCOMES = {
@@ -32,21 +33,17 @@ def decision_page(decision: str, reason: str, against: int, figures: Mapping[str
         CHAMPION: f"Version {against}",
         CHALLENGER: "This version",
     }
-    tables = [table for group in _GROUPS if (table := "\n".join(_table(group, titles, figures)))]
+    tables = [table for group in _GROUPS if (table := _table(group, titles, figures))]
     parts = [f"{rival} {_OUTCOMES[decision]}", f"**Why:** {reason}.", *tables]
     return "\n\n".join([*parts, _LEGEND] if tables else parts)
 
 
-def _table(group: str, titles: Mapping[str, str], figures: Mapping[str, float]) -> Iterator[str]:
+def _table(group: str, titles: Mapping[str, str], figures: Mapping[str, float]) -> str:
+    """Returns a block of code, because MLflow shows a markdown table with no space in it."""
     models = [model for model in titles if figure_name(group, model, "margin") in figures]
-    if not models:
-        return
-    yield _row([_GROUPS[group], *(titles[model] for model in models)])
-    yield _row(["---", *["--:"] * len(models)])
-    for score, (title, style) in _SCORES.items():
-        values = (figures[figure_name(group, model, score)] for model in models)
-        yield _row([title, *(format(value, style) for value in values)])
-
-
-def _row(cells: Sequence[str]) -> str:
-    return f"| {' | '.join(cells)} |"
+    rows = [
+        [title, *(format(figures[figure_name(group, model, score)], style) for model in models)]
+        for score, (title, style) in _SCORES.items()
+    ]
+    table = Table([_GROUPS[group], *(titles[model] for model in models)], rows)
+    return f"```\n{table.as_text()}\n```" if models else ""

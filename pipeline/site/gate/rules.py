@@ -85,8 +85,8 @@ def enough_people(challenge: Challenge) -> Iterator[str]:
 
 
 def large_enough_gain(challenge: Challenge) -> Iterator[str]:
-    if challenge.must_gain and challenge.mean_gain < challenge.params.min_gain:
-        yield f"no gain of {challenge.params.min_gain}: {challenge.summary()}"
+    if challenge.must_gain and challenge.mean_gain < (needed := challenge.params.min_gain):
+        yield f"too small a gain: it takes {needed}, and has {challenge.summary()}"
 
 
 def significant_gain(challenge: Challenge) -> Iterator[str]:

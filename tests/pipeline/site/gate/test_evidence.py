@@ -1,5 +1,6 @@
 """The gate's measurements, with a stand-in for the restorer."""
 
+import re
 from contextlib import suppress
 from dataclasses import replace
 from types import SimpleNamespace
@@ -123,8 +124,8 @@ def test_the_gate_probes_real_base_data_and_poor_captures_and_counts_refusals(
     assert foreseen == len(set(np.array(scores.people)[scores.all_probes])) > 1
     page = decision_page("refused", "why", 0, scores.figures())
     margin = scores.mean(CHALLENGER, "margin", scores.groups["site"])
-    assert "| The site's captures | No restoration | This version |" in page
-    assert f"| Margin (higher is better) | {margin:.4f} | {margin:.4f} |" in page
+    assert re.search("The site's captures +No restoration +This version\n", page)
+    assert re.search(f"Margin .* {margin:.4f} +{margin:.4f}\n", page)
     assert scores.groups["base"].sum() >= len(base.kept("val")) - 2 > 0
     unrestored, unchanged, refusing = scores.models.values()
     assert unrestored.margin.mean() > 0.1 > unrestored.false_accepts.mean()

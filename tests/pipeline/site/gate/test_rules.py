@@ -80,7 +80,7 @@ def test_a_clear_gain_is_promoted_with_its_figures():
         ({"base_margin": -0.01}, "smaller margin than the champion on the base"),
         ({"site": 5, "base": 0, "site_margin": 0.2}, "too little evidence"),
         ({"site": 0, "base": 0}, "too little evidence"),
-        ({"site": 0, "base_margin": 0.001}, "no gain"),
+        ({"site": 0, "base_margin": 0.001}, "too small a gain"),
     ],
 )
 def test_each_rule_can_refuse_the_challenger(changes, reason):
