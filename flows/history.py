@@ -40,7 +40,7 @@ def last_runs() -> list[RetrainingRun]:
     try:
         return _from_server() if has_server() else _from_private_database()
     except httpx.HTTPError as error:
-        cause = str(error).partition("\n")[0]
+        cause = error.response.reason_phrase if isinstance(error, httpx.HTTPStatusError) else error
         raise TransientError(
             f"Its server didn't answer ({cause}): check PREFECT_API_URL and "
             "PREFECT_API_AUTH_STRING."

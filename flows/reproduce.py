@@ -156,5 +156,5 @@ def _publish_links(name: str) -> None:
         links["report"] = run_url(run, "report/index.html") or local
     for title, address in links.items():
         if address:
-            create_link_artifact(address, f"{name}: {title}")
+            create_link_artifact(address, f"{name}: {title}", description=f"{name}: {title}")
             log(f"{name}: {title} at {address}")

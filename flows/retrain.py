@@ -100,7 +100,7 @@ def gate_task(new_captures: list[str], tombstones: list[str], params: RetrainPar
         create_table_artifact(rows, "gate", str(result))
     if address := server_address():
         page = version_page(address, champion_alias.MODEL, result.version)
-        create_link_artifact(page, "The gate's decision")
+        create_link_artifact(page, "Open it in MLflow", description="The gate's decision")
         log(f"The gate's decision is at {page}")
     if result.status is PromotionStatus.PROMOTED:
         _notify(PROMOTED, str(result))

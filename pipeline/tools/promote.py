@@ -9,7 +9,7 @@ from pipeline.tracking import champion_alias
 from pipeline.tracking.champion_alias import MODEL, MODELS
 from pipeline.tracking.model_status import FORGOTTEN, reason_against, recorded_statuses
 from pipeline.tracking.registry import read_statuses, status_of, versions_of
-from pipeline.tracking.store import connected, stores_in_use
+from pipeline.tracking.store import connected, has_store
 from pipeline.workspace.shared_results import require_site_registry
 
 _VERSION = re.compile(rf"(models:/)?((?P<model>{'|'.join(MODELS)})/)?(?P<number>[0-9]{{1,9}})")
@@ -45,7 +45,7 @@ def promote(reference: str) -> Iterator[str]:
 def _require_registry() -> None:
     if Path(".dvc").is_dir():
         require_site_registry()
-    if not stores_in_use():
+    if not has_store():
         raise UserError(
             "No model is registered here: run this in a workspace that has trained one, or set "
             "MLFLOW_TRACKING_URI."

@@ -27,7 +27,8 @@ os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "15")
 os.environ.setdefault("MLFLOW_SERVER_ENABLE_JOB_EXECUTION", "false")
 os.environ.setdefault("MLFLOW_ENABLE_AI_GATEWAY", "false")
 os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
-logging.getLogger("mlflow").setLevel(logging.ERROR)
+for _name in ("mlflow", "urllib3.connectionpool"):  # The second warns of each retry.
+    logging.getLogger(_name).setLevel(logging.ERROR)
 
 
 def remote_uri() -> str:
@@ -36,6 +37,11 @@ def remote_uri() -> str:
 
 def tracking_uri() -> str:
     return remote_uri() or f"sqlite:///{_local_store()}"
+
+
+def has_store() -> bool:
+    """Opening a workspace's own store creates it, so a command that only reads asks this first."""
+    return bool(remote_uri()) or paths.MLFLOW_STORE.exists()
 
 
 def stores_in_use() -> list[str]:

@@ -16,7 +16,7 @@ from pipeline.site.ingest.inbox import unusable_files
 from pipeline.site.ledger import CaptureStatus, Ledger
 from pipeline.tools.status.facts import Progress, RetrainingRun, SetAsideFile, SiteStatus
 from pipeline.tracking import champion_alias, decisions
-from pipeline.tracking.store import remote_uri, stores_in_use
+from pipeline.tracking.store import has_store, remote_uri
 from pipeline.workspace.params_file import RetrainParams, read_params
 from pipeline.workspace.shared_results import published_recipe
 
@@ -68,7 +68,7 @@ def _read_ledger() -> tuple[Ledger | None, bool]:
 
 
 def _read_registry() -> dict[str, Any]:
-    if not stores_in_use():  # Opening the workspace's own store would create it.
+    if not has_store():
         return {"champions": [], "held": False}
     return {
         "champions": [*filter(None, map(champion_alias.describe_champion, champion_alias.MODELS))],

@@ -39,7 +39,9 @@ def test_a_ledger_is_stored_under_the_field_names_of_format_1():
         "fractions": [0.1, 0.1],
         "last_usable": "2030-01-01",
         "pointer": "",
-        "uploads": {"a.png": {"tag": "tag", "images": {}, "tables": {}, "reason": ""}},
+        "uploads": {
+            "a.png": {"tag": "tag", "images": {}, "tables": {}, "reason": "", "set_aside": {}},
+        },
         "captures": {
             "a": {
                 "name": "a.png",
