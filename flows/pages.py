@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
 from urllib.parse import urljoin
 
 import httpx
@@ -18,7 +19,7 @@ def linking_to_current_ui() -> Iterator[None]:
     By default they lead to the first, which shows a blank page in place of a run, and no login
     form, to a browser that hasn't logged in.
     """
-    changes = {}
+    changes: dict[Any, str] = {}
     if address := settings.get_current_settings().ui_url:
         with suppress(httpx.HTTPError, ValueError):  # A link is no reason to fail.
             answer = httpx.get(f"{address.rstrip('/')}/ui-settings", timeout=_SECONDS_TO_ANSWER)
