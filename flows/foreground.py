@@ -6,17 +6,19 @@ import signal
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 
 import psutil
 from prefect import settings
 
+from flows.pages import linking_to_current_ui
 from flows.worker import has_server
 from pipeline.core import paths
 from pipeline.core.signals import SIGNALS, stop
 from pipeline.workspace.params_file import read_params
 
 SECONDS_TO_EXIT = 30
+PRIVATE_DATABASE = paths.STATE / "prefect.db"
 
 
 @contextmanager
@@ -25,7 +27,7 @@ def in_foreground() -> Iterator[None]:
     # Prefect passes SIGTERM on when it has ended the run. By default that would kill this process
     # on the spot, and leave the temporary server and the helper processes behind.
     signal.signal(signal.SIGTERM, lambda number, _: stop(number))
-    with _exiting_in_time(), nullcontext() if has_server() else _private_server():
+    with _exiting_in_time(), linking_to_current_ui() if has_server() else _private_server():
         yield
 
 
@@ -62,7 +64,7 @@ def _exit_after_signal(pipe: int) -> None:
 @contextmanager
 def _private_server() -> Iterator[None]:
     """Logs name people, so Prefect's temporary server keeps them here, behind a password."""
-    login, database = f"run:{secrets.token_hex()}", paths.state_folder() / "prefect.db"
+    login, database = f"run:{secrets.token_hex()}", paths.state_folder() / PRIVATE_DATABASE.name
     with settings.temporary_settings(
         {
             settings.PREFECT_SERVER_DATABASE_CONNECTION_URL: f"sqlite+aiosqlite:///{database}",

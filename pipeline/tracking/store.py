@@ -27,7 +27,8 @@ os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "15")
 os.environ.setdefault("MLFLOW_SERVER_ENABLE_JOB_EXECUTION", "false")
 os.environ.setdefault("MLFLOW_ENABLE_AI_GATEWAY", "false")
 os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
-logging.getLogger("mlflow").setLevel(logging.ERROR)
+for _name in ("mlflow", "urllib3.connectionpool"):  # The second warns of each retry.
+    logging.getLogger(_name).setLevel(logging.ERROR)
 
 
 def remote_uri() -> str:
@@ -36,6 +37,11 @@ def remote_uri() -> str:
 
 def tracking_uri() -> str:
     return remote_uri() or f"sqlite:///{_local_store()}"
+
+
+def has_store() -> bool:
+    """Opening a workspace's own store creates it, so a command that only reads asks this first."""
+    return bool(remote_uri()) or paths.MLFLOW_STORE.exists()
 
 
 def stores_in_use() -> list[str]:
@@ -52,15 +58,17 @@ def artifacts_of(run_id: str) -> Path:
     return paths.STATE / "artifacts" / run_id / "artifacts"
 
 
-def serve(port: int) -> int:
-    """Serves the workspace's store on loopback until it is stopped, and returns the exit status."""
+def serve(port: int, links: str) -> int:
+    """Serves the workspace's store on loopback until it is stopped, and returns the exit status.
+
+    It shows the `links` once it knows that the port is free.
+    """
     try:
         socket.create_server(("127.0.0.1", port)).close()
     except OSError as error:
         cause = os.strerror(error.errno or 0)
         raise UserError(f"Can't serve on port {port} ({cause}): choose one with --port.") from None
-    address = f"http://127.0.0.1:{port}/#/experiments?workflowType=machine_learning"
-    log(f"MLflow is starting at {address} and Ctrl-C stops it.")
+    log(f"MLflow is starting, and Ctrl-C stops it.\n{links}")
     options = ["--backend-store-uri", tracking_uri(), "--host", "127.0.0.1", "--port", str(port)]
     options += [
         "--artifacts-destination",

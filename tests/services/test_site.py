@@ -296,6 +296,11 @@ def test_the_schedule_promotes_and_its_next_tick_does_nothing(operator, notices)
     assert "version 1: promoted" in notice
     assert list(open_store(INBOX).list()) == inbox
     assert len(operator.post("/automations/filter")) == 3
+    status, _ = json.JSONDecoder().raw_decode(operator.run("biorestore", "status", "--json"))
+    assert status["away"] == {}
+    assert [(one["version"], one["by"]) for one in status["champions"]] == [(1, "gate")]
+    assert any("nothing to do" in run["message"] for run in status["runs"])
+    assert operator.champion().description.startswith("### The gate: passed")
 
 
 def test_restore_uses_the_new_champion_from_anywhere(operator):
@@ -330,6 +335,7 @@ def test_killed_workers_block_nothing_and_a_worse_challenger_is_refused(operator
         shutil.rmtree(operator.site.folder / f"{pool}-worker")  # Its machine is gone for good.
         operator.site.start_worker(pool)
     assert operator.final_state_of(run, 240) == "CRASHED"
+    assert "crashed    Its worker went silent." in operator.run("biorestore", "status")
     assert len(operator.ledger().new()) == 12
 
     assert operator.final_state_of(operator.tick()) == "COMPLETED"
