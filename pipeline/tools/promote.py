@@ -5,11 +5,15 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from pipeline.core.errors import UserError
+from pipeline.site.ledger import read_ledger
+from pipeline.site.tombstones import cache_tombstones, cached_tombstones
 from pipeline.tracking import champion_alias
 from pipeline.tracking.champion_alias import MODEL, MODELS
+from pipeline.tracking.erasure import mark_versions
 from pipeline.tracking.model_status import FORGOTTEN, reason_against, recorded_statuses
 from pipeline.tracking.registry import read_statuses, status_of, versions_of
 from pipeline.tracking.store import connected, has_store
+from pipeline.workspace.remote import site_store
 from pipeline.workspace.shared_results import require_site_registry
 
 _VERSION = re.compile(rf"(models:/)?((?P<model>{'|'.join(MODELS)})/)?(?P<number>[0-9]{{1,9}})")
@@ -24,6 +28,8 @@ def promote(reference: str) -> Iterator[str]:
         )
     model, number = parts["model"] or MODEL, int(parts["number"])
     _require_registry()
+    # A version that was training while `forget` ran has no mark yet.
+    mark_versions({data for one in cached_tombstones().values() for data in one.trained_on})
     if (objection := _objection_to(model, number)) == FORGOTTEN:
         raise UserError(f"{model} version {number} can't be the champion: {FORGOTTEN}.")
 
@@ -45,6 +51,8 @@ def promote(reference: str) -> Iterator[str]:
 def _require_registry() -> None:
     if Path(".dvc").is_dir():
         require_site_registry()
+        if ledger := read_ledger(site_store())[0]:
+            cache_tombstones(ledger)
     if not has_store():
         raise UserError(
             "No model is registered here: run this in a workspace that has trained one, or set "

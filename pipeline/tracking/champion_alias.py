@@ -79,7 +79,9 @@ def release() -> None:
     """Ends the hold that a rollback puts on promotion."""
     if registered := _registered(MODEL):
         with connected() as client:
-            client.set_registered_model_tag(MODEL, _LAST_SEEN, _aliased(registered))
+            if registered.tags.get(_LAST_SEEN) != str(current := _aliased(registered)):
+                client.set_registered_model_tag(MODEL, _REPLACED, 0)  # It was another's.
+                client.set_registered_model_tag(MODEL, _LAST_SEEN, current)
 
 
 def promote(version: int, replacing: int) -> None:

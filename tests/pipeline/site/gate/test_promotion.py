@@ -1,6 +1,6 @@
 """The registry's side of the gate, with a stand-in for its measurements and rules."""
 
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 
 import pytest
 from mlflow import MlflowClient
@@ -10,6 +10,8 @@ from pipeline.core.errors import TransientError, UserError
 from pipeline.core.journal import Journal, Provenance, Run
 from pipeline.site.gate import promotion
 from pipeline.site.gate.rules import Decision
+from pipeline.site.ledger import Ledger, Tombstone
+from pipeline.site.tombstones import cache_tombstones
 from pipeline.tools.promote import promote
 from pipeline.tracking import champion_alias, decisions
 from pipeline.tracking.store import tracking_uri
@@ -149,6 +151,17 @@ def test_promote_moves_either_way_and_the_gate_respects_it(challenge, client):
     assert (champion_alias.champion(), champion_alias.is_held()) == (4, False)
     client.set_registered_model_alias("gformer", "champion", 2)
     assert champion_alias.describe_champion("gformer").since is None
+
+
+def test_a_move_forwards_starts_no_hold_and_an_unmarked_version_is_still_checked(challenge):
+    challenge("a"), challenge("b"), challenge("c")
+    list(promote("1"))
+    champion_alias.release()
+    assert list(promote("2")) and not champion_alias.is_held()
+    forgotten = {"someone": Tombstone(day=date.today(), trained_on={"c"})}
+    cache_tombstones(Ledger(fractions=(0, 0), last_usable=date.today(), forgotten=forgotten))
+    with pytest.raises(UserError, match="forgotten"):
+        list(promote("3"))
 
 
 def test_a_version_shows_its_last_decision_above_what_else_it_says(challenge, client):
