@@ -1,17 +1,23 @@
 PYTHON ?= python3
 VENV ?= .venv
 SERVICES ?= .services
+# A GPU's memory may not hold two trainings.
+BRANCHES_AT_ONCE ?= $(if $(wildcard /dev/nvidia[0-9]*),1,2)
 BIN := $(abspath $(VENV))/bin
 # DVC looks its stages' commands up on PATH.
 export PATH := $(BIN):$(PATH):$(abspath $(SERVICES))/bin
 
-.PHONY: repro test test-services lint deps install
+.PHONY: repro iris_evaluate face_evaluate test test-services lint deps install
 
 repro: install
-	"$(BIN)/dvc" repro
+	@$(MAKE) --no-print-directory --jobs $(BRANCHES_AT_ONCE) iris_evaluate face_evaluate
 	@echo
 	@cat reports/iris/summary.txt reports/face/summary.txt
 	@echo "To browse the runs: . $(VENV)/bin/activate && biorestore ui"
+
+# Each branch takes half the cores. Their lines would spoil each other's progress bars.
+iris_evaluate face_evaluate:
+	TTY_COMPATIBLE=0 "$(BIN)/dvc" --wait-for-lock repro $@
 
 # Two files at a time, on a thread each.
 test: install

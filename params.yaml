@@ -148,6 +148,7 @@ face_train:                   # trains SAM3D, at 4x and at 8x
   lr: 0.003                   # learning rate
   optimizer: muon             # muon or adam
   schedule: cosine            # learning rate schedule: cosine, or halving after each fifth
+  clip: 0                     # largest gradient norm, or 0 for no clipping
   loss: log_mse               # mse, or log_mse for the logarithm of each face's MSE, as in PSNR
   features: 0.4               # weight of the loss on ResNet-18's features of the shots
   clean_share: 0.5            # share of clean reductions; the rest are face_priors' shots, if any

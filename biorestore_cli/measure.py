@@ -1,6 +1,7 @@
 """A researcher's commands that measure: the papers' tables, and this machine's speed."""
 
 import json
+from dataclasses import asdict
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -8,6 +9,7 @@ from typing import Annotated
 import typer
 
 from biorestore_cli.workspace import PANEL, Profile
+from pipeline.core.errors import UserError
 
 app = typer.Typer()
 
@@ -55,6 +57,7 @@ class Work(StrEnum):
     gformer_step = "gformer_step"
     stylegan2_step = "stylegan2_step"
     sam3d_step = "sam3d_step"
+    exported_inference = "exported_inference"
     render_priors = "render_priors"
     locate_irises = "locate_irises"
     python_first_result = "python_first_result"
@@ -81,11 +84,38 @@ def bench(
         ),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    self_test: Annotated[
+        bool,
+        typer.Option(
+            "--self-test", help="Instead, prove a GPU host: train, resume, restore and export."
+        ),
+    ] = False,
 ) -> None:
     """Measure this machine's speed, against the networks run as their authors run them."""
+    if self_test:
+        if works:
+            raise UserError("--self-test has its own parts: name no work.")
+        return _self_test(profile, as_json)
     from pipeline.tools.bench import run
-    from pipeline.workspace.initialization import shipped_recipe
+    from pipeline.workspace.shipped import shipped_recipe
 
     params, served = (shipped_recipe(profile or usual) for usual in (Profile.paper, Profile.cpu))
     results = run.bench(params, served, works or ())
     print(json.dumps(results, indent=2) if as_json else "\n".join(run.as_table(results)))
+
+
+def _self_test(profile: Profile | None, as_json: bool) -> None:
+    from pipeline.tools.bench.self_test import self_test
+    from pipeline.training.device import usable_device
+    from pipeline.workspace.shipped import shipped_recipe
+
+    if not profile and usable_device().device.type != "cuda":
+        raise UserError("No GPU is visible: to test the CPU at a small size, add --profile demo.")
+    failed = []
+    for outcome in self_test(shipped_recipe(profile or Profile.gpu)):
+        verdict = "ok" if outcome.passed else "FAILED"
+        line = f"{outcome.part:14}{verdict:7}{outcome.seconds:4.0f} s  {outcome.text}"
+        print(json.dumps(asdict(outcome)) if as_json else line, flush=True)
+        failed += [] if outcome.passed else [outcome.part]
+    if failed:
+        raise UserError(f"The self-test failed in: {', '.join(failed)}.")

@@ -22,16 +22,20 @@ _DVC_HINTS = ("To track the", "git add", "To enable auto", "dvc config", "Use `d
 _ATTEMPT_VARIABLE = "BIORESTORE_ATTEMPT"
 
 
-def run_locally(name: str, stop: threading.Event) -> None:
+def run_locally(name: str, stop: threading.Event, **variables: str) -> None:
     """Runs a stage until it ends or `stop` is set. None of its processes outlives this call."""
     attempt = secrets.token_hex()
-    environment = os.environ | {
-        _ATTEMPT_VARIABLE: attempt,
-        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ.get('PATH', '')}",
-        "PYTHONUNBUFFERED": "1",
-        # Two stages may share the cores, which threads that spin while they wait would choke.
-        "OMP_WAIT_POLICY": os.environ.get("OMP_WAIT_POLICY", "PASSIVE"),
-    }
+    environment = (
+        os.environ
+        | variables
+        | {
+            _ATTEMPT_VARIABLE: attempt,
+            "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ.get('PATH', '')}",
+            "PYTHONUNBUFFERED": "1",
+            # Two stages may share the cores, which threads that spin while they wait would choke.
+            "OMP_WAIT_POLICY": os.environ.get("OMP_WAIT_POLICY", "PASSIVE"),
+        }
+    )
     dvc = psutil.Popen(
         [sys.executable, "-m", "dvc", "--wait-for-lock", "repro", "--single-item", name],
         env=environment,

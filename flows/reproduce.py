@@ -1,7 +1,6 @@
 """The `reproduce` flow: a task for each stale stage, here or on the work pools."""
 
 import threading
-from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,6 +10,7 @@ from prefect import flow, task
 from prefect.artifacts import create_link_artifact
 from prefect.futures import PrefectFuture
 
+from flows.lanes import Lanes
 from flows.local import run_locally
 from flows.pools import run_on_pool
 from flows.retries import RETRY_POLICY, logging_to_prefect
@@ -77,12 +77,12 @@ class Reproduction:
         self.may_run, self.workers_remote = may_run, _workers_remote() if has_server() else None
         self.stop = threading.Event()
         self.dvc_mutex = threading.Lock()  # DVC's library is for one thread at a time.
-        self.pool_locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
 
     def run(self, targets: Sequence[str]) -> list[str]:
         futures: dict[str, PrefectFuture[bool]] = {}
         try:
-            for node in (node for node in plan_stages(targets) if node.stale):
+            self.lanes = Lanes(stale := [node for node in plan_stages(targets) if node.stale])
+            for node in stale:
                 upstream = [futures[name] for name in node.after if name in futures]
                 update: Any = task(name=node.name, **RETRY_POLICY)(self._update)
                 futures[node.name] = update.submit(node, wait_for=upstream)
@@ -111,8 +111,8 @@ class Reproduction:
 
     def _run_here(self, node: StageNode) -> bool:
         self._require_allowed(node)
-        with self.pool_locks[node.pool]:  # One training at a time, beside one preparation.
-            run_locally(node.name, self.stop)
+        with self.lanes.running(node) as variables:
+            run_locally(node.name, self.stop, **variables)
         return True
 
     def _run_on_pool(self, node: StageNode, remote: Remote) -> bool:

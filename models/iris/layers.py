@@ -12,6 +12,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from models.iris.second_order import convolve
+
 SQRT2 = math.sqrt(2)
 
 
@@ -90,7 +92,7 @@ class Conv(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         weight, bias = self.weight * (self.gain * self.scale), self.bias * self.scale
-        return F.conv2d(self.blur(x), weight, bias, self.stride, self.padding)
+        return convolve(self.blur(x), weight, bias, self.stride, self.padding)
 
 
 class ModulatedConv(nn.Module):
@@ -120,9 +122,9 @@ class ModulatedConv(nn.Module):
         style = self.style(latent) * self.gain
         x = x * style[:, :, None, None].to(x.dtype)
         if self.blur:
-            x = self.blur(F.conv_transpose2d(x, self.weight.transpose(0, 1), stride=2))
+            x = self.blur(convolve(x, self.weight.transpose(0, 1), stride=2, transposed=True))
         else:
-            x = F.conv2d(x, self.weight, padding=1)
+            x = convolve(x, self.weight, padding=1)
         squares = self._sum_squares() if self.squared_weights is None else self.squared_weights
         variance = F.linear(style.square(), squares)
         return x, torch.rsqrt(variance.float() + 1e-8)[:, :, None, None]

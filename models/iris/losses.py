@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from models.imagenet import imagenet_normalize
+from models.iris.second_order import gradient_penalty
 from models.iris.stylegan2 import Generator
 
 _BLOCK_WEIGHTS = (0.1, 0.1, 1.0, 1.0, 1.0)
@@ -24,7 +25,9 @@ def discriminator_loss(real_logits: Tensor, fake_logits: Tensor) -> Tensor:
 def r1_penalty(discriminator: nn.Module, real: Tensor) -> Tensor:
     """Half the squared length of the discriminator's gradient at real images."""
     real = real.detach().requires_grad_()
-    (gradient,) = torch.autograd.grad(discriminator(real).sum(), real, create_graph=True)
+    with gradient_penalty():
+        logits = discriminator(real)
+    (gradient,) = torch.autograd.grad(logits.sum(), real, create_graph=True)
     return gradient.square().sum((1, 2, 3)).mean() / 2
 
 
@@ -38,7 +41,8 @@ class PathLengthPenalty(nn.Module):
         self.register_buffer("mean_length", torch.zeros(()))
 
     def forward(self, generator: Generator, latents: Tensor) -> Tensor:
-        images = generator(latents)
+        with gradient_penalty():
+            images = generator(latents)
         direction = torch.randn(images.shape, device=images.device) / images.shape[-1]
         (gradient,) = torch.autograd.grad((images * direction).sum(), latents, create_graph=True)
         lengths = gradient.square().sum(dim=2).mean(dim=1).sqrt()

@@ -7,13 +7,13 @@ from torch import Tensor, nn
 from models.iris.layers import mix_channels
 
 EXPANSION = 2.66
-_CHANNEL_BLOCK = 16  # ONNX Runtime's quick depthwise convolution needs a multiple of this.
+_CHANNEL_BLOCK = 16  # A GPU's tensor cores and ONNX Runtime are quick on multiples of this.
 
 
 class Expansion(nn.Module):
     """A pointwise and a depthwise convolution, to `parts` tensors of `outputs` channels each.
 
-    In an exported network, each part ends with `padding` more channels, of zeros.
+    On a GPU and in an export, each part ends with `padding` more channels, of zeros.
     """
 
     def __init__(self, inputs: int, outputs: int, parts: int, padding: int = 0) -> None:
@@ -24,7 +24,7 @@ class Expansion(nn.Module):
 
     def forward(self, x: Tensor) -> list[Tensor]:
         """Convolves part by part, since slices of one channels-last tensor would need copying."""
-        padding = self.padding if torch.compiler.is_exporting() else 0
+        padding = self.padding if x.is_cuda or torch.compiler.is_exporting() else 0
         weights = (
             [_pad_channels(part, 0, padding) for part in layer.weight.split(self.outputs)]
             for layer in (self.pointwise, self.depthwise)

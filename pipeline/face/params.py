@@ -63,6 +63,7 @@ class FaceTrainParams(TrainingParams):
     section = "face_train"
     optimizer: Literal["adam", "muon"]
     schedule: Literal["halving", "cosine"]
+    clip: Weight
     loss: Literal["mse", "log_mse"]
     features: Weight
     clean_share: Fraction

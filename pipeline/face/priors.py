@@ -32,7 +32,7 @@ def load_prior_renderer(params: FacePriorsParams) -> PriorRenderer:
 
 class PriorEstimator:
     def __init__(self, renderer: PriorRenderer) -> None:
-        self.device = Device.best()
+        self.device = Device.deterministic()
         self.renderer = self.device.place(renderer)
 
     @torch.no_grad()

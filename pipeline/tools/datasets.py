@@ -21,8 +21,8 @@ from pipeline.data.sources import (
 )
 from pipeline.site.tombstones import require_not_forgotten
 from pipeline.workspace.graph import open_repository
-from pipeline.workspace.initialization import shipped_recipe
 from pipeline.workspace.params_file import ParamChange, read_params, update_params
+from pipeline.workspace.shipped import shipped_recipe
 from pipeline.workspace.stages import DATASET_READERS
 
 

@@ -41,7 +41,7 @@ class StepBatches(Dataset[Batch]):
         self, examples: Examples, batch_size: int, seed: int, rank: int = 0, ranks: int = 1
     ) -> None:
         self.examples, self.batch_size, self.seed = examples, batch_size, seed
-        self.share = slice(rank, None, ranks)
+        self.share, self.ranks = slice(rank, None, ranks), ranks
 
     def __getitem__(self, step: int) -> Batch:
         samples = []
@@ -55,11 +55,14 @@ class StepBatches(Dataset[Batch]):
 @contextmanager
 def loading(batches: StepBatches, steps: range, device: Device) -> Iterator[Iterator[Batch]]:
     """Yields an iterator over the steps' batches, and stops its workers afterwards."""
+    workers = device.loader_workers(batches.ranks)
     loader = DataLoader(
         batches,
         batch_size=None,
         sampler=steps,
-        num_workers=device.loader_workers,
+        num_workers=workers,
+        # A rank was spawned, and would spawn its workers too, at a gigabyte each.
+        multiprocessing_context="fork" if workers else None,
         pin_memory=device.device.type == "cuda",
         worker_init_fn=ignore_signals,
     )

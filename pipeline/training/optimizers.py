@@ -9,6 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
+from pipeline.training.cuda_graphs import Graphed
+
 _MOMENTUM = 0.95
 _COEFFICIENTS, _ITERATIONS = (3.4445, -4.775, 2.0315), 5  # Of the Newton-Schulz iteration.
 _ADAM_UPDATE_RMS = 0.2  # Muon's steps are scaled to match Adam's (Liu and others, 2025).
@@ -44,22 +46,23 @@ class Muon(torch.optim.Adam):
             shape, weights = group["shape"], [w for w in group["params"] if w.grad is not None]
             if not (shape and weights):
                 continue
-            directions = newton_schulz(torch.stack([self._nesterov_direction(w) for w in weights]))
+            directions = _orthogonalise(self._nesterov_directions(weights)).contiguous()
             size = group["lr"] * _ADAM_UPDATE_RMS * max(directions.shape[1:]) ** 0.5
             steps = directions.unflatten(2, (*shape[2:], shape[1])).permute(0, 1, 4, 2, 3)
-            for weight, step in zip(weights, steps, strict=True):
-                weight.sub_(step, alpha=size)
+            torch._foreach_sub_(weights, steps.unbind(), alpha=size)
+            for weight in weights:
                 weight.grad = None  # So that Adam passes it by.
         return super().step(closure)
 
-    def _nesterov_direction(self, weight: Tensor) -> Tensor:
-        """Updates the momentum, and returns the direction with a channels-last row per output."""
-        assert weight.grad is not None
-        state = self.state[weight]
-        if not state:  # Adam expects a step in every state that it loads.
-            state.update(step=torch.zeros(()), momentum=torch.zeros_like(weight))
-        momentum: Tensor = state["momentum"].lerp_(weight.grad, 1 - _MOMENTUM)
-        return weight.grad.lerp(momentum, _MOMENTUM).permute(0, 2, 3, 1).flatten(1)
+    def _nesterov_directions(self, weights: list[Any]) -> Tensor:
+        """Updates the momenta, and returns the directions with a channels-last row per output."""
+        for weight in weights:
+            if not self.state[weight]:  # Adam expects a step in every state that it loads.
+                self.state[weight].update(step=torch.zeros(()), momentum=torch.zeros_like(weight))
+        gradients, momenta = [w.grad for w in weights], [self.state[w]["momentum"] for w in weights]
+        torch._foreach_lerp_(momenta, gradients, 1 - _MOMENTUM)
+        directions = torch._foreach_lerp(gradients, momenta, _MOMENTUM)
+        return torch.stack([one.permute(0, 2, 3, 1).flatten(1) for one in directions])
 
 
 OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {"adam": adam, "muon": Muon}
@@ -74,6 +77,9 @@ def newton_schulz(matrices: Tensor) -> Tensor:
         gram = x @ x.mT
         x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
     return x
+
+
+_orthogonalise = Graphed(newton_schulz)
 
 
 def set_lr(optimizer: torch.optim.Optimizer, lr: float) -> None:

@@ -12,6 +12,11 @@ from pipeline.training.device import Device
 
 Batch = dict[str, Tensor]
 Losses = dict[str, Tensor]
+LossFunction = Callable[[Batch], Losses]
+
+
+def weights_of(optimizer: torch.optim.Optimizer) -> list[Tensor]:
+    return [weight for group in optimizer.param_groups for weight in group["params"]]
 
 
 @dataclass(frozen=True)
@@ -19,8 +24,9 @@ class Phase:
     """One update of one optimiser, which minimises the sum of the named, weighted losses."""
 
     optimizer: torch.optim.Optimizer
-    losses: Callable[[Batch], Losses]
+    losses: LossFunction
     clip: float = 0  # The largest gradient norm, or 0 for no clipping.
+    compilable: bool = True  # Not with a second derivative, or with shapes that depend on values.
 
 
 @dataclass(frozen=True)
@@ -38,6 +44,7 @@ class Task(nn.Module, ABC):
 
     optimizers: list[torch.optim.Optimizer]
     smallest_batch = 1  # The fewest samples that one forward pass can take.
+    busy_batch = 4  # The fewest that keep a GPU busy for longer than the ranks take to exchange.
 
     def set_world_size(self, processes: int) -> None:
         """Called before the first step, with the number of processes that share each batch."""

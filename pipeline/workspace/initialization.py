@@ -7,11 +7,8 @@ installed packages, so that DVC hashes the code that runs and sees an upgrade. G
 import hashlib
 import os
 from contextlib import chdir
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
-
-from ruamel.yaml import YAML
 
 from pipeline.core import paths
 from pipeline.core.errors import UserError
@@ -26,6 +23,7 @@ from pipeline.workspace.params_file import (
     require_folders,
     update_params,
 )
+from pipeline.workspace.shipped import INSTALLED, shipped_recipe, template
 
 # Whatever its profile, a params.yaml from 0.1.0 gets these, so that it trains the model it did.
 _ADDED_SINCE_RELEASE = {
@@ -33,7 +31,7 @@ _ADDED_SINCE_RELEASE = {
     "iris_evaluate": {"frames": 100},
     "face_regressor": {"clean_share": 1},
     "face_priors": {"shots": 0},
-    "face_train": {"features": 0, "clean_share": 1},
+    "face_train": {"clip": 0, "features": 0, "clean_share": 1},
     "face_evaluate": {"faces": 100, "detect": False},
 }
 LINKS = [Path(package) for package in STAGE_PACKAGES]
@@ -43,8 +41,6 @@ _SAMPLE_DATA = {
     "iris_crop": {"source": (paths.SAMPLE / "iris").as_posix()},
     "face_align": {"source": (paths.SAMPLE / "face").as_posix()},
 }
-# `__file__` won't do: under `python -m` it leads through a workspace's link.
-_INSTALLED = Path(str(files("biorestore_cli"))).resolve().parent
 
 
 def is_workspace(folder: Path) -> bool:
@@ -59,7 +55,7 @@ def create_workspace(folder: Path) -> None:
             raise UserError(f"{folder / name} is in the way: name a new or empty folder.")
     try:
         (folder / paths.CAPTURES).mkdir(parents=True, exist_ok=True)
-        (folder / paths.PARAMS).write_text(_template(paths.PARAMS.name))
+        (folder / paths.PARAMS).write_text(template(paths.PARAMS.name))
     except OSError as error:
         raise UserError(
             f"Can't write {error.filename} ({error.strerror}): name another folder."
@@ -90,21 +86,15 @@ def complete_params() -> list[ParamChange]:
     return add_missing_params(recipes)
 
 
-def shipped_recipe(profile: str) -> dict[str, Any]:
-    """Returns the parameters that a new workspace with this profile has."""
-    values, changes = YAML(typ="safe").load(_template(paths.PARAMS.name)), read_profile(profile)
-    return {section: keys | dict(changes.get(section, {})) for section, keys in values.items()}
-
-
 def check_installation() -> None:
     """Refuses a workspace that another installation made. A clone gets its links here."""
     if not is_workspace(Path()):
         return
     _link([link for link in LINKS if not link.exists()])
     links_elsewhere = any(
-        link.is_symlink() and link.resolve() != _INSTALLED / link for link in LINKS
+        link.is_symlink() and link.resolve() != INSTALLED / link for link in LINKS
     )
-    if links_elsewhere or _stamp(_template(_GRAPH.name)) not in _GRAPH.read_text():
+    if links_elsewhere or _stamp(template(_GRAPH.name)) not in _GRAPH.read_text():
         raise UserError(
             "This workspace was made by another version or installation of biorestore: run "
             "`biorestore init .` to bring it up to date."
@@ -141,13 +131,13 @@ def _bring_up_to_date() -> None:
     _link([link for link in LINKS if link.is_symlink() or not link.exists()])
     ignored_links = "".join(f"/{link}\n" for link in LINKS)
     _append_if_missing(
-        Path(".gitignore"), f"{_template('.gitignore')}\n# Installed code.\n{ignored_links}"
+        Path(".gitignore"), f"{template('.gitignore')}\n# Installed code.\n{ignored_links}"
     )
-    _append_if_missing(Path(".dvcignore"), _template(".dvcignore"))
+    _append_if_missing(Path(".dvcignore"), template(".dvcignore"))
     for folder in (paths.CAPTURES, paths.MORPHABLE_FILES):
         folder.mkdir(parents=True, exist_ok=True)
 
-    graph, existing = _template(_GRAPH.name), _GRAPH.read_text() if _GRAPH.exists() else ""
+    graph, existing = template(_GRAPH.name), _GRAPH.read_text() if _GRAPH.exists() else ""
     if _stamp(graph) not in existing:
         body = existing.partition("\n")[2]
         if existing and existing != _stamp(body) + body:
@@ -162,13 +152,13 @@ def _link(links: list[Path]) -> None:
             raise UserError(f"{path.resolve()} is in the way of a link to the code: move it.")
     for link in links:
         link.unlink(missing_ok=True)
-        link.symlink_to(_INSTALLED / link, target_is_directory=True)
+        link.symlink_to(INSTALLED / link, target_is_directory=True)
 
 
 def _is_copy_of_package(folder: Path) -> bool:
     """An experiment's copy of the workspace has copies of the packages in place of the links."""
     marker = folder / "__init__.py"
-    return marker.is_file() and marker.read_bytes() == (_INSTALLED / marker).read_bytes()
+    return marker.is_file() and marker.read_bytes() == (INSTALLED / marker).read_bytes()
 
 
 def _append_if_missing(path: Path, text: str) -> None:
@@ -176,12 +166,6 @@ def _append_if_missing(path: Path, text: str) -> None:
     existing = path.read_bytes() if path.exists() else b""
     if not set(text.encode().splitlines()) <= set(existing.splitlines()):
         path.write_bytes((existing + b"\n" + text.encode()).lstrip())
-
-
-def _template(name: str) -> str:
-    """Reads a template from the wheel (see pyproject.toml), or else from the checkout's root."""
-    packaged = _INSTALLED / "pipeline" / "templates" / f"{name}.in"
-    return (packaged if packaged.exists() else _INSTALLED / name).read_text()
 
 
 def _stamp(graph: str) -> str:

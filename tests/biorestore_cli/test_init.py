@@ -12,7 +12,7 @@ from ruamel.yaml import YAML
 from biorestore.images.decoding import IMAGE_SUFFIXES
 from pipeline.core.errors import UserError
 from pipeline.workspace import initialization
-from pipeline.workspace.initialization import _template, check_installation, upgrade_workspace
+from pipeline.workspace.initialization import check_installation, upgrade_workspace
 from pipeline.workspace.params_file import PROFILES, read_params, read_profile, update_params
 from tests.recipes import ROOT
 
@@ -107,8 +107,8 @@ def test_an_upgrade_brings_its_graph_and_parameters_and_keeps_the_users(bioresto
     graph.write_text(edited := graph.read_text() + "# Mine.\n")
     check_installation()
 
-    template = _template
-    monkeypatch.setattr(initialization, "_template", lambda name: template(name) + "# Newer.\n")
+    template = initialization.template
+    monkeypatch.setattr(initialization, "template", lambda name: template(name) + "# Newer.\n")
     assert "biorestore init ." in biorestore("stage", "iris_crop", fails=True)
     assert "iris_prior.kid_images" in biorestore("init", ".")
     check_installation()

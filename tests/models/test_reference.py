@@ -89,3 +89,12 @@ def test_the_reference_has_a_group_a_sample_and_blurs_plane_by_plane():
     shapes = [event.input_shapes[:2] for event in profile.events() if event.name == "aten::conv2d"]
     assert [[1, 16, 16, 16], [16, 8, 3, 3]] in shapes
     assert [[16, 1, 19, 19], [1, 1, 4, 4]] in shapes
+
+
+@pytest.mark.parametrize("case", ["path length", "r1"])
+def test_a_penalty_runs_no_convolution_with_a_kernel_as_large_as_the_image(case):
+    build, run = CASES[case]
+    with torch.profiler.profile(record_shapes=True) as profile:
+        result_and_gradient(perturbed(build), run)
+    convolutions = [event for event in profile.events() if event.name == "aten::convolution"]
+    assert max(event.input_shapes[1][-1] for event in convolutions) == 4  # The blur's.

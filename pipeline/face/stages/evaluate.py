@@ -45,7 +45,7 @@ _BATCH_SIZE, _IMAGES_SHOWN = 32, 8
 
 
 def run(stage: Stage) -> None:
-    params, device = stage.params(FaceEvaluateParams), Device.best()
+    params, device = stage.params(FaceEvaluateParams), Device.deterministic()
     faces = Shards(paths.FACE_PRIORS, params.split)
     title = f"{faces.manifest.label} · {params.split} people"
     journal = stage.begin_run(title, str(device), report=FOLDER.as_posix())

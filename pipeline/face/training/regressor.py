@@ -65,6 +65,7 @@ def load_regressor_example(
 
 class RegressorTask(Task):
     smallest_batch = 2  # For batch normalisation.
+    busy_batch = 32
 
     def __init__(
         self,
@@ -83,7 +84,7 @@ class RegressorTask(Task):
 
     def phases(self, step: int) -> Iterator[Phase]:
         set_lr(self.optimizers[0], self.params.lr * warmup_cosine(step, self.params.steps))
-        yield Phase(self.optimizers[0], self._losses)
+        yield Phase(self.optimizers[0], self._losses, compilable=False)
 
     def _losses(self, batch: Batch) -> Losses:
         params, coefficients = self.params, self.network(batch["small"])

@@ -1,6 +1,6 @@
 """SAM3D's objective."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import torch
 
@@ -45,13 +45,21 @@ def sam3d_config(params: FaceTrainParams, scale: int) -> SAM3DConfig:
 
 
 class SAM3DTask(Task):
-    def __init__(self, network: Network, params: FaceTrainParams, validation: Examples) -> None:
+    busy_batch = 32
+
+    def __init__(
+        self,
+        network: Network,
+        params: FaceTrainParams,
+        validation: Examples,
+        backbone: Callable[..., torch.nn.Module] = load_backbone,
+    ) -> None:
         super().__init__()
         self.network, self.params, self.validation = network, params, validation
         self.features = None
         if params.features:
             options = {"features_only": True, "out_indices": [_FEATURE_LEVEL]}
-            self.features = FeatureLoss(load_backbone(FEATURE_BACKBONE, **options))
+            self.features = FeatureLoss(backbone(FEATURE_BACKBONE, **options))
         self.optimizers = [
             OPTIMIZERS[params.optimizer](network.parameters(), params.lr, (0.9, 0.999))
         ]
@@ -63,7 +71,7 @@ class SAM3DTask(Task):
             0.5 ** (_HALVING_PERIODS * step // steps) if halving else warmup_cosine(step, steps)
         )
         set_lr(self.optimizers[0], self.params.lr * factor)
-        yield Phase(self.optimizers[0], self._losses)
+        yield Phase(self.optimizers[0], self._losses, self.params.clip)
 
     def _losses(self, batch: Batch) -> Losses:
         output, face = self.network(*network_inputs(batch)), from_uint8(batch["face"])
@@ -76,7 +84,9 @@ class SAM3DTask(Task):
         if self.features:
             # A clean image leaves little doubt of who it shows, so its PSNR need not pay.
             degraded = ~batch["is_clean"]
-            total = self.features(output[degraded], face[degraded]).sum()
+            # Picking them out saves a CPU work, but a GPU or a compiled graph would wait to count.
+            rows = slice(None) if face.is_cuda or torch.compiler.is_compiling() else degraded
+            total = (self.features(output[rows], face[rows]) * degraded[rows]).sum()
             losses["features"] = self.params.features * total / len(face)
         return losses
 

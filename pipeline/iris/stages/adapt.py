@@ -34,7 +34,7 @@ MODEL = "gformer"
 def run(stage: Stage) -> None:
     crops, captures = Shards(paths.IRIS_CROPS, "train"), Shards(paths.CAPTURE_CROPS, "train")
     network = load_network(paths.weights("iris_train"))
-    device = Device.best()
+    device = Device.deterministic()
     if len(captures):
         network = _fine_tune(stage, network, crops, captures)
     else:

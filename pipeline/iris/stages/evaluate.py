@@ -38,7 +38,7 @@ _IMAGES_SHOWN, _MAX_PRIOR_SAMPLES = 6, 200
 
 
 def run(stage: Stage) -> None:
-    params, device = stage.params(IrisEvaluateParams), Device.best()
+    params, device = stage.params(IrisEvaluateParams), Device.deterministic()
     crops, validation, training = (
         Shards(paths.IRIS_CROPS, split) for split in (params.split, "val", "train")
     )

@@ -60,7 +60,9 @@ class GformerTask(Task):
             self.optimizers[0], partial(self._restoration_loss, with_pyramid), self.params.clip
         )
         if self.params.adversarial:
-            yield Phase(self.optimizers[1], partial(self._discriminator_loss, step % R1_EVERY == 0))
+            with_r1 = step % R1_EVERY == 0
+            loss = partial(self._discriminator_loss, with_r1)
+            yield Phase(self.optimizers[1], loss, compilable=not with_r1)
         update_ema(self.ema, self.network, self.params.average_decay, step)
 
     def _restoration_loss(self, with_pyramid: bool, batch: Batch) -> Losses:

@@ -66,10 +66,10 @@ class StyleGAN2Task(Task):
         for_generator, for_discriminator = self.optimizers
         yield Phase(for_generator, self._generator_loss)
         if self.params.path_length and step % PATH_LENGTH_EVERY == 0:
-            yield Phase(for_generator, self._path_length_penalty)
+            yield Phase(for_generator, self._path_length_penalty, compilable=False)
         yield Phase(for_discriminator, self._discriminator_loss)
         if self.params.r1 and step % R1_EVERY == 0:
-            yield Phase(for_discriminator, self._r1_penalty)
+            yield Phase(for_discriminator, self._r1_penalty, compilable=False)
         decay = 0.5 ** (self.params.batch_size / (self.params.average_kimg * 1000))
         update_ema(self.ema, self.generator, decay, step)
 

@@ -11,11 +11,12 @@ from typing import Any, TypeVar
 import torch
 from joblib import cpu_count
 
+from pipeline.core.errors import UserError
 from pipeline.core.progress import log
 from pipeline.tools.bench import interfaces, kernels, networks
 from pipeline.tools.bench.inputs import Params, write_inputs
 from pipeline.tools.bench.timing import Figures
-from pipeline.tools.check.machine import usable_device
+from pipeline.training.device import Device, is_out_of_memory, usable_device
 
 T = TypeVar("T")
 WITH_BASELINE = {
@@ -27,7 +28,10 @@ WITH_BASELINE = {
         networks.sam3d_step,
     )
 }
-WITHOUT_BASELINE = {work.__name__: work for work in (kernels.render_priors, kernels.locate_irises)}
+WITHOUT_BASELINE = {
+    work.__name__: work
+    for work in (networks.exported_inference, kernels.render_priors, kernels.locate_irises)
+}
 INTERFACES = {
     work.__name__: work
     for work in (
@@ -47,14 +51,17 @@ _NOTES = {
     "images_per_second_in_batches": "{:.2f} in batches",
     "batch_size": "batch of {}",
     "waiting_for_data": "{:.1%} waiting for data",
+    "compiled": "compiled",
     "triangles": "{} triangles",
 }
 
 
 def bench(params: Params, served: Params, only: Collection[str] = ()) -> dict[str, Any]:
     """The networks are those of `params`, and the model behind the interfaces that of `served`."""
+    device = usable_device()
+    torch.set_num_threads(cpu_count())
     hardware = {
-        "device": str(usable_device()),
+        "device": str(device),
         "processor": _processor(),
         "cores": cpu_count(),
         "torch": str(torch.__version__),
@@ -70,8 +77,8 @@ def bench(params: Params, served: Params, only: Collection[str] = ()) -> dict[st
             elif name in INTERFACES:
                 results[name] = INTERFACES[name](served)
             else:
-                results[name] = _in_subprocess(WITHOUT_BASELINE[name], params)
-    if inference := results.get("gformer_inference"):
+                results[name] = _on_every_core(WITHOUT_BASELINE[name], params)
+    if "baseline" in (inference := results.get("gformer_inference", {})):
         inference["gflops"] = inference["baseline"].pop("gflop") * inference["images_per_second"]
         inference["share_of_ceiling"] = inference["gflops"] / results["ceiling"]["gflops"]
     return results
@@ -90,20 +97,43 @@ def as_table(results: dict[str, Any]) -> Iterator[str]:
     yield "Baseline: the same networks, run as their authors' code runs them"
     yield f"{'Images a second':20}{'Ours':>9}{'Baseline':>10}{'Speed-up':>10}"
     for name in (name for name in _WORKS if name in results):
-        figures = results[name]
+        if not (figures := results[name]):
+            yield f"{name:20}didn't fit in memory"
+            continue
         line = f"{name:20}{figures['images_per_second']:9.2f}"
-        if name in WITH_BASELINE:
+        if "baseline" in figures:
             line += f"{figures['baseline']['images_per_second']:10.2f}{figures['speedup']:9.1f}x"
         notes = (text.format(figures[key]) for key, text in _NOTES.items() if key in figures)
         yield f"{line:51}{'; '.join(notes)}".rstrip()
 
 
 def _compare_with_baseline(name: str, params: Params) -> dict[str, float | Figures]:
+    """The baseline takes more memory, and one that doesn't fit loses only its own figures."""
     optimised, baseline = (
-        _in_subprocess(WITH_BASELINE[name], params, as_baseline) for as_baseline in (False, True)
+        _on_every_core(WITH_BASELINE[name], params, as_baseline) for as_baseline in (False, True)
     )
+    if not (optimised and baseline):
+        return {**optimised}
     speedup = optimised["images_per_second"] / baseline["images_per_second"]
     return {"speedup": speedup, **optimised, "baseline": baseline}
+
+
+def _on_every_core(work: Callable[..., Figures], *arguments: object) -> Figures:
+    """Returns no figures if memory runs out."""
+    try:
+        return _in_subprocess(_with_every_core, work, *arguments)
+    except (UserError, RuntimeError) as error:
+        if not (is_out_of_memory(error) or "fit in memory" in str(error)):
+            raise
+        log(f"{work.__name__} didn't fit in memory.")
+        return {}
+
+
+def _with_every_core(work: Callable[..., Figures], *arguments: object) -> Figures:
+    """A stage takes half the cores, but the figures are to stand beside the machine's ceiling."""
+    Device.best()
+    torch.set_num_threads(cpu_count())
+    return work(*arguments)
 
 
 def _in_subprocess(work: Callable[..., T], *arguments: object) -> T:

@@ -49,7 +49,8 @@ class Forecaster:
     def __init__(self, params: Mapping[str, Any], folder: Path, device: Device) -> None:
         self.params, self.folder = params, folder
         self.steps = _STEPS_ON_GPU if device.device.type == "cuda" else _STEPS_ON_CPU
-        self.loaders = device.processes * (1 + device.loader_workers)
+        ranks = device.processes()
+        self.loaders = ranks * (1 + device.loader_workers(ranks))
         self.scans: dict[str, DatasetScan] = {}
         self.reading_seconds: dict[str, float] = {}
         self.dry_params = deepcopy(dict(params))

@@ -16,7 +16,7 @@ from pipeline.core.errors import UserError
 from pipeline.data.splits import SPLITS
 from pipeline.tools.check.downloads import fetch_downloads
 from pipeline.tools.check.forecast import READING, Forecaster, ResourceEstimate
-from pipeline.tools.check.machine import usable_device
+from pipeline.training.device import usable_device
 from pipeline.workspace.graph import StageNode, describe_stage, plan_stages
 from pipeline.workspace.initialization import checked_params
 from pipeline.workspace.stages import TRAINING
@@ -32,7 +32,7 @@ def check(targets: Sequence[str], downloads_only: bool) -> Iterator[str]:
     stale = [node.name for node in nodes if node.stale]
     if not downloads_only:
         device = usable_device()
-        yield f"Device: {device.processes} x {device}."
+        yield f"Device: {device.processes()} x {device}."
     if not (downloads_only or stale):
         yield "Every stage is up to date."
         return

@@ -147,7 +147,7 @@ def _differences_from_paper(params: Params) -> list[str]:
 def _no_reference_quality(
     faces: Sequence[SmallFace], bootstrap: Bootstrap, pristine: PristineModel, folder: Path
 ) -> Estimates:
-    device = Device.best()
+    device = Device.deterministic()
     network = device.place(
         load_weights(folder / paths.weights(_TRAINER), FaceSuperResolver, FaceSuperResolverConfig)
     )

@@ -92,6 +92,7 @@ face_train:
   lr: 0.002
   optimizer: muon
   schedule: cosine
+  clip: 0
   loss: log_mse
   features: 0.4
   clean_share: 0.5

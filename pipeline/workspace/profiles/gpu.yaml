@@ -43,7 +43,7 @@ iris_train:
   l1: 1
   sheet: 3
   pyramid: 0.01
-  pyramid_steps: 50000
+  pyramid_steps: 4500
   perceptual: 0
   style: 0
   vgg: vgg16.tv_in1k
@@ -93,6 +93,7 @@ face_train:
   lr: 0.0003
   optimizer: muon
   schedule: cosine
+  clip: 1
   loss: log_mse
   features: 0.4
   clean_share: 0.5

@@ -93,6 +93,7 @@ face_train:
   lr: 0.0001
   optimizer: adam
   schedule: halving
+  clip: 0
   loss: mse
   features: 0
   clean_share: 1

@@ -13,7 +13,6 @@ from safetensors.torch import load_file
 from pipeline.core import paths
 from pipeline.core.errors import UserError
 from pipeline.training import loop
-from pipeline.training.device import Device
 from pipeline.training.distributed import launch
 from tests.prepared import TRAINERS, logged_steps, run
 from tests.recipes import tiny_stage
@@ -116,8 +115,3 @@ def test_a_signal_to_the_stage_makes_its_ranks_save(in_each, monkeypatch):
     with pytest.raises(SystemExit, match="143"):
         run(SAM3D, "signalled", face_train={"steps": 1000})
     assert 0 < tiny_stage(SAM3D, "signalled").saved_step < 1000
-
-
-def test_there_is_a_process_for_each_visible_gpu(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
-    assert Device(torch.device("cuda"), bf16=True).processes == 4

@@ -1,5 +1,7 @@
 """The loop, under each of the real trainers. tests/test_faults.py kills them."""
 
+import copy
+import threading
 from contextlib import suppress
 from pathlib import Path
 
@@ -102,6 +104,20 @@ def test_a_full_disk_leaves_the_last_checkpoint_and_nothing_else(capsys):
         run(SAM3D, "broken")
     assert {path.name for path in stage.folder.iterdir()} == {"1.pt", "journal"}
     assert resumes_after(1, patch, capsys)
+
+
+def test_steps_go_on_while_a_checkpoint_is_written_and_dont_change_it(monkeypatch):
+    stepped, write, saved = threading.Event(), torch.save, []
+
+    def slow_write(state, file):
+        before = copy.deepcopy(state["task"])
+        assert stepped.wait(60)
+        saved.append(all(map(torch.equal, before.values(), state["task"].values())))
+        write(state, file)
+
+    monkeypatch.setattr(torch, "save", slow_write)
+    at_step(1, monkeypatch, lambda _: stepped.set())
+    assert run(SAM3D, "slow disk").saved_step == 3 and saved == [True] * 3
 
 
 def test_running_out_of_memory_names_the_micro_batch(capsys):

@@ -2,6 +2,7 @@
 
 import json
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import onnx
 import pytest
@@ -62,6 +63,9 @@ def test_every_work_is_measured_against_its_baseline_and_the_ceiling(monkeypatch
     monkeypatch.setattr(run, "_in_subprocess", in_this_process)
     monkeypatch.setattr(networks, "as_reference", slow_reference)
     monkeypatch.setattr(run.kernels.cv2, "setNumThreads", lambda _: None)
+    monkeypatch.setattr(torch, "set_num_threads", lambda _: None)
+    monkeypatch.setattr(networks, "export_onnx", lambda _: onnx.ModelProto())
+    monkeypatch.setattr(networks, "open_session", lambda *_: SimpleNamespace(run=lambda *_: None))
     params = recipe(TINY, {"iris_train": {"adversarial": 1}})
     results = json.loads(
         json.dumps(run.bench(params, params, {*run.WITH_BASELINE, *run.WITHOUT_BASELINE}))
@@ -81,6 +85,16 @@ def test_every_work_is_measured_against_its_baseline_and_the_ceiling(monkeypatch
     assert rows["gformer_inference"][:3] == ["0.25", "0.08", "3.0x"]
     assert [rows[f"{name}_step"][2] for name in ("gformer", "stylegan2", "sam3d")] == ["3.0x"] * 3
     assert rows["locate_irises"] == ["4.00"]  # There are 16 frames.
+
+
+def test_a_baseline_that_doesnt_fit_loses_only_its_own_figures(monkeypatch):
+    def measure(_with_every_core, _work, _params, baseline):
+        if baseline:
+            raise torch.OutOfMemoryError
+        return {"images_per_second": 7}
+
+    monkeypatch.setattr(run, "_in_subprocess", measure)
+    assert run._compare_with_baseline("stylegan2_step", {}) == {"images_per_second": 7}
 
 
 def test_the_interfaces_are_measured_through_the_real_commands(monkeypatch, clock):

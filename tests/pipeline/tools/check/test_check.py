@@ -8,11 +8,11 @@ import torch
 from pipeline.core import paths
 from pipeline.core.errors import UserError
 from pipeline.iris.stages import crop
-from pipeline.tools.check import dry_run, forecast, machine
+from pipeline.tools.check import dry_run, forecast
 from pipeline.tools.check.forecast import Forecaster, ResourceEstimate
 from pipeline.tools.check.run import check
 from pipeline.training import loop
-from pipeline.training.device import Device
+from pipeline.training.device import Device, usable_device
 from pipeline.workspace.initialization import create_workspace
 from pipeline.workspace.params_file import update_params
 from pipeline.workspace.stages import STAGE_MODULES
@@ -139,10 +139,10 @@ def test_a_gpu_that_torch_cannot_use_is_named(monkeypatch):
     Path("nvidia0").touch()
     monkeypatch.setattr("pipeline.core.hardware.NVIDIA_DEVICES", Path())
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    assert machine.usable_device().device.type == "cpu"  # It is hidden on purpose.
+    assert usable_device().device.type == "cpu"  # It is hidden on purpose.
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
     with pytest.raises(UserError, match="can't see this machine's GPU"):
-        machine.usable_device()
+        usable_device()
 
     def no_kernel(*_, **__):
         raise RuntimeError("no kernel image is available\nand much advice")
@@ -151,4 +151,4 @@ def test_a_gpu_that_torch_cannot_use_is_named(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(torch, "ones", no_kernel)
     with pytest.raises(UserError, match=r"GPU 0 \(no kernel image is available\)"):
-        machine.usable_device()
+        usable_device()
