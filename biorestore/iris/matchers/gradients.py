@@ -11,11 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biorestore.iris.geometry import Floats
-from biorestore.iris.matchers.pairwise import (
-    FAILURE_DISTANCE,
-    circular_correlation,
-    distance_matrix,
-)
+from biorestore.iris.matchers.pairwise import FAILURE_DISTANCE, distance_matrix
 from biorestore.iris.normalization import NormalizedIris, circular_blur, local_mean
 
 _DIRECTIONS = 8
@@ -57,19 +53,18 @@ def gradient_distances(
 
     Different eyes score near 0.45, and the same eye lower. None scores `FAILURE_DISTANCE`.
     """
-    cells = ([entry.cells if entry else None for entry in side] for side in (probes, gallery))
-    return distance_matrix(_at_best_rotation, *cells)
-
-
-def _at_best_rotation(probes: Floats, gallery: Floats) -> Floats:
-    probe_masks, gallery_masks = (
-        np.asarray(side.any(axis=1), np.float32) for side in (probes, gallery)
+    probe_cells, gallery_cells = (
+        [entry.cells if entry else None for entry in side] for side in (probes, gallery)
     )
-    cell_count = gallery_masks[0].size
-    overlap = np.rint(circular_correlation(probe_masks, gallery_masks, _MAX_SHIFT)) / cell_count
-    cosines = circular_correlation(probes, gallery, _MAX_SHIFT) / cell_count
+    return distance_matrix(probe_cells, gallery_cells, _usable_cells, _score, _MAX_SHIFT)
+
+
+def _usable_cells(descriptors: Floats) -> Floats:
+    return np.asarray(descriptors.any(axis=1), np.float32)
+
+
+def _score(cosines: Floats, shared: Floats, cell_count: int) -> Floats:
+    overlap = shared / cell_count
     # The mean cosine, weighted by the square root of the share of cells that gave it.
-    similarity = cosines / np.sqrt(overlap.clip(min=_MIN_OVERLAP))
-    return np.asarray(
-        np.where(overlap < _MIN_OVERLAP, FAILURE_DISTANCE, 0.5 - 0.5 * similarity).min(axis=0)
-    )
+    similarity = cosines / cell_count / np.sqrt(overlap.clip(min=_MIN_OVERLAP))
+    return np.where(overlap < _MIN_OVERLAP, FAILURE_DISTANCE, 0.5 - 0.5 * similarity)

@@ -10,11 +10,7 @@ from numpy.typing import NDArray
 from biorestore.errors import UnusableImageError
 from biorestore.images.pixels import Pixels
 from biorestore.iris.geometry import Floats
-from biorestore.iris.matchers.pairwise import (
-    FAILURE_DISTANCE,
-    circular_correlation,
-    distance_matrix,
-)
+from biorestore.iris.matchers.pairwise import FAILURE_DISTANCE, distance_matrix
 from biorestore.iris.normalization import ANGLES, NormalizedIris, local_mean, normalize
 from biorestore.iris.segmentation import segment
 
@@ -70,15 +66,15 @@ def hamming_distances(
 
     Different eyes score near 0.45, and the same eye lower. None scores `FAILURE_DISTANCE`.
     """
-    bits = ([code.bits if code else None for code in side] for side in (probes, gallery))
-    return distance_matrix(_at_best_rotation, *bits)
+    probe_bits, gallery_bits = (
+        [code.bits if code else None for code in side] for side in (probes, gallery)
+    )
+    return distance_matrix(probe_bits, gallery_bits, np.abs, _score, _MAX_SHIFT)
 
 
-def _at_best_rotation(probes: Floats, gallery: Floats) -> Floats:
-    # Both are counts, so rounding makes them exact.
-    shared = np.rint(circular_correlation(np.abs(probes), np.abs(gallery), _MAX_SHIFT))
-    agreement = np.rint(circular_correlation(probes, gallery, _MAX_SHIFT)) / shared.clip(min=1)
-    overlap = shared / gallery[0].size
+def _score(products: Floats, shared: Floats, bit_count: int) -> Floats:
+    # The products are counts, so rounding makes them exact.
+    agreement, overlap = np.rint(products) / shared.clip(min=1), shared / bit_count
     # Daugman's score normalisation: agreement on few bits is weaker evidence than on many.
     distance = (0.5 - 0.5 * agreement * np.sqrt(overlap / _TYPICAL_OVERLAP)).clip(0, 1)
-    return np.asarray(np.where(overlap < _MIN_OVERLAP, FAILURE_DISTANCE, distance).min(axis=0))
+    return np.where(overlap < _MIN_OVERLAP, FAILURE_DISTANCE, distance)
