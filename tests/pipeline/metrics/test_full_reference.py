@@ -1,13 +1,16 @@
+import cv2
 import lpips
 import numpy as np
 import pytest
 import timm
 import torch
+from torchmetrics.functional.image import structural_similarity_index_measure
 
 from pipeline.metrics import full_reference
 from pipeline.metrics.bootstrap import Bootstrap
-from pipeline.metrics.full_reference import FullReferenceMetrics
+from pipeline.metrics.full_reference import FullReferenceMetrics, ssim
 from pipeline.training.backbones import LPIPS_BACKBONE
+from tests.stand_ins import eye_frame
 
 IMAGES, REFERENCES = np.random.default_rng(0).integers(256, size=(2, 4, 32, 32, 3), dtype=np.uint8)
 
@@ -42,6 +45,28 @@ def test_an_untouched_image_scores_best_but_finitely():
     assert metrics.scores["psnr"][0] == pytest.approx(58.9, abs=0.05)
     assert metrics.scores["ssim"] == pytest.approx([1, 0], abs=0.05)
     assert "lpips" not in metrics.scores
+
+
+@pytest.mark.parametrize("reference", [REFERENCES[0], eye_frame("ann", 0)[0][100:300, 200:440]])
+def test_ssim_agrees_with_torchmetrics_in_double_precision(reference):
+    image = cv2.blur(reference, (5, 5))
+    pair = (torch.tensor(np.atleast_3d(x) / 255).permute(2, 0, 1)[None] for x in (image, reference))
+    expected = structural_similarity_index_measure(*pair, data_range=1.0).item()
+    assert ssim(image, reference) == pytest.approx(expected, abs=2e-5)
+
+
+def test_no_score_comes_from_a_convolution_that_may_use_tf32(expected_lpips, monkeypatch):
+    allowed, convolve = [], torch.nn.functional.conv2d
+
+    def watched(*arguments, **options):
+        allowed.append(torch.backends.cudnn.allow_tf32)
+        return convolve(*arguments, **options)
+
+    monkeypatch.setattr(torch.nn.functional, "conv2d", watched)
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
+    FullReferenceMetrics(lpips_images=1).add(IMAGES[:1], REFERENCES[:1])
+    assert set(allowed) == {False}
+    assert torch.backends.cudnn.allow_tf32
 
 
 def test_lpips_agrees_with_its_authors_package_on_colour_and_grey(expected_lpips):
