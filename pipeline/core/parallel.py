@@ -1,10 +1,12 @@
 """Work on every core, with results in order."""
 
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from joblib import Parallel, delayed
+from joblib import Parallel, cpu_count, delayed
+from threadpoolctl import threadpool_limits
 
 from pipeline.core.progress import track
 
@@ -21,3 +23,21 @@ def parallel_map(function: Callable[[T], R], items: Sequence[T], label: str = ""
     warnings.filterwarnings("ignore", r"\d+ tasks", UserWarning, "joblib")
     results: Iterator[R] = run(delayed(function)(item) for item in items)
     return track(results, label, len(items)) if label else results
+
+
+def map_batches(function: Callable[[T], R], batches: Iterable[Sequence[T]]) -> Iterator[R]:
+    """As `parallel_map`, but this process makes each batch while the workers do the one before."""
+    under_way: Iterable[R] = ()
+    for batch in batches:
+        yield from under_way
+        under_way = parallel_map(function, batch)
+    yield from under_way
+
+
+def thread_map(function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
+    """For work on large arrays, which threads can share, and during which NumPy frees the GIL."""
+    if len(items) < 2:
+        yield from map(function, items)
+        return
+    with threadpool_limits(1, "blas"), ThreadPoolExecutor(cpu_count()) as threads:
+        yield from threads.map(function, items)

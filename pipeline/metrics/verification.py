@@ -6,15 +6,17 @@ from math import comb
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csc_array
+from scipy.sparse import coo_array
 
+from pipeline.core.parallel import thread_map
 from pipeline.data.manifest import ManifestRow
 from pipeline.metrics.bootstrap import Bootstrap, Estimate, Values
 
 # Distances, from 0 to 1, are counted in steps this fine, so that a resample needs no sorting.
 STEPS = 10_000
 FAR_TARGETS = {"tar_at_far_0_001": 0.001, "tar_at_far_0_01": 0.01, "tar_at_far_0_1": 0.1}
-_MAX_BATCH_WEIGHTS = 2**22
+_MAX_BATCH_WEIGHTS, _MAX_BATCH_TRIALS = 2**22, 2**19
+_MIN_DENSITY = 0.04  # From this many trials for each entry, a dense product is the quicker.
 
 
 @dataclass(frozen=True)
@@ -47,9 +49,10 @@ class VerificationProtocol:
 
 
 class RocCurves:
-    """`tar` and `far` are (1 + resamples, STEPS + 1): the shares accepted at each threshold.
+    """The shares of genuine and impostor trials that each threshold accepts, in each resample.
 
-    A comparison that failed has the distance 1, which only the last threshold accepts.
+    `tar` and `far` are (1, STEPS + 1): the curves of the sample itself. A comparison that failed
+    has the distance 1, which only the last threshold accepts.
     """
 
     def __init__(
@@ -59,10 +62,14 @@ class RocCurves:
             people.indices([row.person for row in rows])
             for rows in (protocol.probes, protocol.gallery)
         )
-        self.tar, self.far = (
-            _acceptance_curve(distances, trials, probes, gallery, people.counts)
+        genuine, impostor = (
+            _histogram(distances, trials, probes, gallery, people.counts)
             for trials in (protocol.genuine, protocol.impostor)
         )
+        # The resamples' curves keep only their ends, and the steps at which one of them rises.
+        self._steps = np.union1d(np.flatnonzero(genuine[:, 0] + impostor[:, 0]), (0, STEPS))
+        self._tar, self._far = (_accepted(one[self._steps].T) for one in (genuine, impostor))
+        self.tar, self.far = (_accepted(one[:, :1].T) for one in (genuine, impostor))
 
     def metrics(self) -> dict[str, Estimate]:
         tars = {name: self.tar_at(far) for name, far in FAR_TARGETS.items()}
@@ -74,14 +81,14 @@ class RocCurves:
 
     def at_threshold(self, threshold: float) -> tuple[Estimate, Estimate]:
         """Returns the TAR and the FAR."""
-        step = max(0, round(threshold * STEPS))
-        return Estimate(self.tar[:, step].copy()), Estimate(self.far[:, step].copy())
+        step = np.searchsorted(self._steps, max(0, round(threshold * STEPS)), side="right") - 1
+        return Estimate(self._tar[:, step].copy()), Estimate(self._far[:, step].copy())
 
     def tar_at(self, far: float) -> Estimate:
-        return Estimate((self.tar * (self.far <= far)).max(axis=1))
+        return Estimate((self._tar * (self._far <= far)).max(axis=1))
 
     def auc(self) -> Estimate:
-        tar, far = _from_zero(self.tar), _from_zero(self.far)
+        tar, far = _from_zero(self._tar), _from_zero(self._far)
         return Estimate(np.asarray(np.trapezoid(tar, far, axis=1)))
 
     def d_prime(self) -> Estimate:
@@ -89,16 +96,16 @@ class RocCurves:
 
         A genuine comparison that failed is counted as if its distance were an impostor's.
         """
-        impostors = self.far[:, :-1] / (self.far[:, -2:-1] + 1e-12)
-        genuine = self.tar[:, :-1] + (1 - self.tar[:, -2:-1]) * impostors
-        genuine_mean, genuine_variance = _moments(genuine)
-        impostor_mean, impostor_variance = _moments(impostors)
+        impostors = self._far[:, :-1] / (self._far[:, -2:-1] + 1e-12)
+        genuine = self._tar[:, :-1] + (1 - self._tar[:, -2:-1]) * impostors
+        genuine_mean, genuine_variance = _moments(genuine, self._steps[:-1] / STEPS)
+        impostor_mean, impostor_variance = _moments(impostors, self._steps[:-1] / STEPS)
         deviation = np.sqrt((genuine_variance + impostor_variance) / 2 + 1e-12)
         return Estimate((impostor_mean - genuine_mean) / deviation)
 
     def eer(self) -> Estimate:
         """The equal error rate, interpolated between the two thresholds around it."""
-        tar, far = _from_zero(self.tar), _from_zero(self.far)
+        tar, far = _from_zero(self._tar), _from_zero(self._far)
         excess = far - (1 - tar)
         draws, after = np.arange(len(far)), (excess >= 0).argmax(axis=1)
         share = excess[draws, after] / (excess[draws, after] - excess[draws, after - 1])
@@ -137,44 +144,59 @@ def far_support(eyes: int, far: float, subjects: str = "eyes") -> str:
     return f"{start}: enough to estimate a FAR of {far}."
 
 
-def _acceptance_curve(
+def _histogram(
     distances: NDArray[np.floating],
     trials: NDArray[np.bool_],
     probes: NDArray[np.int64],
     gallery: NDArray[np.int64],
     counts: Values,
 ) -> Values:
-    """The share of `trials` that each threshold accepts, in each resample.
+    """The number of `trials` at each distance, as (STEPS + 1, 1 + resamples).
 
     A trial counts as often as the resample holds its pair of people. The people are taken a few at
-    a time, to bound memory.
+    a time, to bound memory. Single precision holds a batch's counts exactly, up to 16 million.
     """
-    drawn = np.ascontiguousarray(counts.T)
-    size, histogram = len(drawn), np.zeros((STEPS + 1, len(counts)))
-    batch_size = max(1, min(_MAX_BATCH_WEIGHTS // drawn.size, size // 16))
-    for start in range(0, size, batch_size):
-        batch = np.arange(start, min(start + batch_size, size))
-        rows = np.flatnonzero(np.isin(probes, batch))
-        row, column = np.nonzero(trials[rows])
-        steps = np.rint(distances[rows[row], column] * STEPS).astype(np.int16)
-        pairs = (probes[rows[row]] - start) * size + gallery[column]
-        seen_steps, step_index = np.unique(steps, return_inverse=True)
-        seen_pairs, pair_index = np.unique(pairs, return_inverse=True)
-        probe_person, gallery_person = start + seen_pairs // size, seen_pairs % size
+    drawn = np.ascontiguousarray(counts.T, np.float32)
+    size = len(drawn)
+    batch_size = max(
+        1, min(_MAX_BATCH_WEIGHTS // drawn.size, _MAX_BATCH_TRIALS * size // max(1, trials.size))
+    )
+
+    def count_batch(start: int) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
+        rows = np.flatnonzero((start <= probes) & (probes < start + batch_size))
+        chosen = trials[rows]
+        steps, step_index = _distinct(np.rint(distances[rows][chosen] * STEPS).astype(np.int64))
+        pairs, pair_index = _distinct(((probes[rows, None] - start) * size + gallery)[chosen])
+        probe_person, gallery_person = start + pairs // size, pairs % size
         weights = drawn[probe_person] * drawn[gallery_person]
         # A person drawn twice brings their own trials twice, and never meets their copy.
         same = probe_person == gallery_person
         weights[same] = drawn[probe_person[same]]
-        shape = len(seen_steps), len(seen_pairs)
-        tally = csc_array((np.ones(len(steps)), (step_index, pair_index)), shape=shape)
-        histogram[seen_steps] += tally @ weights
-    accepted = histogram.T.cumsum(axis=1)
+        ones = np.ones(len(step_index), np.float32)
+        tally = coo_array((ones, (step_index, pair_index)), shape=(len(steps), len(pairs)))
+        is_dense = len(ones) >= _MIN_DENSITY * len(steps) * len(pairs)
+        return steps, (tally.toarray() if is_dense else tally.tocsc()) @ weights
+
+    histogram = np.zeros((STEPS + 1, len(counts)))
+    for steps, batch_counts in thread_map(count_batch, range(0, size, batch_size)):
+        histogram[steps] += batch_counts
+    return histogram
+
+
+def _distinct(values: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """As `np.unique` with its inverse, for small whole numbers, which need no sorting."""
+    present = np.bincount(values) > 0
+    return np.flatnonzero(present), (present.cumsum() - 1)[values]
+
+
+def _accepted(histograms: Values) -> Values:
+    accepted = histograms.cumsum(axis=1)
     with np.errstate(invalid="ignore"):
         return np.asarray(accepted / accepted[:, -1:])
 
 
-def _moments(curve: Values) -> tuple[Values, Values]:
-    shares, distances = np.diff(curve, prepend=0), np.arange(STEPS) / STEPS
+def _moments(curve: Values, distances: Values) -> tuple[Values, Values]:
+    shares = np.diff(curve, prepend=0)
     mean, square = (shares @ distances**n for n in (1, 2))
     return mean, (square - mean**2).clip(min=0)
 

@@ -10,6 +10,7 @@ from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 
 from biorestore.errors import UnusableImageError
 from biorestore.images.pixels import Pixels
@@ -75,13 +76,11 @@ class Watchlist:
         clean: Sequence[Template],
     ) -> dict[str, SearchResult]:
         """Searches for each condition's probes. `clean` holds the protocol's gallery."""
-        same_eye = ~protocol.impostor
-        already_matched = (
-            same_eye.astype(np.float32) @ (self._distances(clean) < self._threshold) > 0
-        )
+        same_eye, of_clean = ~protocol.impostor, self._distances(clean)
+        already_matched = csr_array(same_eye) @ (of_clean < self._threshold)
         searches = {}
         for condition, probes in conditions.items():
-            distances = self._distances(probes)
+            distances = of_clean if probes is clean else self._distances(probes)
             hits = distances < self._threshold
             leaks = (distances < CERTAIN_MATCH) & ~already_matched
             searches[condition] = SearchResult(

@@ -64,11 +64,11 @@ def evaluate_frames(
     matchers: Matchers, shards: Shards, restore: IrisRestorer, probes: int, people: Bootstrap
 ) -> list[ConditionResults]:
     """The first `probes` frames, in each condition, against all the clean frames."""
-    window_radii, gallery = restore.limits.window_radii, list[Template]()
-    for indices in shards.batches(_BATCH_SIZE):
-        gallery += matchers.extract_templates(
-            [read_frame(shards, index, window_radii)[0] for index in indices]
-        )
+    window_radii = restore.limits.window_radii
+    gallery = matchers.extract_batches(
+        [read_frame(shards, index, window_radii)[0] for index in indices]
+        for indices in shards.batches(_BATCH_SIZE)
+    )
     rows = shards.rows[:probes]
     frames = [read_frame(shards, index, window_radii) for index in range(len(rows))]
     protocol, results = VerificationProtocol(rows, shards.rows), []

@@ -1,11 +1,14 @@
 """The matchers that judge a restorer, behind one interface and on one scale of distance."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from uuid import uuid4
+
+import numpy as np
 
 from biorestore.errors import UnusableImageError
 from biorestore.images.pixels import Pixels, to_png
@@ -14,7 +17,7 @@ from biorestore.iris.matchers import gradients, iris_code
 from biorestore.iris.normalization import normalize
 from biorestore.iris.segmentation import segment
 from pipeline.core import paths
-from pipeline.core.parallel import parallel_map
+from pipeline.core.parallel import map_batches, thread_map
 from pipeline.data.manifest import ManifestRow
 from pipeline.data.shards import Shards
 from pipeline.iris.calibration.threshold import TARGET_FAR, impostor_pairs, safe_threshold
@@ -28,7 +31,7 @@ MATCHER_TITLES = {
     GRADIENTS: "the gradient matcher",
     EXTERNAL: "your matcher",
 }
-_BATCH_SIZE = 512
+_BATCH_SIZE, _PROBES_PER_THREAD = 512, 512
 
 
 @dataclass(frozen=True)
@@ -50,20 +53,18 @@ class Matchers:
 
     def extract_templates(self, images: Sequence[Pixels]) -> list[Template]:
         """Extracts templates. Each image is segmented anew, with no help from its original."""
-        templates = list(parallel_map(_extract_template, images))
-        if self._external:
-            for index, image in enumerate(images):
-                (file := self._folder / f"{uuid4().hex}.png").write_bytes(to_png(image))
-                templates[index] = replace(templates[index], file=file)
-        return templates
+        return self.extract_batches([images])
+
+    def extract_batches(self, batches: Iterable[Sequence[Pixels]]) -> list[Template]:
+        """The templates of all the batches. Each batch is made while the one before is encoded."""
+        folder = self._folder if self._external else None
+        return list(map_batches(partial(_extract_template, folder), batches))
 
     def read_crops(self, crops: Shards, indices: Sequence[int]) -> list[Template]:
-        templates = []
-        for start in range(0, len(indices), _BATCH_SIZE):
-            templates += self.extract_templates(
-                [crops.image(i) for i in indices[start : start + _BATCH_SIZE]]
-            )
-        return templates
+        return self.extract_batches(
+            [crops.image(index) for index in indices[start : start + _BATCH_SIZE]]
+            for start in range(0, len(indices), _BATCH_SIZE)
+        )
 
     def calibrate(
         self, clean: Sequence[Template], rows: Sequence[ManifestRow], sources: Sequence[str] = ()
@@ -87,11 +88,18 @@ class Matchers:
     ) -> Floats:
         if self._external and name == EXTERNAL:
             return self._external.distances([t.file for t in probes], [t.file for t in gallery])
-        if name == GRADIENTS:
-            return gradients.gradient_distances(
-                [t.descriptor for t in probes], [t.descriptor for t in gallery]
-            )
-        return iris_code.hamming_distances([t.code for t in probes], [t.code for t in gallery])
+        distances = np.empty((len(probes), len(gallery)), np.float32)
+
+        def compare(start: int) -> None:
+            rows = slice(start, start + _PROBES_PER_THREAD)
+            # Both distances are symmetric, so half of a set's own table is a copy.
+            columns = slice(start if probes is gallery else 0, None)
+            distances[rows, columns] = _built_in_distances(name, probes[rows], gallery[columns])
+            if probes is gallery:
+                distances[rows.stop :, rows] = distances[rows, rows.stop :].T
+
+        list(thread_map(compare, range(0, len(probes), _PROBES_PER_THREAD)))
+        return distances
 
 
 @contextmanager
@@ -105,9 +113,22 @@ def open_matchers(params: ExternalMatcherParams) -> Iterator[Matchers]:
         yield Matchers(ExternalMatcher(params), Path(folder).resolve())
 
 
-def _extract_template(image: Pixels) -> Template:
+def _built_in_distances(
+    name: str, probes: Sequence[Template], gallery: Sequence[Template]
+) -> Floats:
+    if name == GRADIENTS:
+        return gradients.gradient_distances(
+            [t.descriptor for t in probes], [t.descriptor for t in gallery]
+        )
+    return iris_code.hamming_distances([t.code for t in probes], [t.code for t in gallery])
+
+
+def _extract_template(folder: Path | None, image: Pixels) -> Template:
+    """With a `folder`, the image is also saved there for the external matcher."""
+    if file := folder / f"{uuid4().hex}.png" if folder else None:
+        file.write_bytes(to_png(image))
     try:
         normalized = normalize(image, segment(image, validate=False))
     except UnusableImageError:
-        return Template()
-    return Template(iris_code.encode(normalized), gradients.describe_gradients(normalized))
+        return Template(file=file)
+    return Template(iris_code.encode(normalized), gradients.describe_gradients(normalized), file)

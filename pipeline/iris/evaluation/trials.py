@@ -1,6 +1,6 @@
 """The recognition experiment: a clean gallery against clean, degraded and restored probes."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from biorestore.images.pixels import Pixels
@@ -70,15 +70,18 @@ def compare_conditions(
     full_reference: Mapping[str, FullReferenceMetrics],
 ) -> ComparisonScores:
     """Also adds each condition's images to its full-reference metrics, if it is given any."""
-    templates: dict[str, list[Template]] = {condition: [] for condition in CONDITIONS}
-    starts = range(0, len(rows), _BATCH_SIZE)
-    for start in track(starts, "Restoring and encoding", len(starts)):
-        indices = range(len(rows))[start : start + _BATCH_SIZE]
-        images = probe_images(rows, load_image, indices, degradation, restore)
-        for condition in CONDITIONS:
-            templates[condition] += matchers.extract_templates(images[condition])
-        for condition, metrics in full_reference.items():
-            metrics.add(images[condition], images["clean"])
+
+    def batches() -> Iterator[list[Pixels]]:
+        starts = range(0, len(rows), _BATCH_SIZE)
+        for start in track(starts, "Restoring and encoding", len(starts)):
+            indices = range(len(rows))[start : start + _BATCH_SIZE]
+            images = probe_images(rows, load_image, indices, degradation, restore)
+            yield [image for versions in zip(*images.values(), strict=True) for image in versions]
+            for condition, metrics in full_reference.items():
+                metrics.add(images[condition], images["clean"])
+
+    extracted = matchers.extract_batches(batches())
+    templates = {name: extracted[n :: len(CONDITIONS)] for n, name in enumerate(CONDITIONS)}
     distances = {
         name: {
             condition: matchers.distances(name, templates[condition], templates["clean"])

@@ -96,6 +96,15 @@ def test_d_prime_and_the_threshold_are_those_of_the_plain_scores():
     assert threshold_at_far(table[protocol.impostor], 0.001) == curves.threshold(0.001)
 
 
+@pytest.mark.parametrize("min_density", [0, np.inf])
+def test_the_resamples_are_the_same_in_batches_of_dense_or_sparse_counts(monkeypatch, min_density):
+    expected = RocCurves(distances(0), PROTOCOL, PEOPLE).metrics()
+    monkeypatch.setattr("pipeline.metrics.verification._MAX_BATCH_TRIALS", 2500)
+    monkeypatch.setattr("pipeline.metrics.verification._MIN_DENSITY", min_density)
+    for name, estimate in RocCurves(distances(0), PROTOCOL, PEOPLE).metrics().items():
+        assert np.array_equal(estimate.draws, expected[name].draws)
+
+
 def test_the_audits_share_of_pairs_is_the_curves_false_accept_rate():
     rows = [ManifestRow("", key=str(n), person=str(n // 4), eye="LR"[n % 2]) for n in range(40)]
     owners, protocol = [row.person for row in rows], VerificationProtocol(rows, rows)

@@ -24,6 +24,7 @@ from pipeline.iris.evaluation.matchers import (
     GRADIENTS,
     IRIS_CODE,
     Matchers,
+    Template,
     open_matchers,
 )
 from pipeline.iris.evaluation.recognition import (
@@ -75,6 +76,16 @@ def judge(splits):
             return measure_recognition(matchers, trials, "capture", people), checks
 
     return judge
+
+
+@pytest.mark.parametrize("name", [IRIS_CODE, GRADIENTS])
+def test_a_table_is_the_same_when_threads_share_it_and_mirror_its_half(splits, monkeypatch, name):
+    matchers = Matchers()
+    templates = [*matchers.read_crops(splits["test"], range(7)), Template()]
+    expected = matchers.distances(name, templates, list(templates))
+    monkeypatch.setattr("pipeline.iris.evaluation.matchers._PROBES_PER_THREAD", 3)
+    for gallery in (templates, list(templates)):
+        assert matchers.distances(name, templates, gallery) == pytest.approx(expected, abs=1e-6)
 
 
 def test_doing_nothing_gains_nothing_and_passes_the_audit(judge):
