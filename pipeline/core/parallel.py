@@ -3,8 +3,11 @@
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
 from typing import TypeVar
 
+import cv2
+import numpy as np
 from joblib import Parallel, cpu_count, delayed
 from threadpoolctl import threadpool_limits
 
@@ -18,10 +21,12 @@ _MAX_SERIAL_ITEMS = 64
 
 def parallel_map(function: Callable[[T], R], items: Sequence[T], label: str = "") -> Iterator[R]:
     """Yields the function's result for each item. With a `label`, it shows progress."""
-    run = Parallel(n_jobs=-1 if len(items) > _MAX_SERIAL_ITEMS else 1, return_as="generator")
+    jobs = cpu_count() if len(items) > _MAX_SERIAL_ITEMS else 1
+    run = Parallel(n_jobs=jobs, return_as="generator")
+    task = delayed(partial(_in_worker, function) if jobs > 1 else function)
     # joblib warns of unused tasks when a caller stops early, but that caller reports its own error.
     warnings.filterwarnings("ignore", r"\d+ tasks", UserWarning, "joblib")
-    results: Iterator[R] = run(delayed(function)(item) for item in items)
+    results: Iterator[R] = run(task(item) for item in items)
     return track(results, label, len(items)) if label else results
 
 
@@ -41,3 +46,16 @@ def thread_map(function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
         return
     with threadpool_limits(1, "blas"), ThreadPoolExecutor(cpu_count()) as threads:
         yield from threads.map(function, items)
+
+
+def _in_worker(function: Callable[[T], R], item: T) -> R:
+    _tune_worker()
+    return function(item)
+
+
+@cache
+def _tune_worker() -> None:
+    cv2.setNumThreads(1)
+    # Once it has freed a block this large, glibc keeps smaller ones for reuse. Otherwise the system
+    # clears them again for each frame, which takes a quarter of the time to segment it.
+    np.empty(2**24, np.uint8)

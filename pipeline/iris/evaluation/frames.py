@@ -77,16 +77,12 @@ def evaluate_frames(
         outputs = [restore(ImageData(frame)) for frame in inputs]
         before = matchers.extract_templates(inputs)
         after = _templates(matchers, [one.output.pixels if one.output else None for one in outputs])
-        by_matcher = {
-            matcher: _rates(
-                matchers.distances(matcher, before, gallery),
-                matchers.distances(matcher, after, gallery),
-                matchers.thresholds[matcher],
-                protocol,
-                people,
+        by_matcher = {}
+        for matcher, threshold in matchers.thresholds.items():
+            distances = matchers.distances(matcher, before + after, gallery)
+            by_matcher[matcher] = _rates(
+                distances[: len(rows)], distances[len(rows) :], threshold, protocol, people
             )
-            for matcher in matchers.names
-        }
         shown = outputs[0].output.pixels if outputs[0].output else np.zeros_like(inputs[0])
         statuses = Counter(output.status for output in outputs)
         example = inputs[0], shown, frames[0][0]
