@@ -27,8 +27,11 @@ READING = {"iris_crop": "iris_crop", "capture_crop": "iris_crop", "face_align": 
 _IMAGES_PER_SPLIT, _IMAGES_PER_EYE = 20, 4  # These are so few that one process prepares them.
 _STEPS_ON_CPU, _STEPS_ON_GPU = 5, 80  # Loaders prefetch, so only the later half is timed.
 # A few images can't show these: they are from docs/researcher/performance.md.
-_BYTES_PER_IMAGE, _BYTES_PER_PAIR, _CORE_SECONDS_PER_PAIR = 5_000, 40, 2e-5
+_BYTES_PER_IMAGE, _BYTES_PER_PAIR, _CORE_SECONDS_PER_PAIR = 5_000, 40, 6e-6
 _BYTES_PER_CODE, _CORE_SECONDS_PER_CODE = 8_500, 0.004  # For the search for aliases.
+# The templates that iris_evaluate extracts outside its timed loop: four for each probe, of which
+# one is of a whole frame, and one for each validation image and training eye.
+_CORE_SECONDS_PER_PROBE, _BYTES_PER_WORKER = 0.04, 120_000_000
 _BYTES_PER_DECODED_IMAGE = 256 * 256
 _COPIES = 2  # DVC's cache holds each output again, and a checkpoint is written beside the last.
 
@@ -138,9 +141,14 @@ class Forecaster:
         }
         stage = self._stage(name, name, **capped)
         estimate = _scaled(dry_run(stage, self.folder), factor, 1)
-        pairs = count**2 if name == "iris_evaluate" else 0
-        seconds = estimate.seconds + pairs * _CORE_SECONDS_PER_PAIR / cpu_count()
-        return replace(estimate, seconds=seconds, memory=estimate.memory + pairs * _BYTES_PER_PAIR)
+        if name != "iris_evaluate":
+            return estimate
+        core_seconds = count * _CORE_SECONDS_PER_PROBE + count**2 * _CORE_SECONDS_PER_PAIR
+        return replace(
+            estimate,
+            seconds=estimate.seconds + core_seconds / cpu_count(),
+            memory=estimate.memory + count**2 * _BYTES_PER_PAIR + cpu_count() * _BYTES_PER_WORKER,
+        )
 
     def _stage(self, name: str, section: str = "", **changes: object) -> Stage:
         changed = {section: self.dry_params[section] | changes} if section else {}
