@@ -31,6 +31,23 @@ def _shared_exports(tmp_path_factory, worker_id):
         yield
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _shared_empty_store(tmp_path_factory):
+    """MLflow takes seconds to create its tables, so each test's store starts as a copy."""
+    from pipeline.tracking import store
+
+    create, empty = store._create_store, tmp_path_factory.mktemp("store") / "mlflow.db"
+
+    def copy_of_empty(path):
+        create(empty)
+        if not path.exists():
+            shutil.copyfile(empty, path)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(store, "_create_store", copy_of_empty)
+        yield
+
+
 @pytest.fixture(autouse=True)
 def _own_folders(tmp_path, monkeypatch):
     """Each test works in an empty folder, with an empty download cache."""

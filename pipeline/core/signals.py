@@ -3,6 +3,7 @@
 A scheduler signals every process of a job, so one request to stop often arrives several times.
 """
 
+import multiprocessing
 import os
 import signal
 import threading
@@ -56,6 +57,18 @@ def _handling(handler: Callable[[int], None]) -> Iterator[None]:
     finally:
         for number, original in zip(SIGNALS, originals, strict=True):
             signal.signal(number, original)
+
+
+def exit_with_parent() -> None:
+    """Ends a process that `multiprocessing` started when its parent ends, even by a kill."""
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+
+    def watch() -> None:
+        parent.join()
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def stop_with_dvc() -> None:

@@ -5,10 +5,8 @@ one network, and a step here has several, some of them of the second order.
 """
 
 import logging
-import multiprocessing
 import os
 import pickle
-import threading
 import traceback
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -23,7 +21,7 @@ import torch
 from torch import Tensor, distributed
 
 from pipeline.core.errors import TransientError, UserError, reporting_full_disk
-from pipeline.core.signals import deferring_signals
+from pipeline.core.signals import deferring_signals, exit_with_parent
 
 
 @dataclass(frozen=True)
@@ -105,7 +103,7 @@ def launch(work: Callable[[Rank], None], count: int) -> None:
 
 
 def _run_rank(work: bytes, folder: Path, signal: c_int) -> None:
-    threading.Thread(target=_die_with_parent, daemon=True).start()
+    exit_with_parent()  # Only the parent holds the stage's lock.
     rank = Rank(int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]), signal)
     torch.set_num_threads(max(1, torch.get_num_threads() // rank.count))
     try:
@@ -128,11 +126,3 @@ def _run_rank(work: bytes, folder: Path, signal: c_int) -> None:
             is_user_error = isinstance(error, UserError)
             pickle.dump(error if is_user_error else RuntimeError(traceback.format_exc()), file)
         raise SystemExit(1) from None
-
-
-def _die_with_parent() -> None:
-    """Exits when the parent does, since only the parent holds the stage's lock."""
-    parent = multiprocessing.parent_process()
-    assert parent is not None
-    parent.join()
-    os._exit(1)
