@@ -8,15 +8,22 @@
 stages:
   sample:
     foreach:
-      iris: {geometry: biorestore/iris/geometry.py, variety: pipeline/iris/datasets/appearance.py}
-      face: {geometry: models/face/mesh, variety: models/face/mesh/head.py}
+      iris:
+        shapes: biorestore/circles.py
+        geometry: biorestore/iris/geometry.py
+        variety: pipeline/iris/datasets/appearance.py
+      face:
+        shapes: models/face/mesh/morphable.py
+        geometry: models/face/mesh
+        variety: models/face/mesh/head.py
     do:
       cmd: python -m biorestore_cli stage sample@${key}
       params: ['sample_${key}']
       outs: ['data/sample/${key}']
       deps: [
         'pipeline/${key}/stages/sample.py', 'pipeline/${key}/params.py',
-        'pipeline/${key}/datasets/synthetic.py', '${item.geometry}', '${item.variety}',
+        'pipeline/${key}/datasets/synthetic.py', '${item.shapes}', '${item.geometry}',
+        '${item.variety}',
         biorestore/atomic.py, biorestore/images/bit_depth.py, biorestore/images/decoding.py,
         biorestore/images/pixels.py, biorestore/images/record.py, pipeline/core/folders.py,
         pipeline/core/journal.py, pipeline/core/parallel.py, pipeline/core/params.py,

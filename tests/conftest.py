@@ -1,3 +1,4 @@
+import functools
 import os
 import shutil
 import socket
@@ -38,6 +39,7 @@ def _shared_empty_store(tmp_path_factory):
 
     create, empty = store._create_store, tmp_path_factory.mktemp("store") / "mlflow.db"
 
+    @functools.wraps(create)
     def copy_of_empty(path):
         create(empty)
         if not path.exists():

@@ -18,7 +18,7 @@ from pipeline.tracking.store import tracking_uri
 from pipeline.workspace.checkpoint_sync import drop_finished_checkpoints
 from pipeline.workspace.initialization import create_workspace
 from pipeline.workspace.params_file import update_params
-from tests.prepared import EVERY_LOSS, TRAINERS, run
+from tests.prepared import EVERY_LOSS, run
 from tests.recipes import TINY, recipe
 from tests.waiting import is_at_work, wait_for
 
@@ -69,9 +69,9 @@ def ends_well(process):
     return printed
 
 
-@pytest.mark.parametrize("name", TRAINERS)
-def test_killed_while_it_saves_a_trainer_ends_as_an_unbroken_one(name, repro):
-    expected = unbroken(name, 20)
+def test_killed_while_it_saves_a_trainer_ends_as_an_unbroken_one(repro):
+    """tests/pipeline/training/test_loop.py resumes every trainer, without DVC."""
+    expected = unbroken(name := "face_train@4", 20)
     process = underway(repro(name), name, beyond=3)
     while True:
         os.killpg(process.pid, signal.SIGSTOP)

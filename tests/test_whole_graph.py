@@ -79,7 +79,11 @@ class Workspace:
         done = subprocess.run(
             command,
             cwd=self.folder,
-            env=os.environ | {"PATH": path + os.pathsep + os.environ["PATH"]},
+            env=os.environ
+            | {
+                "PATH": path + os.pathsep + os.environ["PATH"],
+                "BIORESTORE_CACHE": str(self.folder.parent / "cache"),
+            },
             capture_output=True,
             text=True,
         )

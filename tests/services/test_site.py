@@ -40,7 +40,14 @@ ENROLLED = [*people("train", 7), *people("val", 3), *people("test", 2)]
 ENROLMENT = 10, 11  # The numbers of their frames, which the cameras never repeat.
 LEARNING = {
     "iris_prior": {"widths": [16, 16, 16, 32]},
-    "iris_train": {"steps": 900, "widths": [16, 16, 32, 32], "heads": [1], "deconvolution": 64},
+    # With less training, it comes so close to failing the gate's audit that rounding decides.
+    "iris_train": {
+        "steps": 1200,
+        "lr": 0.003,
+        "widths": [16, 16, 32, 32],
+        "heads": [1],
+        "deconvolution": 64,
+    },
     "iris_adapt": {"steps": 150},
     # With so few people, one comparison moves a rate by more than the usual tolerances.
     "retrain": {

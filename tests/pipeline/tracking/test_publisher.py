@@ -7,6 +7,7 @@ from mlflow import MlflowClient
 
 from pipeline.core import paths
 from pipeline.core.journal import Journal, Provenance, Run
+from pipeline.tracking import store
 from pipeline.tracking.publisher import publishing
 from pipeline.tracking.store import open_client, tracking_uri
 
@@ -67,6 +68,7 @@ def test_a_store_whose_making_was_cut_short_is_made_again(monkeypatch):
         Path(uri.removeprefix("sqlite:///")).write_text("half of the tables")
         raise KeyboardInterrupt
 
+    monkeypatch.setattr(store, "_create_store", store._create_store.__wrapped__)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr("pipeline.tracking.store.MlflowClient", half_made)
         open_client(tracking_uri())

@@ -15,6 +15,7 @@ from pipeline.core.errors import UserError, reporting_full_disk
 from pipeline.data.manifest import Manifest
 from pipeline.face.training.sam3d import SAM3DTask
 from pipeline.training.device import Device
+from pipeline.training.step import take_step
 from tests.prepared import TRAINERS, logged_steps, run, take_captures
 from tests.recipes import tiny_stage
 
@@ -43,6 +44,24 @@ def test_a_gpus_precision_and_loader_workers_give_about_the_same_losses(name, mo
     rounded = first_losses("rounded")
     assert plain
     assert rounded == pytest.approx(plain, rel=0.1, abs=1e-3)
+
+
+@pytest.mark.parametrize("name", TRAINERS)
+def test_a_trainer_that_dies_resumes_to_the_weights_of_an_unbroken_one(name, monkeypatch, capsys):
+    def die_at_step_three(task, batch, step, *others):
+        assert step != 3, "died"
+        return take_step(task, batch, step, *others)
+
+    steps = {name.partition("@")[0]: {"steps": 18}}  # Every lazy regulariser runs again.
+    run(name, "unbroken", **steps)
+    expected = paths.weights(name).read_bytes()
+    with monkeypatch.context() as patch, pytest.raises(AssertionError, match="died"):
+        patch.setattr("pipeline.training.loop.take_step", die_at_step_three)
+        run(name, "broken", **steps)
+    paths.weights(name).unlink()
+    assert logged_steps(run(name, "broken", **steps).journal) == list(range(1, 19))
+    assert "resuming after step 3" in capsys.readouterr().err
+    assert paths.weights(name).read_bytes() == expected
 
 
 def test_adapting_learns_from_the_captures_by_their_share():

@@ -66,13 +66,11 @@ def test_shards_without_the_shots_name_the_stage_to_run(priors):
 
 
 @pytest.mark.parametrize("clean_share", [0, 1])
-def test_the_feature_loss_trains_on_shots_alone_and_changes_no_statistics(
-    priors, monkeypatch, clean_share
-):
-    monkeypatch.setattr(sam3d, "load_backbone", timm.create_model)
+def test_the_feature_loss_trains_on_shots_alone_and_changes_no_statistics(priors, clean_share):
     settings = params(features=1, clean_share=clean_share)
     examples = face_examples(priors, 4, settings, SHOTS)
-    task = sam3d.SAM3DTask(SAM3D(sam3d.sam3d_config(settings, 4)), settings, examples).train()
+    network = SAM3D(sam3d.sam3d_config(settings, 4))
+    task = sam3d.SAM3DTask(network, settings, examples, timm.create_model).train()
     before = [values.clone() for values in task.features.buffers()]
     sum(next(task.phases(0)).losses(examples.first(2, "cpu")).values()).backward()
     with_features = task.network.upsampler[0].weight.grad.clone()
