@@ -53,8 +53,10 @@ def segment(frame: Pixels, validate: bool = True) -> Iris:
     return eye.iris
 
 
-def _find_eye(frame: Pixels) -> _Eye | None:
+def _find_eye(frame: Pixels, needs_clear_pupil: bool = False) -> _Eye | None:
     eye = _measured(frame, _from_the_pupil(frame, validate=True))
+    if eye is None and needs_clear_pupil:
+        return None
     is_dazzled = eye is not None and has_glare(frame, eye.iris)
     if eye is None or is_dazzled or not eye.edge.is_sharp:
         # The first fit is the more exact, unless it took the pupil's blurred edge for the limbus.
@@ -73,10 +75,11 @@ def _measured(frame: Pixels, iris: Iris | None) -> _Eye | None:
 
 
 def _eyes_beside(frame: Pixels, limbus: Circle) -> Iterator[_Eye]:
-    """Searches to the left and the right of an iris, where there is room for another."""
+    """Searches to the left and the right of an iris, where there is room for a sharper one."""
     left, right = (max(0, round(limbus.x + side * limbus.radius)) for side in (-1, 1))
     for start, part in ((0, frame[:, :left]), (right, frame[:, right:])):
-        eye = _find_eye(part) if part.shape[1] > 2.5 * limbus.radius else None
+        has_room = part.shape[1] > 2.5 * limbus.radius
+        eye = _find_eye(part, needs_clear_pupil=True) if has_room else None
         if eye and 0.75 < eye.iris.limbus.radius / limbus.radius < 1.33:
             yield _Eye(eye.iris.moved(start, 0), eye.edge)
 
